@@ -1,0 +1,2 @@
+//! The leasehold command: flock for a cluster.
+fn main() {}

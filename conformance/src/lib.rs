@@ -1,0 +1,1 @@
+//! The suite that holds every leasehold backend to the same promises.

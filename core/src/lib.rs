@@ -1,0 +1,1 @@
+//! The store-independent half of leasehold: claims, guards and the watchdog.
