@@ -1,0 +1,74 @@
+//! Claims as read back from a store.
+
+use super::{ClaimId, Limit};
+
+/// Which claims to list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scan {
+    /// The queue of exactly this name, in one page.
+    Name(String),
+    /// One page of the queues whose names start with `prefix`, in any order.
+    Prefix {
+        /// Literal text, possibly empty.
+        prefix: String,
+        /// [`Page::next`] of the page before, or `None` to begin.
+        cursor: Option<String>,
+        /// About how many names to examine. A page may hold fewer, even none, or somewhat more.
+        size: usize,
+    },
+}
+
+/// A part of a listing. A queue is never split over pages.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Page {
+    /// The queues found.
+    pub queues: Vec<StoredQueue>,
+    /// Where to go on, or `None` at the end.
+    pub next: Option<String>,
+}
+
+impl Page {
+    /// A page of queues, and the cursor of the next.
+    pub fn new(queues: Vec<StoredQueue>, next: Option<String>) -> Self {
+        Self { queues, next }
+    }
+}
+
+/// The live claims on one name.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoredQueue {
+    /// The lock's name.
+    pub name: String,
+    /// Its claims, front first.
+    pub claims: Vec<StoredClaim>,
+}
+
+impl StoredQueue {
+    /// A name and its claims, front first.
+    pub fn new(name: String, claims: Vec<StoredClaim>) -> Self {
+        Self { name, claims }
+    }
+}
+
+/// Any client's claim.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoredClaim {
+    /// Its [id](super::Claim::id).
+    pub id: ClaimId,
+    /// Its [limit](super::Claim::limit).
+    pub limit: Limit,
+    /// The sequence that it was [placed](super::Placement) with.
+    pub sequence: u64,
+    /// Its [details](super::Claim::details).
+    pub details: String,
+}
+
+impl StoredClaim {
+    /// A claim as read from the store.
+    pub fn new(id: ClaimId, limit: Limit, sequence: u64, details: String) -> Self {
+        Self { id, limit, sequence, details }
+    }
+}

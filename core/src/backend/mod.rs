@@ -1,0 +1,176 @@
+//! What it takes to put a store behind leasehold.
+//!
+//! A lock is a queue of [`Claim`]s. A backend keeps that queue in its store and says what the store
+//! acknowledged. Deadlines, retries, cancellation, tokens and moves are handled above it.
+
+mod claim;
+mod diagnosis;
+mod listing;
+mod name;
+mod queue;
+mod runtime;
+mod settings;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use async_trait::async_trait;
+pub use claim::{Claim, ClaimId};
+pub use diagnosis::{Diagnosis, Finding, Severity};
+pub use listing::{Page, Scan, StoredClaim, StoredQueue};
+pub use name::{decode_name, encode_name};
+pub use queue::{Limit, granted_count};
+pub(crate) use runtime::Engine;
+pub use runtime::{Clock, Moment, Runtime};
+pub use secrecy::{ExposeSecret, SecretString};
+pub use settings::{Endpoint, Settings, Tls};
+
+use crate::{Guarantees, Result};
+
+/// One client's connection to one namespace of a store.
+///
+/// # What a backend can count on
+///
+/// - Calls run on the client's own [`Runtime`], which the application cannot block, unless
+///   [`Schedule::on_caller`] is set. They run concurrently, also for one name, and any of them may be
+///   dropped midway.
+/// - Every claim given to [`acquire`](Self::acquire) is later given to [`release`](Self::release), after
+///   that call has ended, with two exceptions: a claim whose only answer was [`Placement::Busy`], and one
+///   that is left to expire at [`close`](Self::close).
+/// - A call that fails as [unavailable](crate::ErrorKind::Unavailable) is repeated. Other errors reach the user.
+///
+/// # What a backend owes
+///
+/// - It connects lazily, bounds each request by [`Settings::request_timeout`], and leaves a connection or
+///   endpoint that timed out.
+/// - A claim that it has [confirmed](Claim::confirm) stays in the store until that lease ends or it is
+///   released. A claim that is not renewed, or whose release failed, is gone within one TTL.
+/// - No error holds a secret.
+#[async_trait]
+pub trait LockBackend: Send + Sync + 'static {
+    /// What this store promises. It must be known without a connection.
+    fn guarantees(&self) -> Guarantees;
+
+    /// Puts the claim at the back of its name's queue, unless it is there already, and
+    /// [confirms](Claim::confirm) it.
+    ///
+    /// The answer is [`Placement::Stale`] unless the namespace's record still had the version of `record`
+    /// when the claim entered the queue, or at some time after that.
+    async fn acquire(&self, claim: &Arc<Claim>, record: &Arc<Record>) -> Result<Placement>;
+
+    /// Returns once a [queued](Placement::Queued) claim is granted, having checked that it still exists.
+    /// If it does not, calls [`Claim::mark_removed`] and returns.
+    ///
+    /// A store without a queue is called here after [`Placement::Busy`], and returns when another try, with
+    /// a new claim, is worthwhile.
+    async fn wait(&self, claim: &Arc<Claim>) -> Result<()>;
+
+    /// Extends the claims' leases. [Confirms](Claim::confirm) each claim that is seen to exist, and
+    /// [marks](Claim::mark_removed) each that is seen not to. No request may take longer than `timeout`.
+    ///
+    /// It fails if any claim was left undecided. Calls go on, with no claims, for one TTL after the last
+    /// claim was placed or renewed, so that a shared lease stays fresh between locks and can be swept.
+    async fn renew(&self, claims: &[Arc<Claim>], timeout: Duration) -> Result<()>;
+
+    /// Removes this claim and no other, and wakes whoever is granted by that.
+    ///
+    /// Returns `false` only if the claim was certainly gone before the call.
+    async fn release(&self, claim: &Arc<Claim>) -> Result<bool>;
+
+    /// Lists live claims. A whole scan shows every claim that exists from its start to its end.
+    async fn inspect(&self, scan: &Scan) -> Result<Page>;
+
+    /// Removes any client's claim by its id, and wakes whoever is granted by that. Returns whether it existed.
+    async fn evict(&self, name: &str, id: ClaimId) -> Result<bool>;
+
+    /// Reads the namespace's record, no older than the call. Writes nothing.
+    async fn read_record(&self) -> Result<Option<Record>>;
+
+    /// Replaces the record if its version is `expected`, or creates it if there is none and none is expected.
+    /// Returns whether it did.
+    ///
+    /// Every write makes a new version, also of the same text. Once it has returned `true`, no later
+    /// [`acquire`](Self::acquire) of any name accepts an earlier version.
+    async fn write_record(&self, expected: Option<u64>, text: &str) -> Result<bool>;
+
+    /// Removes all that the store keeps for a namespace that has no claims: its record, counters and parents.
+    async fn erase(&self) -> Result<()>;
+
+    /// Reports the server's version, the TTL that it grants, and whatever endangers locks there.
+    async fn diagnose(&self) -> Result<Diagnosis> {
+        Ok(Diagnosis::default())
+    }
+
+    /// Stops background work and disconnects. Nothing is called afterwards.
+    async fn close(&self, _remains: Remains) {}
+
+    /// When and where this backend wants to be called.
+    fn schedule(&self) -> Schedule {
+        Schedule::default()
+    }
+}
+
+/// The store's answer to a new claim.
+///
+/// A *sequence* is from 1 to 2^56 - 1, and above that of every claim that entered the name's queue before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Placement {
+    /// The claim is in the queue with this sequence, and is granted.
+    Granted(u64),
+    /// The claim is in the queue with this sequence, and must wait.
+    Queued(u64),
+    /// The claim is not in the store: it would have had to wait, and either does not [wait](Claim::waits) or
+    /// the store has no queue. [`Queued`](Self::Queued) is a valid answer to a claim that does not wait, too.
+    Busy,
+    /// The namespace's record has changed or is gone. The claim may be in the queue or not.
+    Stale,
+}
+
+/// The one small record of a namespace: the layout version, generations and moves. Backends do not read its text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record {
+    /// The backend's stamp for this write of the record.
+    pub version: u64,
+    /// What was written.
+    pub text: String,
+}
+
+impl Record {
+    /// A record as read from the store.
+    pub fn new(version: u64, text: impl Into<String>) -> Self {
+        Self { version, text: text.into() }
+    }
+}
+
+/// What a closing backend does with the claims that it still has in the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Remains {
+    /// No work runs under them: end the lease or session now.
+    Free,
+    /// Work may still run under them: leave them to expire, no sooner than their confirmed leases.
+    LeaveToExpire,
+}
+
+/// When and where a backend is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Schedule {
+    /// How many renewals are made per granted TTL. The default and the least is 4, so that a removed claim
+    /// is noticed within a third of the TTL.
+    pub renewals_per_ttl: u32,
+    /// Saves two thread hops a call: `acquire`, `wait` and `release` are polled by the calling task.
+    ///
+    /// That task's runtime may block, end, lack timers or not be tokio's, and an `acquire` whose caller gave
+    /// up is finished on the client's runtime. So these futures may hold nothing that `renew` needs, take
+    /// their timers from [`Runtime`] only, and must bound their own time. Off by default.
+    pub on_caller: bool,
+}
+
+impl Default for Schedule {
+    fn default() -> Self {
+        Self { renewals_per_ttl: 4, on_caller: false }
+    }
+}

@@ -1,0 +1,159 @@
+//! The client's own thread and clock, which keep going whatever the application does.
+
+use std::future::pending;
+use std::ops::{Add, Sub};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use crate::{Error, Result};
+
+/// A reading of one [`Clock`]. Arithmetic on it saturates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(Duration);
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, later: Duration) -> Self {
+        Self(self.0.saturating_add(later))
+    }
+}
+
+impl Sub for Moment {
+    type Output = Duration;
+
+    fn sub(self, earlier: Self) -> Duration {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+/// A clock that never goes back.
+#[derive(Clone, Copy, Debug)]
+pub struct Clock(Epoch);
+
+#[derive(Clone, Copy, Debug)]
+enum Epoch {
+    Real(boot_time::Instant),
+    Tokio(tokio::time::Instant),
+}
+
+impl Clock {
+    /// Real time, which counts the time that the machine was suspended.
+    pub fn real() -> Self {
+        Self(Epoch::Real(boot_time::Instant::now()))
+    }
+
+    /// The current tokio runtime's time, which a test can pause.
+    pub fn tokio() -> Self {
+        Self(Epoch::Tokio(tokio::time::Instant::now()))
+    }
+
+    /// The time now.
+    pub fn now(&self) -> Moment {
+        Moment(match self.0 {
+            Epoch::Real(epoch) => epoch.elapsed(),
+            Epoch::Tokio(epoch) => epoch.elapsed(),
+        })
+    }
+}
+
+/// Where a client's background work runs, and the clock of its deadlines.
+///
+/// Its timers work from any thread or runtime. Its tasks end when the client has gone.
+#[derive(Clone, Debug)]
+pub struct Runtime(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    handle: Handle,
+    clock: Clock,
+    skipped_ms: AtomicU64,
+}
+
+impl Runtime {
+    fn new(handle: Handle, clock: Clock) -> Self {
+        Self(Arc::new(Shared { handle, clock, skipped_ms: AtomicU64::new(0) }))
+    }
+
+    /// The time now. Take it before a request is sent, for [`Claim::confirm`](super::Claim::confirm).
+    pub fn now(&self) -> Moment {
+        self.0.clock.now() + Duration::from_millis(self.0.skipped_ms.load(Ordering::Relaxed))
+    }
+
+    /// Starts a background task.
+    pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        self.0.handle.spawn(task)
+    }
+
+    /// A timer that starts now.
+    pub fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send + use<> {
+        let _context = self.0.handle.enter();
+        tokio::time::sleep(duration)
+    }
+
+    /// Awaits a request, and fails as [unavailable](crate::ErrorKind::Unavailable) if it takes longer than `limit`.
+    pub async fn timeout<T>(&self, limit: Duration, request: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            result = request => result,
+            () = async { self.sleep(limit).await } => Err(Error::unavailable(format_args!("no answer within {limit:?}"))),
+        }
+    }
+
+    /// For tests: moves the clock forward while timers stand still, as a suspend of the machine does.
+    pub fn simulate_suspend(&self, duration: Duration) {
+        self.0
+            .skipped_ms
+            .fetch_add(u32::try_from(duration.as_millis()).unwrap_or(u32::MAX).into(), Ordering::Relaxed);
+    }
+
+    /// Resolves at `deadline`, or never.
+    pub(crate) async fn reach(&self, deadline: Option<Moment>) {
+        match deadline {
+            Some(deadline) => self.sleep(deadline - self.now()).await,
+            None => pending().await,
+        }
+    }
+}
+
+/// Keeps a [`Runtime`] going. Backends never hold one, so their tasks cannot keep the thread alive.
+#[derive(Debug)]
+pub(crate) struct Engine {
+    pub(crate) runtime: Runtime,
+    thread: Option<(ThreadId, oneshot::Sender<()>)>,
+}
+
+impl Engine {
+    pub(crate) fn on_own_thread() -> Result<Self> {
+        let failed = |cause| Error::unavailable(format_args!("cannot start the watchdog's thread: {cause}"));
+        let (stop, stopped) = oneshot::channel();
+        let (started, handle) = std::sync::mpsc::channel();
+        // Built on its thread: if the thread cannot start, dropping a runtime here would panic in async code.
+        let body = move || match Builder::new_current_thread().enable_all().build() {
+            Ok(runtime) => {
+                let _ = started.send(Ok(runtime.handle().clone()));
+                let _ = runtime.block_on(stopped);
+            }
+            Err(cause) => drop(started.send(Err(cause))),
+        };
+        let thread = thread::Builder::new().name("leasehold".into()).spawn(body).map_err(failed)?;
+        let handle = handle.recv().map_err(std::io::Error::other).flatten().map_err(failed)?;
+        Ok(Self { runtime: Runtime::new(handle, Clock::real()), thread: Some((thread.thread().id(), stop)) })
+    }
+
+    pub(crate) fn on_current_runtime() -> Result<Self> {
+        let handle = Handle::try_current().map_err(Error::misconfigured)?;
+        Ok(Self { runtime: Runtime::new(handle, Clock::tokio()), thread: None })
+    }
+
+    /// Whether background tasks make progress while the current thread blocks.
+    pub(crate) fn runs_elsewhere(&self) -> bool {
+        self.thread.as_ref().is_some_and(|(id, _)| *id != thread::current().id())
+    }
+}
