@@ -1,1 +1,5 @@
 //! The etcd backend of leasehold.
+
+mod backend;
+
+pub use backend::EtcdBackend;
