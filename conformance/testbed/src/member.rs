@@ -1,0 +1,220 @@
+//! One server process.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Child;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::deployment::Site;
+use crate::port::loopback;
+use crate::runtime::{PATIENCE, briefly, eventually};
+use crate::sandbox::Launch;
+use crate::stores::{etcd, redis, zookeeper};
+use crate::{Result, Store};
+
+#[derive(Debug)]
+struct Process {
+    child: Child,
+    frozen: bool,
+}
+
+/// One server of a [`Deployment`](crate::Deployment). It keeps its address across restarts.
+#[derive(Debug)]
+pub struct Member {
+    pub(crate) site: Arc<Site>,
+    index: usize,
+    launch: Launch,
+    process: Mutex<Option<Process>>,
+}
+
+impl Member {
+    pub(crate) fn start(site: Arc<Site>, index: usize) -> Result<Self> {
+        let launch = match site.topology.store() {
+            Store::Redis => redis::launch(&site, index),
+            Store::Etcd => etcd::launch(&site, index),
+            Store::ZooKeeper => zookeeper::launch(&site, index)?,
+        };
+        let member = Self { site, index, launch, process: Mutex::new(None) };
+        member.furnish()?;
+        member.spawn()?;
+        Ok(member)
+    }
+
+    fn furnish(&self) -> Result<()> {
+        fs::create_dir(self.folder())?;
+        for (name, content) in &self.launch.files {
+            fs::write(self.folder().join(name), content)?;
+        }
+        Ok(())
+    }
+
+    /// Starts the server if it was killed, and does not wait for it.
+    pub fn spawn(&self) -> Result<()> {
+        let mut process = self.process.lock();
+        if process.is_none() {
+            let child = self.site.sandbox.spawn(&self.launch, &self.log_file())?;
+            *process = Some(Process { child, frozen: false });
+        }
+        Ok(())
+    }
+
+    /// Its position among the deployment's members.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The port that clients connect to.
+    pub fn port(&self) -> u16 {
+        self.site.ports[self.index].client.number
+    }
+
+    /// The `host:port` that clients connect to.
+    pub fn address(&self) -> String {
+        loopback(self.port()).to_string()
+    }
+
+    /// A `host:port` without TLS. It differs from [`address`](Self::address) only in a topology with TLS.
+    pub fn plain_address(&self) -> String {
+        loopback(self.site.ports[self.index].plain()).to_string()
+    }
+
+    /// Where it keeps its settings and data.
+    pub fn folder(&self) -> PathBuf {
+        self.site.folder_of(self.index)
+    }
+
+    fn log_file(&self) -> PathBuf {
+        self.folder().with_extension("log")
+    }
+
+    /// The last lines that it printed.
+    pub fn log(&self) -> String {
+        let log = fs::read_to_string(self.log_file()).unwrap_or_default();
+        let lines: Vec<_> = log.lines().collect();
+        lines[lines.len().saturating_sub(25)..].join("\n")
+    }
+
+    /// Whether it is neither killed nor frozen.
+    pub fn is_running(&self) -> bool {
+        self.process.lock().as_ref().is_some_and(|process| !process.frozen)
+    }
+
+    /// Ends it with KILL, and returns once it is gone.
+    pub fn kill(&self) {
+        if let Some(mut process) = self.process.lock().take() {
+            let _ = process.child.kill();
+            let _ = process.child.wait();
+        }
+    }
+
+    /// Stops it with STOP: its sockets stay open and nothing answers. A sentinel that was frozen for 2 s
+    /// takes no part in failovers for the next 30 s.
+    pub fn freeze(&self) {
+        self.set_frozen(true);
+    }
+
+    /// Lets it run on after [`freeze`](Self::freeze).
+    pub fn thaw(&self) {
+        self.set_frozen(false);
+    }
+
+    fn set_frozen(&self, frozen: bool) {
+        // The id of a child that was waited for may be another process's by now.
+        if let Some(process) = self.process.lock().as_mut()
+            && matches!(process.child.try_wait(), Ok(None))
+        {
+            let _ = kill_process(
+                Pid::from_child(&process.child),
+                if frozen { Signal::STOP } else { Signal::CONT },
+            );
+            process.frozen = frozen;
+        }
+    }
+
+    /// Kills it if need be, starts it with its data, and waits until it is [ready](Self::wait_ready). To bring
+    /// back several members that need each other for a quorum, [`spawn`](Self::spawn) them all first.
+    pub async fn restart(&self) -> Result<()> {
+        self.kill();
+        self.spawn()?;
+        self.wait_ready().await
+    }
+
+    /// Like [`restart`](Self::restart), without its data. A Redis Cluster node remembers its cluster. etcd
+    /// does not take an emptied member back into a cluster of several.
+    pub async fn restart_empty(&self) -> Result<()> {
+        self.kill();
+        let cluster_file = self.folder().join("nodes.conf");
+        let cluster = fs::read(&cluster_file).ok();
+        fs::remove_dir_all(self.folder())?;
+        self.furnish()?;
+        cluster.map(|cluster| fs::write(cluster_file, cluster)).transpose()?;
+        self.restart().await?;
+        if self.site.topology.store() == Store::Etcd && self.site.topology.auth {
+            etcd::enable_auth(self).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until it serves requests, which on etcd and ZooKeeper takes a quorum.
+    pub async fn wait_ready(&self) -> Result<()> {
+        let outcome = eventually("it to serve", PATIENCE, || async {
+            if let Some(status) =
+                self.process.lock().as_mut().and_then(|process| process.child.try_wait().ok()?)
+            {
+                return Ok(Some(Err(format!("it ended with {status}").into())));
+            }
+            match self.site.topology.store() {
+                Store::Redis => briefly(redis::ping(self)).await?,
+                Store::Etcd => briefly(etcd::ping(self)).await?,
+                Store::ZooKeeper => drop(zookeeper::statistic(self, "Mode").await?),
+            }
+            Ok(Some(Ok(())))
+        });
+        let (store, index) = (self.site.topology.store().name(), self.index);
+        outcome
+            .await
+            .flatten()
+            .map_err(|error| format!("{store} member {index}: {error}\n{}", self.log()).into())
+    }
+
+    /// The server's name and version, such as `etcd 3.4.23`.
+    pub async fn version(&self) -> Result<String> {
+        match self.site.topology.store() {
+            Store::Redis => redis::version(self).await,
+            Store::Etcd => etcd::version(self).await,
+            Store::ZooKeeper => zookeeper::version(self).await,
+        }
+    }
+
+    /// What it has been asked since it started, the testbed's own questions included: commands on Redis
+    /// (those inside scripts too), gRPC messages on etcd, and packets on ZooKeeper.
+    pub async fn requests(&self) -> Result<u64> {
+        match self.site.topology.store() {
+            Store::Redis => Ok(redis::info(self, "total_commands_processed").await?.parse()?),
+            Store::Etcd => etcd::requests(self).await,
+            Store::ZooKeeper => Ok(zookeeper::statistic(self, "Received").await?.parse()?),
+        }
+    }
+
+    /// Sends raw text to the plain port, and returns all that comes back.
+    pub(crate) async fn exchange(&self, request: &str) -> Result<String> {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+        briefly(async {
+            let mut stream = tokio::net::TcpStream::connect(self.plain_address()).await?;
+            stream.write_all(request.as_bytes()).await?;
+            let mut reply = String::new();
+            stream.read_to_string(&mut reply).await?;
+            Ok(reply)
+        })
+        .await
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
