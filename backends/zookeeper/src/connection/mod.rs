@@ -1,0 +1,84 @@
+//! The client's session. A further one is opened only while those before it are full.
+
+mod dialer;
+mod keeper;
+mod lease;
+mod link;
+mod pump;
+mod session;
+#[cfg(feature = "tls")]
+mod tls;
+mod transport;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use leasehold_core::Result;
+use leasehold_core::backend::Remains;
+use parking_lot::Mutex;
+use tokio::task::JoinHandle;
+
+pub use self::dialer::Dialer;
+use self::keeper::Keeper;
+pub use self::link::{Link, Verdict};
+pub use self::session::{Berth, Session};
+use crate::backend::Store;
+
+#[derive(Default)]
+pub struct Sessions(Mutex<Vec<(Arc<Session>, JoinHandle<()>)>>);
+
+impl Sessions {
+    pub fn live(&self) -> Vec<Arc<Session>> {
+        self.0.lock().iter().map(|(session, _)| session).filter(|it| !it.has_ended()).cloned().collect()
+    }
+
+    /// Closes the empty sessions behind the first.
+    pub fn trim(&self) {
+        let mut sessions = self.0.lock();
+        sessions.retain(|(session, _)| !session.has_ended());
+        for (session, _) in sessions.extract_if(1.., |(session, _)| session.is_empty()) {
+            session.stop.send_replace(Some(Remains::Free));
+        }
+    }
+
+    /// Returns the tasks that are now ending.
+    pub fn stop(&self, remains: Remains) -> Vec<JoinHandle<()>> {
+        let stop = |(session, keeper): (Arc<Session>, _)| {
+            session.stop.send_replace(Some(remains));
+            keeper
+        };
+        self.0.lock().drain(..).map(stop).collect()
+    }
+}
+
+impl Store {
+    /// Reserves room for a node of `size` bytes, in a new session if need be.
+    pub fn berth(self: &Arc<Self>, size: usize) -> Berth {
+        let mut sessions = self.sessions.0.lock();
+        sessions.retain(|(session, _)| !session.has_ended());
+        if let Some((session, _)) = sessions.iter().find(|(session, _)| session.has_room_for(size)) {
+            return Berth::new(session.clone(), size);
+        }
+        let session = Arc::new(Session::new());
+        sessions.push((session.clone(), self.runtime.spawn(Keeper::run(self.clone(), session.clone()))));
+        Berth::new(session, size)
+    }
+
+    /// The session's link, or `None` if the session has ended. It waits long enough to pass one silent endpoint.
+    pub async fn link_of(&self, session: &Session) -> Result<Option<Arc<Link>>> {
+        self.link_within(self.request_timeout.saturating_mul(2), session).await
+    }
+
+    pub async fn link_within(&self, limit: Duration, session: &Session) -> Result<Option<Arc<Link>>> {
+        self.runtime.timeout(limit, session.link()).await
+    }
+
+    /// A link of any session.
+    pub async fn link(self: &Arc<Self>) -> Result<Arc<Link>> {
+        loop {
+            if let Some(link) = self.link_of(self.berth(0).session()).await? {
+                return Ok(link);
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What an operator should know about the ensemble.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use leasehold_core::Result;
+use leasehold_core::backend::{Diagnosis, Finding, Severity};
+use zookeeper_client::{Acl, AuthId};
+
+use crate::backend::Store;
+use crate::connection::Link;
+use crate::error::found;
+use crate::record;
+
+pub async fn diagnose(store: &Arc<Store>) -> Result<Diagnosis> {
+    let link = store.link().await?;
+    link.check(&store.layout.root).await?;
+    record::require_chroot(&store.layout, &link).await?;
+    let acl = found(link.call(|client| client.get_acl(&store.layout.root)).await)?;
+    let (status, settings) = tokio::join!(ask(store, &link, "srvr"), ask(store, &link, "conf"));
+    let version = field(&status, "Zookeeper version:").and_then(|build| build.split(['-', ',']).next());
+    let tick =
+        field(&settings, "tickTime=").and_then(|millis| millis.parse().ok()).map(Duration::from_millis);
+
+    let mut diagnosis = Diagnosis::default();
+    diagnosis.version = version.map(|version| format!("ZooKeeper {version}"));
+    diagnosis.granted_ttl = Some(link.ttl());
+    let findings = [
+        version.is_none().then(|| unreadable("the server's version", "srvr")),
+        clamped(store.ttl, link.ttl()),
+        match field(&status, "Mode:") {
+            Some("standalone") => Some(Finding::new(
+                Severity::Note,
+                "the server is standalone, so locks are unavailable while it is down; run three members",
+            )),
+            _ => too_few_ticks(tick, link.ttl()),
+        },
+        acl.filter(|_| store.layout.private).and_then(|(acl, _)| open_to_all(&acl, &store.layout.root)),
+    ];
+    diagnosis.findings = findings.into_iter().flatten().collect();
+    Ok(diagnosis)
+}
+
+/// The reply to a four-letter command. One that fails tells as little as one that the server does not allow.
+async fn ask(store: &Store, link: &Link, command: &str) -> String {
+    let reply = store.dialer.transport.ask(&link.endpoint, command);
+    store.runtime.timeout(store.request_timeout, reply).await.unwrap_or_default()
+}
+
+fn field<'a>(reply: &'a str, label: &str) -> Option<&'a str> {
+    reply.lines().find_map(|line| line.strip_prefix(label)).map(str::trim)
+}
+
+fn unreadable(what: &str, command: &str) -> Finding {
+    Finding::new(
+        Severity::Unknown,
+        format!("{what} could not be read; add {command} to 4lw.commands.whitelist"),
+    )
+}
+
+fn clamped(asked: Duration, granted: Duration) -> Option<Finding> {
+    let (change, bound) = if granted < asked { ("raise", "max") } else { ("lower", "min") };
+    (granted.as_millis() != asked.as_millis()).then(|| {
+        let message = format!(
+            "the server clamps the session timeout from {asked:?} to {granted:?}, and locks follow that; \
+             change ttl, or {change} {bound}SessionTimeout on every member"
+        );
+        Finding::new(Severity::Warning, message)
+    })
+}
+
+/// Deadlines on an ensemble count on a session of at least two ticks.
+fn too_few_ticks(tick: Option<Duration>, granted: Duration) -> Option<Finding> {
+    let Some(tick) = tick else {
+        return Some(unreadable("tickTime, of which a session must last at least two,", "conf"));
+    };
+    (granted / 2 < tick).then(|| {
+        let message = format!(
+            "the session timeout of {granted:?} is under two ticks of {tick:?}, so the leader may free a lock \
+             before its holder notices; raise ttl or minSessionTimeout"
+        );
+        Finding::new(Severity::Warning, message)
+    })
+}
+
+fn open_to_all(acl: &[Acl], root: &str) -> Option<Finding> {
+    acl.iter().any(|entry| *entry.auth_id() == AuthId::anyone()).then(|| {
+        let message = format!(
+            "{root} is open to anonymous clients although this client logs in; \
+             restrict the ACL of every node from there down to the login"
+        );
+        Finding::new(Severity::Warning, message)
+    })
+}

@@ -1,0 +1,125 @@
+//! Where things are in the tree. This is layout version 1:
+//!
+//! ```text
+//! /NAMESPACE/record-STAMP                 the record's text
+//! /NAMESPACE/locks/NAME                   a container
+//! /NAMESPACE/locks/NAME/ID_LIMIT_NUMBER   a claim's details; the server appends NUMBER
+//! ```
+
+use leasehold_core::backend::{Claim, ClaimId, Limit, Settings, encode_name};
+use leasehold_core::{Error, Result};
+use zookeeper_client::{Acls, CreateMode, CreateOptions};
+
+const RECORD: &str = "record-";
+
+/// A claim's node, as its name describes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub id: ClaimId,
+    pub limit: Limit,
+    /// What the server appended.
+    pub number: i64,
+}
+
+impl Node {
+    pub fn of(claim: &Claim, number: i64) -> Self {
+        Self { id: claim.id(), limit: claim.limit(), number }
+    }
+
+    /// Reads a node's name or path. Whatever else lies in a container is no claim.
+    pub fn parse(path: &str) -> Option<Self> {
+        let (id, rest) = path.rsplit('/').next()?.split_once('_')?;
+        let (limit, number) = rest.split_once('_')?;
+        let limit = Limit::from_stored(limit.parse().ok()?);
+        Some(Self { id: id.parse().ok()?, limit, number: number.parse().ok()? })
+    }
+
+    pub fn path(&self, container: &str) -> String {
+        format!("{container}/{}_{}_{:010}", self.id, self.limit.to_stored(), self.number)
+    }
+
+    /// A node that an exclusive holder creates and deletes in the transaction that releases its claim. Its
+    /// watchers learn from it that nobody was ahead of that claim.
+    pub fn handover(&self, container: &str) -> String {
+        format!("{container}/{}_handover", self.id)
+    }
+}
+
+/// The path of a claim's node, without the number.
+pub fn stem(container: &str, claim: &Claim) -> String {
+    format!("{container}/{}_{}_", claim.id(), claim.limit().to_stored())
+}
+
+/// The paths of one namespace, and who may touch them.
+#[derive(Debug)]
+pub struct Layout {
+    /// Empty, or a path that must exist already.
+    pub chroot: String,
+    pub root: String,
+    pub locks: String,
+    /// Whether nodes are open to their creator's login only.
+    pub private: bool,
+}
+
+impl Layout {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let chroot = settings.path.as_ref().map_or_else(String::new, |path| format!("/{path}"));
+        if chroot.split('/').skip(1).any(|step| matches!(step, "" | "." | "..")) {
+            return Err(Error::misconfigured(format_args!("the chroot {chroot:?} is no ZooKeeper path")));
+        }
+        let root = format!("{chroot}/{}", encode_name(&settings.namespace));
+        if root == "/zookeeper" {
+            return Err(Error::misconfigured(
+                "/zookeeper is the server's own node; choose another namespace",
+            ));
+        }
+        Ok(Self { chroot, locks: format!("{root}/locks"), root, private: settings.username.is_some() })
+    }
+
+    pub fn container(&self, name: &str) -> String {
+        format!("{}/{}", self.locks, encode_name(name))
+    }
+
+    /// The version is in the path because a node's own version starts again when the node is made anew.
+    pub fn record(&self, version: u64) -> String {
+        format!("{}/{RECORD}{version:016x}", self.root)
+    }
+
+    /// The version of the record that is this child of the root.
+    pub fn record_version(child: &str) -> Option<u64> {
+        u64::from_str_radix(child.strip_prefix(RECORD).filter(|stamp| stamp.len() == 16)?, 16).ok()
+    }
+
+    /// At most how many bytes a claim on this name adds to the list of its session's nodes.
+    pub fn footprint(&self, name: &str) -> usize {
+        const FRAMING_ID_LIMIT_AND_NUMBER: usize = 56;
+        self.locks.len() + encode_name(name).len() + FRAMING_ID_LIMIT_AND_NUMBER
+    }
+
+    pub fn options(&self, mode: CreateMode) -> CreateOptions<'static> {
+        mode.with_acls(if self.private { Acls::creator_all() } else { Acls::anyone_all() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_names_its_node_also_after_the_counter_overflows() {
+        for number in [0, 7, i32::MAX.into(), i32::MIN.into(), -1] {
+            let node = Node { id: ClaimId::random(), limit: Limit::SHARED, number };
+            assert_eq!(Node::parse(&node.path("/a_b/locks/c_d")), Some(node));
+            assert_eq!(Node::parse(&node.handover("/a_b/locks/c_d")), None);
+        }
+    }
+
+    #[test]
+    fn roots_that_cannot_be_used_are_refused() {
+        for (path, namespace) in [(None, "zookeeper"), (Some("a//b"), "shop"), (Some("a/.."), "shop")] {
+            let mut settings = Settings::default();
+            (settings.path, settings.namespace) = (path.map(String::from), namespace.into());
+            assert!(Layout::new(&settings).is_err(), "{path:?} {namespace}");
+        }
+    }
+}
