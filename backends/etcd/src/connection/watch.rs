@@ -1,0 +1,138 @@
+//! Many watches on one stream.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use etcd_client::{WatchClient, WatchOptions, WatchResponse};
+use parking_lot::Mutex;
+use tokio::sync::SetOnce;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use crate::error::{Cause, Failure, Reply};
+
+type Listener = UnboundedSender<Reply<WatchResponse>>;
+
+enum Command {
+    Start { id: i64, key: Vec<u8>, options: WatchOptions, listener: Listener },
+    Stop(i64),
+}
+
+/// A session's stream. It opens with its first watch, and ends all of them when it fails.
+pub(super) struct WatchStream {
+    commands: UnboundedSender<Command>,
+    last_id: i64,
+}
+
+impl WatchStream {
+    pub fn open(client: WatchClient, left: Arc<SetOnce<Failure>>) -> Self {
+        let (commands, mut inbox) = unbounded_channel();
+        tokio::spawn(async move {
+            let listeners = Mutex::default();
+            let failure = tokio::select! {
+                Err(failure) = serve(client, &mut inbox, &listeners) => failure,
+                failure = left.wait() => failure.clone(),
+            };
+            // Closed first, so that a listener which tries again gets a new stream.
+            inbox.close();
+            let mut listeners: Vec<_> = listeners.into_inner().into_values().collect();
+            while let Ok(command) = inbox.try_recv() {
+                if let Command::Start { listener, .. } = command {
+                    listeners.push(listener);
+                }
+            }
+            for listener in listeners {
+                let _ = listener.send(Err(failure.clone()));
+            }
+        });
+        Self { commands, last_id: 0 }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.commands.is_closed()
+    }
+
+    /// Watches from now. etcd serves a watch that starts in the past only every 100 ms.
+    pub fn start(&mut self, key: &[u8], options: WatchOptions) -> Watch {
+        self.last_id += 1;
+        let (id, (listener, replies)) = (self.last_id, unbounded_channel());
+        let options = options.with_watch_id(id);
+        let _ = self.commands.send(Command::Start { id, key: key.into(), options, listener });
+        Watch { id, replies, commands: self.commands.clone() }
+    }
+}
+
+fn ended() -> Failure {
+    Failure::member("the watch stream ended")
+}
+
+async fn serve(
+    mut client: WatchClient,
+    inbox: &mut UnboundedReceiver<Command>,
+    listeners: &Mutex<HashMap<i64, Listener>>,
+) -> Reply<()> {
+    let Some(Command::Start { id, key, options, listener }) = inbox.recv().await else { return Err(ended()) };
+    listeners.lock().insert(id, listener);
+    let (mut requests, mut replies) = client.watch(key, Some(options)).await?.split();
+
+    let send = async {
+        loop {
+            match inbox.recv().await.ok_or_else(ended)? {
+                Command::Start { id, key, options, listener } => {
+                    listeners.lock().insert(id, listener);
+                    requests.watch(key, Some(options)).await?;
+                }
+                Command::Stop(id) => {
+                    listeners.lock().remove(&id);
+                    requests.cancel(id).await?;
+                }
+            }
+        }
+    };
+    let receive = async {
+        loop {
+            let reply = replies.message().await?.ok_or_else(ended)?;
+            // A stream keeps the token that it was opened with. Once that has expired, etcd refuses new watches
+            // without saying which, and some versions blame the user's permissions.
+            if reply.created() && reply.canceled() {
+                return Err(Failure::new(Cause::Token, reply.cancel_reason()));
+            }
+            if let Some(listener) = listeners.lock().get(&reply.watch_id()) {
+                let _ = listener.send(Ok(reply));
+            }
+        }
+    };
+    tokio::select! {
+        result = send => result,
+        result = receive => result,
+    }
+}
+
+/// One watch, which ends when dropped.
+pub(crate) struct Watch {
+    id: i64,
+    replies: UnboundedReceiver<Reply<WatchResponse>>,
+    commands: UnboundedSender<Command>,
+}
+
+impl Watch {
+    pub(super) async fn confirmed(mut self) -> Reply<Self> {
+        self.next().await?;
+        Ok(self)
+    }
+
+    /// The next changes, which are whole revisions, in order. After a failure some may have been missed.
+    /// Cancel safe.
+    pub async fn next(&mut self) -> Reply<WatchResponse> {
+        let reply = self.replies.recv().await.ok_or_else(ended)??;
+        if reply.canceled() {
+            return Err(Failure::new(Cause::Compacted, "the watch fell behind a compaction"));
+        }
+        Ok(reply)
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let _ = self.commands.send(Command::Stop(self.id));
+    }
+}

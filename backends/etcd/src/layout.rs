@@ -1,0 +1,139 @@
+//! Keys and values, in version 1 of the layout.
+//!
+//! ```text
+//! <namespace>/record                              the record's text
+//! <namespace>/claims/<name>/<limit>-<claimant>    <claim id> <details>
+//! ```
+
+use std::sync::Arc;
+
+use etcd_client::KeyValue;
+use leasehold_core::backend::{Claim, Limit, StoredClaim, encode_name};
+use leasehold_core::{Error, Result};
+
+/// Sorts after every number, so that a queue's first key has its smallest limit.
+const SHARED: &str = "shared";
+
+/// A claim's key.
+pub(crate) type Key = Arc<[u8]>;
+
+/// The keys of one namespace.
+#[derive(Debug)]
+pub(crate) struct Layout {
+    record: String,
+    claims: String,
+}
+
+impl Layout {
+    pub fn new(namespace: &str) -> Self {
+        let namespace = encode_name(namespace);
+        Self { record: format!("{namespace}/record"), claims: format!("{namespace}/claims/") }
+    }
+
+    pub fn record(&self) -> &str {
+        &self.record
+    }
+
+    /// What starts the keys of every name that starts with `prefix`.
+    pub fn names(&self, prefix: &str) -> String {
+        [&self.claims, &*encode_name(prefix)].concat()
+    }
+
+    /// What starts the keys of exactly this name.
+    pub fn queue(&self, name: &str) -> String {
+        [&self.claims, &*encode_name(name), "/"].concat()
+    }
+
+    /// The encoded name in a key.
+    pub fn name_in<'key>(&self, key: &'key [u8]) -> Option<&'key str> {
+        let rest = str::from_utf8(key).ok()?.strip_prefix(&self.claims)?;
+        Some(rest.split_once('/')?.0)
+    }
+}
+
+/// Who a key belongs to. Only the client that wrote it gives these numbers a meaning.
+#[derive(Clone, Copy)]
+pub(crate) struct Claimant {
+    pub lease: i64,
+    pub series: u64,
+    pub slot: u64,
+}
+
+impl Claimant {
+    pub fn key(self, queue: &str, limit: Limit) -> Key {
+        let Self { lease, series, slot } = self;
+        let key = match limit {
+            Limit::SHARED => format!("{queue}{SHARED}-{lease:x}-{series}-{slot}"),
+            _ => format!("{queue}{:05}-{lease:x}-{series}-{slot}", limit.get()),
+        };
+        key.as_bytes().into()
+    }
+}
+
+/// The parts of a key's last segment.
+fn fields(key: &[u8]) -> Option<impl Iterator<Item = &str>> {
+    Some(str::from_utf8(key).ok()?.rsplit_once('/')?.1.split('-'))
+}
+
+/// The series of a key that this client wrote.
+pub(crate) fn series_in(key: &[u8]) -> Option<u64> {
+    fields(key)?.nth(2)?.parse().ok()
+}
+
+/// The limit of a key. One that cannot be read excludes all others.
+pub(crate) fn limit_in(key: &[u8]) -> Limit {
+    match fields(key).and_then(|mut fields| fields.next()) {
+        Some(SHARED) => Limit::SHARED,
+        field => Limit::from_stored(field.and_then(|digits| digits.parse().ok()).unwrap_or(1).max(1)),
+    }
+}
+
+pub(crate) fn value(claim: &Claim) -> String {
+    format!("{} {}", claim.id(), claim.details())
+}
+
+pub(crate) fn read_claim(entry: &KeyValue) -> Result<StoredClaim> {
+    let parts = entry.value_str().ok().and_then(|value| value.split_once(' '));
+    let (id, details) =
+        parts.and_then(|(id, details)| Some((id.parse().ok()?, details))).ok_or_else(|| foreign(entry))?;
+    Ok(StoredClaim::new(id, limit_in(entry.key()), entry.create_revision().cast_unsigned(), details.into()))
+}
+
+/// The error for a key among the claims that is none.
+pub(crate) fn foreign(entry: &KeyValue) -> Error {
+    Error::misconfigured(format_args!(
+        "the key \"{}\" is no claim; delete it, or use a namespace that nothing else writes to",
+        entry.key().escape_ascii()
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLAIMANT: Claimant = Claimant { lease: 0xab, series: 7, slot: 2 };
+
+    #[test]
+    fn a_key_gives_back_its_name_limit_and_series() {
+        let layout = Layout::new("my shop");
+        let key = CLAIMANT.key(&layout.queue("a/b-c"), Limit::from_stored(12));
+        assert_eq!(&*key, b"my%20shop/claims/a%2Fb-c/00012-ab-7-2");
+        assert_eq!(layout.name_in(&key), Some("a%2Fb-c"));
+        assert_eq!((limit_in(&key), series_in(&key)), (Limit::from_stored(12), Some(7)));
+    }
+
+    #[test]
+    fn keys_sort_as_their_limits_do() {
+        let limits = [1, 2, 10, 9_999, leasehold_core::MAX_PERMITS, 0].map(Limit::from_stored);
+        let keys = limits.map(|limit| CLAIMANT.key("q/", limit));
+        assert!(limits.is_sorted() && keys.is_sorted());
+        assert_eq!(keys.map(|key| limit_in(&key)), limits);
+    }
+
+    #[test]
+    fn an_unreadable_limit_is_exclusive() {
+        for key in [&b"q/"[..], b"q/x-1", b"q/00000-1", b"q/\xff"] {
+            assert_eq!(limit_in(key), Limit::EXCLUSIVE);
+        }
+    }
+}

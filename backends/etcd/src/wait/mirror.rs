@@ -1,0 +1,198 @@
+//! A copy of one queue, as it stood at some revision.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use leasehold_core::backend::{Limit, granted_count};
+
+use crate::layout::{Key, limit_in};
+use crate::ledger::Place;
+
+/// How many waiting clients may follow a queue change by change. Those further back wait at a gate.
+const CROWD: usize = 32;
+
+/// A gate opens with about this many clients still ahead, in time to follow the queue again.
+const HEAD_START: usize = CROWD / 2;
+
+/// The most keys that one gate watches.
+const MAX_GATE: usize = 16;
+
+/// A key and its create revision, which sort in the order of the queue.
+pub(super) type Position = (i64, Key);
+
+struct Member {
+    limit: Limit,
+    lease: i64,
+    /// The length of this copy when the key joined it by an event.
+    joined_at_length: Option<usize>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Granted,
+    Waiting,
+    Removed,
+    /// The copy disagrees with what the claim's own put saw, so a watch has lost an event.
+    Unreliable,
+}
+
+pub(super) struct Mirror {
+    /// Where the copy was read. Events up to here are in it already.
+    read_at: i64,
+    revision: i64,
+    queue: BTreeMap<Position, Member>,
+    created: HashMap<Key, i64>,
+}
+
+impl Mirror {
+    /// From each key with its create revision and lease.
+    pub fn new<'a>(read_at: i64, keys: impl Iterator<Item = (&'a [u8], i64, i64)>) -> Self {
+        let mut mirror = Self { read_at, revision: read_at, queue: BTreeMap::new(), created: HashMap::new() };
+        for (key, created, lease) in keys {
+            mirror.insert(key, created, lease, None);
+        }
+        mirror
+    }
+
+    fn insert(&mut self, key: &[u8], created: i64, lease: i64, joined_at_length: Option<usize>) {
+        let (limit, key) = (limit_in(key), Key::from(key));
+        self.created.insert(key.clone(), created);
+        self.queue.insert((created, key), Member { limit, lease, joined_at_length });
+    }
+
+    pub fn put(&mut self, revision: i64, key: &[u8], created: i64, lease: i64) {
+        if revision > self.read_at && self.created.get(key) != Some(&created) {
+            self.delete(revision, key);
+            self.insert(key, created, lease, Some(self.queue.len() + 1));
+        }
+    }
+
+    pub fn delete(&mut self, revision: i64, key: &[u8]) {
+        if revision > self.read_at {
+            self.revision = revision;
+            if let Some((key, created)) = self.created.remove_entry(key) {
+                self.queue.remove(&(created, key));
+            }
+        }
+    }
+
+    pub fn has_reached(&self, revision: i64) -> bool {
+        self.revision >= revision
+    }
+
+    /// The first claim that is not granted.
+    pub fn first_waiting(&self) -> Option<&Position> {
+        self.queue.keys().nth(granted_count(self.queue.values().map(|member| member.limit)))
+    }
+
+    /// The claim's own key and those ahead of it are judged at one revision, so a grant needs no further read.
+    pub fn judge(&self, key: &Key, place: Place, first_waiting: Option<&Position>) -> Verdict {
+        if !self.has_reached(place.revision) {
+            return Verdict::Waiting;
+        }
+        let position = (place.revision, key.clone());
+        let Some(member) = self.queue.get(&position) else { return Verdict::Removed };
+        match member.joined_at_length.zip(place.length) {
+            Some((copied, real)) if copied != real => Verdict::Unreliable,
+            _ if first_waiting.is_none_or(|first| position < *first) => Verdict::Granted,
+            _ => Verdict::Waiting,
+        }
+    }
+
+    /// Whether too many clients are in the queue for all of them to follow it.
+    pub fn is_crowded(&self) -> bool {
+        self.queue.len() > CROWD && count_clients(self.queue.values()) > CROWD
+    }
+
+    /// For a claim that is far back: keys well ahead of it, of which one must go before it can be granted.
+    pub fn gate(&self, position: &Position) -> Option<Vec<Position>> {
+        let limit = self.queue.get(position).filter(|_| self.queue.len() > CROWD)?.limit;
+        let first_waiting = self.first_waiting().filter(|first| *first < position)?;
+        if count_clients(self.queue.range(first_waiting..position).map(|(_, member)| member)) <= CROWD {
+            return None;
+        }
+        let mut clients = HashSet::new();
+        let mut far = self.queue.range(..position).rev().skip_while(|(_, member)| {
+            clients.insert(member.lease);
+            clients.len() <= HEAD_START
+        });
+        let gate: Vec<_> = match limit.get() {
+            // While that many are ahead, the claim's own limit keeps it waiting.
+            count @ ..=MAX_GATE => far.take(count).map(|(position, _)| position.clone()).collect(),
+            _ => vec![far.find(|(_, member)| member.limit == Limit::EXCLUSIVE)?.0.clone()],
+        };
+        (limit.get() > MAX_GATE || gate.len() == limit.get()).then_some(gate)
+    }
+}
+
+fn count_clients<'a>(members: impl Iterator<Item = &'a Member>) -> usize {
+    members.map(|member| member.lease).collect::<HashSet<_>>().len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::layout::Claimant;
+
+    /// The claim that client `number` put at revision `number`.
+    fn claim(number: i64, limit: u32) -> Position {
+        (number, Claimant { lease: number, series: 0, slot: 0 }.key("q/", Limit::from_stored(limit)))
+    }
+
+    fn mirror(claims: &[Position]) -> Mirror {
+        let last = claims.last().map_or(0, |claim| claim.0);
+        Mirror::new(last, claims.iter().map(|(number, key)| (&**key, *number, *number)))
+    }
+
+    fn judge(mirror: &Mirror, (revision, key): &Position, length: Option<usize>) -> Verdict {
+        mirror.judge(key, Place { revision: *revision, length }, mirror.first_waiting())
+    }
+
+    #[test]
+    fn a_claim_is_judged_only_once_the_copy_has_reached_it() {
+        let (holder, waiter) = (claim(1, 1), claim(3, 1));
+        let mut copy = mirror(std::slice::from_ref(&holder));
+        copy.delete(2, &holder.1);
+        assert_eq!(judge(&copy, &waiter, Some(1)), Verdict::Waiting);
+        copy.put(3, &waiter.1, 3, 3);
+        assert_eq!(judge(&copy, &waiter, Some(1)), Verdict::Granted);
+        assert_eq!(judge(&copy, &waiter, Some(2)), Verdict::Unreliable);
+    }
+
+    #[test]
+    fn a_key_that_was_put_again_is_not_the_old_claim() {
+        let claims = [claim(1, 1), claim(2, 1)];
+        let mut copy = mirror(&claims);
+        copy.delete(3, &claims[1].1);
+        copy.put(4, &claims[1].1, 4, 2);
+        copy.delete(5, &claims[0].1);
+        assert_eq!(judge(&copy, &claims[1], None), Verdict::Removed);
+    }
+
+    #[test]
+    fn events_from_before_the_read_change_nothing() {
+        let claims = [claim(5, 1), claim(6, 1)];
+        let mut copy = mirror(&claims);
+        copy.delete(4, &claims[0].1);
+        assert_eq!(judge(&copy, &claims[1], None), Verdict::Waiting);
+    }
+
+    #[test]
+    fn no_claim_is_granted_while_its_whole_gate_stands() {
+        let limits = [1, 0, 2, 5, 16, 17];
+        for (ahead, own) in limits.iter().flat_map(|ahead| limits.map(|own| (*ahead, own))) {
+            let mut claims: Vec<_> =
+                (1..100).map(|at| claim(at, if at % 40 == 1 { 1 } else { ahead })).collect();
+            let waiter = claim(100, own);
+            claims.push(waiter.clone());
+            let gate = mirror(&claims).gate(&waiter).unwrap();
+            claims.retain(|claim| gate.contains(claim) || *claim == waiter);
+            assert_eq!(judge(&mirror(&claims), &waiter, None), Verdict::Waiting, "{own} behind {ahead}");
+        }
+    }
+
+    #[test]
+    fn a_claim_near_the_front_has_no_gate() {
+        let claims: Vec<_> = (1..100).map(|at| claim(at, 1)).collect();
+        assert_eq!(mirror(&claims).gate(&claims[CROWD]), None);
+    }
+}
