@@ -56,6 +56,14 @@ impl Member {
             if self.site.topology.auth { options().with_user(username, password) } else { options() };
         Ok(Client::connect([self.plain_address()], Some(options)).await?)
     }
+
+    /// One of this etcd member's Prometheus metrics, summed over its labels.
+    pub async fn etcd_metric(&self, name: &str) -> Result<u64> {
+        let metrics = self.exchange("GET /metrics HTTP/1.0\r\n\r\n").await?;
+        let lines = metrics.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
+        let sum = lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).reduce(|a, b| a + b);
+        Ok(sum.ok_or_else(|| format!("etcd has no metric {name}"))? as u64)
+    }
 }
 
 fn options() -> ConnectOptions {
@@ -101,9 +109,7 @@ pub(crate) async fn leads(member: &Member) -> Result<bool> {
 }
 
 pub(crate) async fn requests(member: &Member) -> Result<u64> {
-    let metrics = member.exchange("GET /metrics HTTP/1.0\r\n\r\n").await?;
-    let counters = metrics.lines().filter(|line| line.starts_with("grpc_server_msg_received_total"));
-    Ok(counters.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum::<f64>() as u64)
+    member.etcd_metric("grpc_server_msg_received_total").await
 }
 
 pub(crate) async fn keys(member: &Member, namespace: &str) -> Result<BTreeSet<String>> {
