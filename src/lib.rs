@@ -1,1 +1,79 @@
-//! A distributed lock for async Rust.
+//! A fair, fenced, self-renewing distributed lock on Redis, etcd or ZooKeeper, chosen by a config file.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> leasehold::Result<()> {
+//! let locks = leasehold::Locks::from_file("config/memory.toml").await?;
+//!
+//! let guard = locks.lock("coupon/42").await?;
+//! println!("redeeming under token {}", guard.token());
+//! guard.release().await?;
+//!
+//! locks.close().await
+//! # }
+//! ```
+//!
+//! Start at [`Locks`]. [`Config`] lists the settings, [`Request`] the terms that a lock can be taken on, and
+//! [`testing`] helps to test code that uses locks.
+//!
+//! # Cargo features
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `redis` | Redis and Valkey: standalone, Sentinel, Cluster and Redlock |
+//! | `etcd` | etcd; building it needs `protoc` |
+//! | `zookeeper` | ZooKeeper |
+//! | `tls` | TLS for those of the three that are on; building it needs a C compiler |
+//! | `full` | all of the above |
+//!
+//! The memory backend is always there.
+
+mod backends;
+mod builder;
+mod config;
+mod locks;
+pub mod testing;
+
+pub use builder::LocksBuilder;
+#[doc(inline)]
+pub use leasehold_core::{
+    ClaimInfo, Consistency, Cutover, CutoverProgress, Election, Error, ErrorKind, Guarantees, Guard,
+    LeaderWatch, Leadership, Listing, Loss, MAX_GENERATION, MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_NAMES,
+    MAX_PERMITS, Mode, MovePhase, MultiGuard, Outcome, Owner, Report, Request, Result, RouteReport,
+    StoreReport, Token, Tokens, backend,
+    backend::{Finding, Severity},
+};
+/// Runs an async function or method under a lock.
+///
+/// The function returns a `Result` whose error converts from [`Error`]. It returns that error if the lock is not
+/// granted, and one of kind [`ErrorKind::Lost`] if the lock is lost, which cancels the body as in [`Guard::run`].
+///
+/// | argument | meaning |
+/// |---|---|
+/// | `locks = EXPR` | the [`Locks`] or [`Owner`] to ask; required |
+/// | `name = "text {argument}"` | the lock's name, as a `format!` string, or any expression that is text; required |
+/// | `wait`, `max_hold`, `min_hold` `= "2s"` | as on [`Request`]; a `Duration` expression works too |
+/// | `shared`, `permits = N`, `require_cp` | as on [`Request`] |
+/// | `token = IDENT` | gives the body the fencing token under this name |
+///
+/// ```
+/// # use leasehold::{Locks, Token};
+/// struct Shop {
+///     locks: Locks,
+/// }
+///
+/// impl Shop {
+///     #[leasehold::locked(locks = self.locks, name = "coupon/{id}", wait = "2s", max_hold = "30s", token = token)]
+///     async fn redeem(&self, id: u32) -> leasehold::Result<Token> {
+///         assert!(self.locks.try_lock(format!("coupon/{id}")).await?.is_none());
+///         Ok(token)
+///     }
+/// }
+/// # #[tokio::main] async fn main() -> leasehold::Result<()> {
+/// let shop = Shop { locks: Locks::in_memory()? };
+/// assert!(shop.redeem(7).await? < shop.redeem(7).await?);
+/// # Ok(()) }
+/// ```
+pub use leasehold_macros::locked;
+pub use locks::Locks;
+
+pub use crate::config::Config;

@@ -128,6 +128,10 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
     pub(crate) fn is_unavailable(&self) -> bool {
         self.kind == ErrorKind::Unavailable
     }

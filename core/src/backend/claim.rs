@@ -188,15 +188,10 @@ impl Claim {
         }
     }
 
-    /// Ends the claim at `cap` at the latest. Returns whether that is sooner than before.
-    pub(crate) fn cap(&self, cap: Moment) -> bool {
-        let mut state = self.state.lock();
-        let sooner = state.max_hold.is_none_or(|known| cap < known);
-        if sooner {
-            state.max_hold = Some(cap);
-            self.changed.notify_waiters();
-        }
-        sooner
+    /// Ends the claim at `cap` at the latest.
+    pub(crate) fn cap(&self, cap: Moment) {
+        self.state.lock().max_hold = Some(cap);
+        self.changed.notify_waiters();
     }
 
     pub(crate) fn set_witness(&self, witness: Option<Arc<RouteMetrics>>) {

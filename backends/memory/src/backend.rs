@@ -1,0 +1,158 @@
+//! The backend trait on a [`MemoryStore`].
+
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use leasehold_core::backend::{
+    Claim, ClaimId, Diagnosis, Finding, LockBackend, Page, Placement, Record, Runtime, Scan, Schedule,
+    Severity, StoredQueue,
+};
+use leasehold_core::{Guarantees, Result};
+
+use crate::MemoryStore;
+
+/// One client's use of a [`MemoryStore`].
+#[derive(Debug)]
+pub struct MemoryBackend {
+    store: MemoryStore,
+    ttl: Duration,
+    runtime: Runtime,
+}
+
+impl MemoryBackend {
+    /// A client of `store` whose claims last for `ttl`.
+    pub fn new(store: MemoryStore, ttl: Duration, runtime: Runtime) -> Self {
+        Self { store, ttl, runtime }
+    }
+}
+
+#[async_trait]
+impl LockBackend for MemoryBackend {
+    fn guarantees(&self) -> Guarantees {
+        Guarantees::queued(self.store.consistency())
+    }
+
+    async fn acquire(&self, claim: &Arc<Claim>, record: &Arc<Record>) -> Result<Placement> {
+        let sent = self.runtime.now();
+        let mut state = self.store.reach()?;
+        if state.record.as_ref().is_none_or(|current| current.version != record.version) {
+            return Ok(Placement::Stale);
+        }
+        let (sequence, expires) = (state.next_sequence(), state.now() + self.ttl);
+        Ok(state.with_queue(claim.name(), |queue| {
+            if queue.find(claim.id()).is_none() {
+                queue.push(claim, sequence, expires);
+            }
+            let Some(entry) = queue.find(claim.id()).filter(|entry| entry.granted || claim.waits()) else {
+                queue.remove(true, |entry| entry.claim.id() == claim.id());
+                return Placement::Busy;
+            };
+            entry.expires = expires;
+            claim.confirm(sent, self.ttl);
+            if entry.granted { Placement::Granted(entry.sequence) } else { Placement::Queued(entry.sequence) }
+        }))
+    }
+
+    async fn wait(&self, claim: &Arc<Claim>) -> Result<()> {
+        loop {
+            let waiting = {
+                let mut state = self.store.reach()?;
+                let now = state.now();
+                state.with_queue(claim.name(), |queue| {
+                    let until_expiry = queue.next_expiry().map_or(self.ttl, |expiry| expiry - now);
+                    let entry = queue.find(claim.id()).or_else(|| {
+                        claim.mark_removed();
+                        None
+                    })?;
+                    (!entry.granted).then(|| (entry.wake.get_or_insert_default().clone(), until_expiry))
+                })
+            };
+            let Some((wake, until_expiry)) = waiting else { return Ok(()) };
+            tokio::select! {
+                () = wake.notified() => {}
+                () = self.runtime.sleep(until_expiry) => {}
+            }
+        }
+    }
+
+    async fn renew(&self, claims: &[Arc<Claim>], _timeout: Duration) -> Result<()> {
+        let sent = self.runtime.now();
+        let mut state = self.store.reach()?;
+        state.remove_expired();
+        let expires = state.now() + self.ttl;
+        for claim in claims {
+            match state.queues.get_mut(claim.name()).and_then(|queue| queue.find(claim.id())) {
+                Some(entry) => {
+                    entry.expires = expires;
+                    claim.confirm(sent, self.ttl);
+                }
+                None => claim.mark_removed(),
+            }
+        }
+        Ok(())
+    }
+
+    async fn release(&self, claim: &Arc<Claim>) -> Result<bool> {
+        let mut state = self.store.reach()?;
+        Ok(state.with_queue(claim.name(), |queue| queue.remove(true, |entry| entry.claim.id() == claim.id())))
+    }
+
+    async fn inspect(&self, scan: &Scan) -> Result<Page> {
+        let mut state = self.store.reach()?;
+        let (names, next) = match scan {
+            Scan::Name(name) => (vec![name.clone()], None),
+            Scan::Prefix { prefix, cursor, size } => {
+                let start = cursor.as_ref().map_or(Bound::Included(prefix), Bound::Excluded);
+                let names = state.queues.range::<String, _>((start, Bound::Unbounded)).map(|(name, _)| name);
+                let names: Vec<_> =
+                    names.take_while(|name| name.starts_with(prefix)).take(*size).cloned().collect();
+                let next = names.last().filter(|_| names.len() == *size).cloned();
+                (names, next)
+            }
+        };
+        let queues = names.into_iter().map(|name| {
+            let claims = state.with_queue(&name, |queue| queue.stored());
+            StoredQueue::new(name, claims)
+        });
+        Ok(Page::new(queues.filter(|queue| !queue.claims.is_empty()).collect(), next))
+    }
+
+    async fn evict(&self, name: &str, id: ClaimId) -> Result<bool> {
+        Ok(self.store.reach()?.with_queue(name, |queue| queue.remove(false, |entry| entry.claim.id() == id)))
+    }
+
+    async fn read_record(&self) -> Result<Option<Record>> {
+        Ok(self.store.reach()?.record.clone())
+    }
+
+    async fn write_record(&self, expected: Option<u64>, text: &str) -> Result<bool> {
+        let mut state = self.store.reach()?;
+        let unchanged = state.record.as_ref().map(|record| record.version) == expected;
+        if unchanged {
+            state.record = Some(Record::new(state.next_sequence(), text));
+        }
+        Ok(unchanged)
+    }
+
+    async fn erase(&self) -> Result<()> {
+        let mut state = self.store.reach()?;
+        state.remove_expired();
+        state.record = None;
+        Ok(())
+    }
+
+    async fn diagnose(&self) -> Result<Diagnosis> {
+        let mut diagnosis = Diagnosis::default();
+        let message = "memory excludes within one process only; use Redis, etcd or ZooKeeper for more";
+        diagnosis.findings.push(Finding::new(Severity::Warning, message));
+        Ok(diagnosis)
+    }
+
+    fn schedule(&self) -> Schedule {
+        let mut schedule = Schedule::default();
+        schedule.on_caller = true;
+        schedule
+    }
+}

@@ -1,0 +1,95 @@
+//! The proof that a lock is held.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::hold::Hold;
+use crate::{Loss, Mode, Outcome, Result, Token, outcome};
+
+/// A held lock. It is renewed in the background until the guard is released or dropped.
+///
+/// A lock can be lost while its guard exists. Stop the work when that happens ([`run`](Self::run) does), and
+/// have the protected resource check the [`token`](Self::token).
+#[must_use = "the lock is released as soon as its guard is dropped"]
+pub struct Guard(pub(crate) Arc<Hold>);
+
+impl Guard {
+    /// The lock's name.
+    pub fn name(&self) -> &str {
+        self.0.parts.claim.name()
+    }
+
+    /// The fencing token of this grant.
+    pub fn token(&self) -> Token {
+        self.0.token
+    }
+
+    /// With whom the lock is shared.
+    pub fn mode(&self) -> Mode {
+        self.0.mode
+    }
+
+    /// Whether the lock is still held. It reads a local deadline and needs no network. Once false, it stays so.
+    pub fn is_held(&self) -> bool {
+        self.loss().is_none()
+    }
+
+    /// Why the lock is no longer held, if it is not.
+    pub fn loss(&self) -> Option<Loss> {
+        self.0.parts.loss()
+    }
+
+    /// Resolves when the lock is lost, with the reason. It cannot fail, and cancelling it changes nothing.
+    pub async fn lost(&self) -> Loss {
+        self.0.parts.lost().await
+    }
+
+    /// How long the lock is held if no further renewal succeeds. Zero once it is lost.
+    pub fn valid_for(&self) -> Duration {
+        self.0.parts.iter().map(|claim| claim.valid_for()).min().unwrap_or_default()
+    }
+
+    /// The TTL that the store granted, which may differ from the one configured.
+    pub fn ttl(&self) -> Duration {
+        self.0.parts.iter().filter_map(|claim| claim.lease()).map(|lease| lease.ttl).min().unwrap_or_default()
+    }
+
+    /// Releases the lock, after its minimum hold if it has one. If the guard's [`Owner`](crate::Owner) has
+    /// other guards of this lock, the last of them releases it.
+    ///
+    /// # Errors
+    ///
+    /// [`Lost`](crate::ErrorKind::Lost) if the lock had been lost. [`Unavailable`](crate::ErrorKind::Unavailable)
+    /// if the store has not answered within twice `request_timeout`; the release is then repeated in the
+    /// background, and the lock expires at worst.
+    ///
+    /// # Cancel safety
+    ///
+    /// The release goes on in the background, as after a drop.
+    pub async fn release(self) -> Result<()> {
+        let loss = self.loss();
+        match Arc::into_inner(self.0) {
+            Some(hold) => hold.release().await,
+            None => loss.map_or(Ok(()), |loss| Err(loss.into())),
+        }
+    }
+
+    /// Runs `work` while the lock is held, and then releases the lock. If the lock is lost first, `work` is
+    /// dropped at its next `.await`. The [`Outcome`] says which happened.
+    ///
+    /// # Cancel safety
+    ///
+    /// `work` is dropped and then the lock is released, as after a panic in `work`.
+    pub async fn run<T>(self, work: impl Future<Output = T>) -> Outcome<T> {
+        outcome::run(vec![self], work).await
+    }
+}
+
+impl fmt::Debug for Guard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut guard = f.debug_struct("Guard");
+        guard.field("name", &self.name()).field("token", &self.token()).field("mode", &self.mode());
+        guard.field("loss", &self.loss()).finish()
+    }
+}

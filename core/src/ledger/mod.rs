@@ -1,0 +1,162 @@
+//! The text of a namespace's record: the layout version and, by prefix, generations and moves.
+
+mod admission;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use admission::{Admission, Role};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// The version of the keys, the name encoding, the grant rule and this record.
+const LAYOUT: u64 = 1;
+
+/// The names that a route serves: those under its prefix, but not under a longer route's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Scope {
+    pub(crate) prefix: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) except: Vec<String>,
+}
+
+impl Scope {
+    pub(crate) fn covers(&self, name: &str) -> bool {
+        name.starts_with(&self.prefix) && !self.except.iter().any(|longer| name.starts_with(longer))
+    }
+
+    fn prefixes(&self) -> impl Iterator<Item = &str> {
+        [&self.prefix].into_iter().chain(&self.except).map(String::as_str)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum State {
+    /// Tokens of this generation have been handed out here.
+    Here,
+    /// A move to this store is open.
+    Incoming,
+    /// A move to this store was given up.
+    Abandoned,
+    /// A move to this store is closed.
+    Arrived,
+    /// A cutover away from this store has begun.
+    Leaving,
+    /// A move away from this store is closed.
+    Left,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    #[serde(flatten)]
+    pub(crate) scope: Scope,
+    /// For a move, the generation of its new store, in both records.
+    pub(crate) generation: u8,
+    pub(crate) state: State,
+    /// Names the move. Moving clients tag their claims in the old store with it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) id: String,
+    /// Counts how often the move was reopened, so that no cutover outlives an abandon.
+    #[serde(default)]
+    pub(crate) attempt: u32,
+    /// The configured name of the move's other store.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) peer: String,
+}
+
+impl Entry {
+    pub(crate) fn with_state(&self, state: State) -> Self {
+        Self { state, ..self.clone() }
+    }
+
+    pub(crate) fn is_mark(&self) -> bool {
+        matches!(self.state, State::Leaving | State::Left)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Ledger {
+    layout: u64,
+    #[serde(default)]
+    entries: Vec<Entry>,
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        Self { layout: LAYOUT, entries: Vec::new() }
+    }
+}
+
+impl Ledger {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            layout: u64,
+        }
+        let foreign = |cause| {
+            Error::misconfigured(format_args!(
+                "the namespace's record was not written by leasehold ({cause}); choose another namespace"
+            ))
+        };
+        match serde_json::from_str(text).map_err(foreign)? {
+            Header { layout: LAYOUT } => serde_json::from_str(text).map_err(foreign),
+            Header { layout } => Err(Error::misconfigured(format_args!(
+                "the namespace has store layout version {layout}, and this client knows only {LAYOUT}; \
+                 upgrade leasehold"
+            ))),
+        }
+    }
+
+    pub(crate) fn text(&self) -> Result<String> {
+        serde_json::to_string(self).map_err(Error::misconfigured)
+    }
+
+    /// The moves that cover a name, the one that decides first: the highest generation, then the latest.
+    pub(crate) fn moves(&self, name: &str) -> impl Iterator<Item = &Entry> + use<'_> {
+        let covering = |entry: &&Entry| entry.state != State::Here && entry.scope.covers(name);
+        let mut moves: Vec<_> = self.entries.iter().filter(covering).collect();
+        moves.sort_by_key(|entry| entry.generation);
+        moves.into_iter().rev()
+    }
+
+    /// The highest generation whose tokens this store has handed out for a name.
+    pub(crate) fn generation(&self, name: &str) -> u8 {
+        let served = |entry: &&Entry| matches!(entry.state, State::Here | State::Arrived);
+        let covering = self.entries.iter().filter(served).filter(|entry| entry.scope.covers(name));
+        covering.map(|entry| entry.generation).max().unwrap_or(0)
+    }
+
+    /// The move of exactly this scope and generation.
+    pub(crate) fn find_move(&self, scope: &Scope, generation: u8) -> Option<&Entry> {
+        let same = |entry: &&Entry| entry.scope == *scope && entry.generation == generation;
+        self.entries.iter().filter(same).find(|entry| entry.state != State::Here)
+    }
+
+    /// Names that stand for all of a scope: every name in it is covered by the same entries as one of them.
+    pub(crate) fn probes<'a>(&'a self, scope: &'a Scope) -> impl Iterator<Item = &'a str> {
+        let recorded = self.entries.iter().flat_map(|entry| entry.scope.prefixes());
+        scope.prefixes().chain(recorded).filter(|name| scope.covers(name))
+    }
+
+    /// Adds an entry in place of those that it makes pointless.
+    pub(crate) fn with(&self, new: Entry) -> Self {
+        let replaced = |old: &Entry| match new.state {
+            _ if old.scope != new.scope || old.generation > new.generation => false,
+            State::Here => old.state == State::Here,
+            State::Arrived | State::Left => true,
+            // The move may still be abandoned, and then what was recorded before counts again.
+            State::Incoming | State::Abandoned | State::Leaving => {
+                old.state != State::Here && old.generation == new.generation
+            }
+        };
+        let mut entries: Vec<_> = self.entries.iter().filter(|old| !replaced(old)).cloned().collect();
+        entries.push(new);
+        Self { layout: LAYOUT, entries }
+    }
+
+    pub(crate) fn without_move(&self, id: &str) -> Self {
+        let entries = self.entries.iter().filter(|entry| entry.id != id).cloned().collect();
+        Self { layout: LAYOUT, entries }
+    }
+}

@@ -1,0 +1,78 @@
+//! Several locks under one guard.
+
+use std::future::pending;
+
+use futures_util::future::{join_all, select_all};
+
+use crate::{Guard, Loss, Outcome, Result, Token, outcome};
+
+/// Several held locks. It is lost as soon as any of them is.
+#[derive(Debug)]
+#[must_use = "the locks are released as soon as their guard is dropped"]
+pub struct MultiGuard(pub(crate) Vec<Guard>);
+
+/// The fencing tokens of several locks.
+#[derive(Clone, Debug)]
+pub struct Tokens(Vec<(String, Token)>);
+
+impl Tokens {
+    /// The token of the lock with this name, if it is one of them.
+    pub fn get(&self, name: &str) -> Option<Token> {
+        self.0.iter().find(|(own, _)| own == name).map(|&(_, token)| token)
+    }
+}
+
+impl MultiGuard {
+    /// The fencing token of the lock with this name, if it is one of them.
+    pub fn token(&self, name: &str) -> Option<Token> {
+        self.0.iter().find(|guard| guard.name() == name).map(Guard::token)
+    }
+
+    /// The fencing tokens of all the locks.
+    pub fn tokens(&self) -> Tokens {
+        Tokens(self.0.iter().map(|guard| (guard.name().to_owned(), guard.token())).collect())
+    }
+
+    /// Each lock's guard, in the order of their names.
+    pub fn guards(&self) -> &[Guard] {
+        &self.0
+    }
+
+    /// Whether every lock is still held. See [`Guard::is_held`].
+    pub fn is_held(&self) -> bool {
+        self.loss().is_none()
+    }
+
+    /// Why one of the locks is no longer held, if one is not.
+    pub fn loss(&self) -> Option<Loss> {
+        self.0.iter().find_map(Guard::loss)
+    }
+
+    /// Resolves when any lock is lost, with the reason. It cannot fail, and cancelling it changes nothing.
+    pub async fn lost(&self) -> Loss {
+        first_loss(&self.0).await
+    }
+
+    /// Releases every lock, whatever happens to the others. It fails, and is cancelled, as [`Guard::release`].
+    pub async fn release(self) -> Result<()> {
+        release_all(self.0).await
+    }
+
+    /// Runs `work` while every lock is held. It ends, and is cancelled, as [`Guard::run`].
+    pub async fn run<T>(self, work: impl Future<Output = T>) -> Outcome<T> {
+        outcome::run(self.0, work).await
+    }
+}
+
+pub(crate) async fn first_loss(guards: &[Guard]) -> Loss {
+    if guards.is_empty() {
+        return pending().await;
+    }
+    select_all(guards.iter().map(|guard| Box::pin(guard.lost()))).await.0
+}
+
+/// A loss outranks any other failure.
+pub(crate) async fn release_all(guards: Vec<Guard>) -> Result<()> {
+    let errors = join_all(guards.into_iter().map(Guard::release)).await.into_iter().filter_map(Result::err);
+    errors.min_by_key(|error| error.loss().is_none()).map_or(Ok(()), Err)
+}

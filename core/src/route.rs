@@ -1,0 +1,36 @@
+//! Which store serves a name, and on what terms.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Guarantees;
+use crate::ledger::Scope;
+use crate::store::Store;
+use crate::telemetry::RouteMetrics;
+
+pub(crate) struct Route {
+    pub(crate) scope: Scope,
+    pub(crate) store: Arc<Store>,
+    /// The old store, while the route's locks are being moved.
+    pub(crate) from: Option<Arc<Store>>,
+    pub(crate) generation: u8,
+    pub(crate) max_hold: Option<Duration>,
+    pub(crate) metrics: Arc<RouteMetrics>,
+}
+
+impl Route {
+    /// While a config has `from`, some locks may rest on the old store alone, so it counts too.
+    pub(crate) fn guarantees(&self) -> Guarantees {
+        let own = self.store.guarantees;
+        self.from.as_ref().map_or(own, |old| own.weakest(old.guarantees))
+    }
+
+    /// Its stores, the old one first.
+    pub(crate) fn stores(&self) -> impl Iterator<Item = &Arc<Store>> {
+        self.from.iter().chain([&self.store])
+    }
+
+    pub(crate) fn uses(&self, store: &Arc<Store>) -> bool {
+        self.stores().any(|own| Arc::ptr_eq(own, store))
+    }
+}

@@ -1,0 +1,26 @@
+//! What is wrong in one table of a config.
+
+use std::fmt;
+
+/// A key and a cause. It displays as what follows the table's name in an error.
+#[derive(Debug)]
+pub(crate) struct Fault(String);
+
+impl Fault {
+    pub(crate) fn at(key: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self(format!(".{key}: {cause}"))
+    }
+}
+
+/// A backend's own refusal of its settings.
+impl From<crate::Error> for Fault {
+    fn from(error: crate::Error) -> Self {
+        Self(format!(": {error}"))
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,65 @@
+//! The kinds of value in a config.
+
+use std::time::Duration;
+
+use secrecy::SecretString;
+use serde::Deserialize;
+
+/// One of a few fixed words, in any letter case.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "String")]
+pub(super) struct Word(String);
+
+impl Word {
+    pub(super) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for Word {
+    fn from(text: String) -> Self {
+        Self(text.trim().to_lowercase())
+    }
+}
+
+/// A duration with a unit, such as `30s` or `1m 30s`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Span(pub(super) Duration);
+
+impl TryFrom<String> for Span {
+    type Error = String;
+
+    /// Letter case is kept, since `1M` is a month to the parser and would be a minute to some.
+    fn try_from(text: String) -> Result<Self, String> {
+        let hint = |cause| format!("{text:?} is not a duration such as \"30s\" or \"500ms\" ({cause})");
+        if text.trim_end().ends_with('M') {
+            return Err(hint("write m for minutes".into()));
+        }
+        humantime::parse_duration(text.trim()).map(Self).map_err(|cause| hint(cause.to_string()))
+    }
+}
+
+/// Text that no error and no `Debug` shows. It must be text in the file too, since `007` is the number 7.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, expecting = "expected text in quotes")]
+pub(super) enum Secret {
+    Text(SecretString),
+}
+
+/// Endpoints, as a list or as one comma-separated text. A URL may hold a password.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, expecting = "expected a list of endpoints, such as [\"127.0.0.1:6379\"]")]
+pub(super) enum EndpointList {
+    One(SecretString),
+    Many(Vec<SecretString>),
+}
+
+impl EndpointList {
+    pub(super) fn entries(&self) -> &[SecretString] {
+        match self {
+            Self::One(entry) => std::slice::from_ref(entry),
+            Self::Many(entries) => entries,
+        }
+    }
+}
