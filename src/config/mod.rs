@@ -39,7 +39,7 @@ use crate::{Error, Result};
 ///     require = "cp"
 /// "#)?;
 /// assert_eq!(config.backend("money"), Some("etcd"));
-/// # leasehold::Result::Ok(())
+/// # Ok::<(), leasehold::Error>(())
 /// ```
 ///
 /// | table | keys |
