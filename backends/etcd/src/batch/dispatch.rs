@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use leasehold_core::Error;
-use leasehold_core::backend::{Claim, Moment};
+use leasehold_core::backend::{Claim, Limit, Moment};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::flight::{Flight, Landing, fail_release};
@@ -126,7 +126,9 @@ impl Dispatcher {
         while let Some(lease) = &lease
             && let Some(acquire) = self.acquires.get(next).filter(|_| has_room(&flight, self.max_ops))
         {
-            if self.must_wait(acquire) {
+            if self.can_ride(acquire, number) {
+                self.acquires.remove(next).into_iter().for_each(|rider| flight.add_rider(rider));
+            } else if self.must_wait(acquire) {
                 next += 1;
             } else if let Some(acquire) = self.acquires.remove(next)
                 // The release of an abandoned claim may have been answered already.
@@ -141,6 +143,17 @@ impl Dispatcher {
 
     fn is_sent(&self, claim: &Claim) -> bool {
         self.sent.iter().any(|sent| sent.claim.id() == claim.id())
+    }
+
+    /// Whether the flight is bound to show this try a busy lock. A race of tries then takes one request, not one each.
+    fn can_ride(&self, Acquire { call, .. }: &Acquire, flight: u64) -> bool {
+        let claim = &call.claim;
+        let is_exclusive_try = !claim.waits() && claim.limit() == Limit::EXCLUSIVE;
+        let same_name = || self.sent.iter().filter(|sent| sent.claim.name() == claim.name());
+        is_exclusive_try
+            && same_name().any(|sent| sent.flight == flight && sent.release.is_none())
+            && same_name().all(|sent| sent.release.is_none())
+            && self.store.ledger.lock().get(claim).is_none()
     }
 
     fn must_wait(&self, Acquire { call, .. }: &Acquire) -> bool {

@@ -21,6 +21,8 @@ pub(super) struct Flight {
     ops: usize,
     releases: Vec<(Release, Key)>,
     acquires: Vec<(Acquire, Question)>,
+    /// Exclusive tries that are not sent. Another acquire of their name is, after which the queue is not empty.
+    riders: Vec<Acquire>,
     lease: Option<Arc<Lease>>,
 }
 
@@ -70,6 +72,10 @@ impl Flight {
         self.acquires.push((acquire, question));
     }
 
+    pub fn add_rider(&mut self, acquire: Acquire) {
+        self.riders.push(acquire);
+    }
+
     pub async fn fly(mut self, store: &Store) -> Landing {
         if self.acquires.is_empty() && self.releases.len() == 1 {
             return delete_singly(store, self.releases).await;
@@ -117,6 +123,10 @@ impl Flight {
             let placement = place(store, &acquire, record.as_ref(), &answer);
             let _ = acquire.call.reply.send(placement);
         }
+        for rider in self.riders {
+            let placement = if rider.is_stale(record.as_ref()) { Placement::Stale } else { Placement::Busy };
+            let _ = rider.call.reply.send(Ok(placement));
+        }
     }
 
     pub fn fail(self, store: &Store, failure: &Failure) {
@@ -128,18 +138,22 @@ impl Flight {
             store.ledger.lock().put_failed(&call.claim);
             let _ = call.reply.send(Err(error.clone()));
         }
+        for rider in self.riders {
+            let _ = rider.call.reply.send(Err(error.clone()));
+        }
     }
 
     pub fn into_calls(
         self,
     ) -> (impl DoubleEndedIterator<Item = Acquire>, impl DoubleEndedIterator<Item = Release>) {
-        (self.acquires.into_iter().map(|(call, _)| call), self.releases.into_iter().map(|(call, _)| call))
+        let acquires = self.acquires.into_iter().map(|(call, _)| call).chain(self.riders);
+        (acquires, self.releases.into_iter().map(|(call, _)| call))
     }
 }
 
 fn place(store: &Store, acquire: &Acquire, record: Option<&Record>, answer: &Answer) -> Result<Placement> {
     let claim = &acquire.call.claim;
-    let is_stale = record != Some(&*acquire.record);
+    let is_stale = acquire.is_stale(record);
     let mut ledger = store.ledger.lock();
     let Some((place, _)) = answer.0 else {
         ledger.forget(claim);

@@ -27,6 +27,12 @@ struct Acquire {
     record: Arc<Record>,
 }
 
+impl Acquire {
+    fn is_stale(&self, found: Option<&Record>) -> bool {
+        found != Some(&*self.record)
+    }
+}
+
 type Release = Call<bool>;
 
 enum Request {

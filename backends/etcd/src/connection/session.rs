@@ -30,7 +30,8 @@ pub(crate) struct Session {
     token: Arc<Mutex<Option<HeaderValue>>>,
     logins: AtomicU64,
     logging_in: tokio::sync::Mutex<()>,
-    watches: Mutex<Option<WatchStream>>,
+    /// The stream for new watches, and the login whose token it was opened with.
+    watches: Mutex<Option<(WatchStream, u64)>>,
     left: Arc<SetOnce<Failure>>,
 }
 
@@ -122,12 +123,13 @@ impl Session {
     /// Returns once the member reports every later change.
     pub async fn watch(&self, key: &[u8], options: WatchOptions) -> Reply<Watch> {
         let started = {
-            let mut shared = self.watches.lock();
-            let stream = shared.take().filter(WatchStream::is_open).unwrap_or_else(|| {
+            let (mut shared, login) = (self.watches.lock(), self.logins());
+            let usable = shared.take().filter(|(stream, opened)| stream.is_open() && *opened == login);
+            let stream = usable.unwrap_or_else(|| {
                 let client = self.client.watch_client().max_decoding_message_size(ANY_SIZE);
-                WatchStream::open(client, self.left.clone())
+                (WatchStream::open(client, self.left.clone()), login)
             });
-            shared.insert(stream).start(key, options)
+            shared.insert(stream).0.start(key, options)
         };
         started.confirmed().await
     }

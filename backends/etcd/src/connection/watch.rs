@@ -116,14 +116,15 @@ pub(crate) struct Watch {
 
 impl Watch {
     pub(super) async fn confirmed(mut self) -> Reply<Self> {
-        self.next().await?;
+        self.replies.recv().await.ok_or_else(ended)??;
         Ok(self)
     }
 
     /// The next changes, which are whole revisions, in order. After a failure some may have been missed.
     /// Cancel safe.
     pub async fn next(&mut self) -> Reply<WatchResponse> {
-        let reply = self.replies.recv().await.ok_or_else(ended)??;
+        // Why the stream ended may concern another watch. Starting this one again finds out.
+        let reply = self.replies.recv().await.and_then(Result::ok).ok_or_else(ended)?;
         if reply.canceled() {
             return Err(Failure::new(Cause::Compacted, "the watch fell behind a compaction"));
         }

@@ -1,0 +1,80 @@
+//! What a lock costs the store, alone and in a crowd.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::try_join_all;
+use leasehold::{Guard, Locks};
+use leasehold_testbed::Topology;
+
+use crate::scene::{LONG, Scene};
+
+async fn lock_and_release_many(scene: &Scene, locks: &Locks) {
+    let guards = try_join_all((0..500).map(|number| locks.lock(format!("job{number}")))).await.unwrap();
+    assert_eq!(scene.etcd.residue("shop").await.unwrap().len(), guards.len());
+    try_join_all(guards.into_iter().map(Guard::release)).await.unwrap();
+    assert_eq!(scene.etcd.residue("shop").await.unwrap(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_cycle_takes_two_requests_and_uses_its_key_again() {
+    let scene = Scene::single().await;
+    let locks = scene.client(LONG).await;
+    let first = locks.lock("job").await.unwrap();
+    let key = scene.queue("job").await.remove(0);
+    first.release().await.unwrap();
+
+    let before = scene.etcd.requests().await.unwrap();
+    for _ in 0..10 {
+        locks.lock("job").await.unwrap().release().await.unwrap();
+    }
+    assert_eq!(scene.etcd.requests().await.unwrap() - before, 20);
+    let _last = locks.lock("job").await.unwrap();
+    assert_eq!(scene.queue("job").await[0].key(), key.key());
+}
+
+#[tokio::test]
+async fn a_try_that_finds_the_lock_busy_writes_nothing() {
+    let scene = Scene::single().await;
+    let _held = scene.client(LONG).await.lock("job").await.unwrap();
+    let before = scene.revision().await;
+    assert!(scene.client(LONG).await.try_lock("job").await.unwrap().is_none());
+    assert_eq!(scene.revision().await, before);
+}
+
+#[tokio::test]
+async fn a_race_of_tries_has_one_winner_and_takes_few_requests() {
+    let scene = Scene::single().await;
+    let (locks, link) = scene.linked(LONG, "").await;
+    link.delay(std::time::Duration::from_millis(10));
+    let before = scene.etcd.requests().await.unwrap();
+    let tries = try_join_all((0..300).map(|_| locks.try_lock("coupon"))).await.unwrap();
+    assert_eq!(tries.iter().flatten().count(), 1);
+    let requests = scene.etcd.requests().await.unwrap() - before;
+    assert!(requests < 30, "300 tries took {requests} requests");
+}
+
+#[tokio::test]
+async fn concurrent_calls_share_transactions() {
+    let scene = Scene::single().await;
+    let (locks, link) = scene.linked(LONG, "").await;
+    link.delay(std::time::Duration::from_millis(10));
+    lock_and_release_many(&scene, &locks).await;
+    let revisions = scene.revision().await;
+    assert!(revisions < 100, "1,000 writes took {revisions} revisions");
+}
+
+#[tokio::test]
+async fn transactions_shrink_to_what_the_server_allows() {
+    let scene = Scene::new(Topology::etcd(1).args(["--max-txn-ops=10"])).await;
+    lock_and_release_many(&scene, &scene.client(LONG).await).await;
+}
+
+#[tokio::test]
+async fn claims_on_one_name_never_share_a_revision() {
+    let scene = Scene::single().await;
+    let locks = scene.client(LONG).await;
+    let tries = try_join_all((0..40).map(|_| locks.request("job").permits(40).try_acquire())).await.unwrap();
+    let tokens: BTreeSet<_> = tries.iter().flatten().map(Guard::token).collect();
+    assert_eq!(tokens.len(), 40);
+    assert!(locks.request("job").shared().try_acquire().await.unwrap().is_none());
+}

@@ -1,0 +1,74 @@
+//! Version 1 of the layout, which every release must go on reading and writing.
+
+use leasehold::{ErrorKind, Mode};
+
+use crate::scene::{LONG, Scene};
+
+/// A key, a space and a value on each line, in the order of their creation.
+const VERSION_1: &str = include_str!("layout-1.txt");
+
+async fn with_fixture() -> Scene {
+    let scene = Scene::single().await;
+    let mut admin = scene.admin().await;
+    for (key, value) in VERSION_1.lines().map(|line| line.split_once(' ').unwrap()) {
+        admin.put(key, value, None).await.unwrap();
+    }
+    scene
+}
+
+#[tokio::test]
+async fn claims_of_version_1_are_listed() {
+    let scene = with_fixture().await;
+    let claims = scene.client(LONG).await.list("").next_page().await.unwrap().unwrap();
+    let mut seen: Vec<_> = claims
+        .iter()
+        .map(|it| (it.token.get(), &*it.name, it.mode, it.granted, &*it.host, it.pid, it.label.as_deref()))
+        .collect();
+    seen.sort_by_key(|claim| claim.0);
+    let expected = [
+        (3, "coupon/42", Mode::Exclusive, true, "web-1", 41, Some("first in line")),
+        (4, "coupon/42", Mode::Exclusive, false, "web-2", 42, None),
+        (5, "café", Mode::Shared, true, "web-1", 41, None),
+        (6, "pool", Mode::Permits(2), true, "web-1", 41, None),
+    ];
+    assert_eq!(seen, expected);
+}
+
+#[tokio::test]
+async fn claims_of_version_1_exclude_as_their_limits_say() {
+    let scene = with_fixture().await;
+    let locks = scene.client(LONG).await;
+    assert!(locks.try_lock("coupon/42").await.unwrap().is_none());
+    assert!(locks.request("coupon/42").shared().try_acquire().await.unwrap().is_none());
+    assert!(locks.try_lock("café").await.unwrap().is_none());
+    assert!(locks.request("café").shared().try_acquire().await.unwrap().is_some());
+    let _second = locks.request("pool").permits(10).try_acquire().await.unwrap().unwrap();
+    assert!(locks.request("pool").permits(10).try_acquire().await.unwrap().is_none());
+
+    for claim in locks.inspect("coupon/42").await.unwrap() {
+        assert!(locks.evict("coupon/42", claim.token).await.unwrap());
+    }
+    assert!(locks.try_lock("coupon/42").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_new_claim_is_written_as_in_version_1() {
+    let scene = Scene::single().await;
+    let _held = scene.client(LONG).await.request("pool").permits(2).acquire().await.unwrap();
+    let claim = scene.queue("pool").await.remove(0);
+    assert_eq!(claim.key_str().unwrap(), format!("shop/claims/pool/00002-{:x}-0-0", claim.lease()));
+    let (id, details) = claim.value_str().unwrap().split_once(' ').unwrap();
+    assert!(id.len() == 32 && u128::from_str_radix(id, 16).is_ok(), "{id}");
+    assert_eq!(serde_json::from_str::<serde_json::Value>(details).unwrap()["pid"], std::process::id());
+}
+
+#[tokio::test]
+async fn a_foreign_key_in_a_queue_excludes_and_is_named() {
+    let scene = Scene::single().await;
+    scene.admin().await.put("shop/claims/job/other", "text", None).await.unwrap();
+    let locks = scene.client(LONG).await;
+    assert!(locks.request("job").shared().try_acquire().await.unwrap().is_none());
+    let error = locks.inspect("job").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Misconfigured);
+    assert!(error.to_string().contains("shop/claims/job/other"), "{error}");
+}

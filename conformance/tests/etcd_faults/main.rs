@@ -1,0 +1,10 @@
+//! The faults and traps that only etcd has, on real servers and through the public API.
+
+mod access;
+mod batches;
+mod layout;
+mod leases;
+mod members;
+mod quota;
+mod scene;
+mod watches;

@@ -1,0 +1,122 @@
+//! A cluster of a test's own, and its clients.
+
+use std::time::Duration;
+
+use etcd_client::{Client, GetOptions, KeyValue};
+use leasehold::{Config, Guard, Locks};
+use leasehold_testbed::{Deployment, Link, Topology, eventually};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+pub const NAMESPACE: &str = "shop";
+
+/// So long that no renewal falls into a test.
+pub const LONG: Duration = Duration::from_secs(600);
+
+/// For tests that wait for renewals.
+pub const SHORT: Duration = Duration::from_secs(2);
+
+/// Below the slow re-check of a waiter with a [`LONG`] TTL, so that only a watch wakes it in time.
+pub const PROMPTLY: Duration = Duration::from_secs(5);
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Scene {
+    pub etcd: Deployment,
+}
+
+impl Scene {
+    pub async fn new(topology: Topology) -> Self {
+        Self { etcd: Deployment::start(topology).await.unwrap() }
+    }
+
+    pub async fn single() -> Self {
+        Self::new(Topology::etcd(1)).await
+    }
+
+    pub fn table(&self, ttl: Duration) -> String {
+        self.etcd.store_table(NAMESPACE, ttl)
+    }
+
+    pub async fn client(&self, ttl: Duration) -> Locks {
+        client(&self.table(ttl)).await
+    }
+
+    /// A client behind a link of its own. `more` adds to its store's table.
+    pub async fn linked(&self, ttl: Duration, more: &str) -> (Locks, Link) {
+        let link = self.etcd.link().unwrap();
+        (client(&(link.store_table(NAMESPACE, ttl) + more)).await, link)
+    }
+
+    pub async fn admin(&self) -> Client {
+        let member = self.etcd.members().iter().find(|member| member.is_running()).unwrap();
+        member.etcd().await.unwrap()
+    }
+
+    /// The keys of a name that needs no encoding, front first.
+    pub async fn queue(&self, name: &str) -> Vec<KeyValue> {
+        let prefix = format!("{NAMESPACE}/claims/{name}/");
+        let mut reply = self.admin().await.get(prefix, Some(GetOptions::new().with_prefix())).await.unwrap();
+        let mut keys = reply.take_kvs();
+        keys.sort_by_key(KeyValue::create_revision);
+        keys
+    }
+
+    pub async fn until_queue_is(&self, name: &str, length: usize) -> Vec<KeyValue> {
+        let probe = || async { Ok(Some(self.queue(name).await).filter(|queue| queue.len() == length)) };
+        eventually(&format!("{length} claims on {name}"), PATIENCE, probe).await.unwrap()
+    }
+
+    pub async fn revision(&self) -> i64 {
+        self.admin().await.get("any", None).await.unwrap().header().unwrap().revision()
+    }
+
+    /// Starts a call of `lock`, and returns once its claim is in the queue.
+    pub async fn enqueue(&self, locks: &Locks, name: &'static str) -> Waiter {
+        let (ahead, locks) = (self.queue(name).await.len(), locks.clone());
+        let call = tokio::spawn(async move { locks.lock(name).await });
+        self.until_queue_is(name, ahead + 1).await;
+        Waiter(call)
+    }
+
+    /// One of the first member's metrics, summed over its labels.
+    pub async fn metric(&self, name: &str) -> u64 {
+        self.etcd.member(0).etcd_metric(name).await.unwrap()
+    }
+
+    pub async fn until_watches_are(&self, count: u64) {
+        let probe =
+            || async { Ok((self.metric("etcd_debugging_mvcc_watcher_total").await == count).then_some(())) };
+        eventually(&format!("{count} watches"), PATIENCE, probe).await.unwrap();
+    }
+}
+
+pub struct Waiter(JoinHandle<leasehold::Result<Guard>>);
+
+impl Waiter {
+    pub fn is_waiting(&self) -> bool {
+        !self.0.is_finished()
+    }
+
+    pub async fn granted(self) -> Guard {
+        timeout(PROMPTLY, self.0).await.expect("the waiter is woken").unwrap().unwrap()
+    }
+}
+
+pub async fn client(table: &str) -> Locks {
+    Locks::from_config(&Config::from_toml(&format!("[stores.default]\n{table}")).unwrap()).await.unwrap()
+}
+
+pub async fn until(what: &str, condition: impl Fn() -> bool) {
+    eventually(what, PATIENCE, || async { Ok(condition().then_some(())) }).await.unwrap();
+}
+
+/// Returns once a renewal that was sent after this call has been acknowledged. `ttl` is the granted one.
+pub async fn until_renewed(guard: &Guard, ttl: Duration) {
+    let (called, whole) = (std::time::Instant::now(), ttl - ttl / 10);
+    until("a renewal", || {
+        assert_eq!(guard.loss(), None);
+        called.elapsed() + guard.valid_for() > whole + Duration::from_millis(5)
+    })
+    .await;
+}
