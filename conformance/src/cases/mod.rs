@@ -1,0 +1,72 @@
+//! The one list of cases: a file for each promise and each tool.
+
+use crate::Case;
+
+/// Lists a file's cases, each with its needs in brackets.
+macro_rules! list {
+    ($promise:literal: $($name:ident $([$($need:ident),+])?),+ $(,)?) => {
+        pub(super) const CASES: &[$crate::Case] = &[$($crate::Case {
+            promise: $promise,
+            name: stringify!($name),
+            needs: &[$($($crate::Need::$need),+)?],
+            body: |stage| Box::pin($name(stage)),
+        }),+];
+    };
+}
+
+mod cancel_safety;
+mod close;
+mod degrade;
+mod election;
+mod exclusion;
+mod fencing;
+mod honest_errors;
+mod inspect;
+mod loss;
+mod lost_replies;
+mod max_hold;
+mod min_hold;
+mod names;
+mod order;
+mod ownership;
+mod read_write;
+mod record;
+mod recovery;
+mod reentry;
+mod renewal;
+mod residue;
+mod scoped_run;
+mod semaphore;
+mod several_locks;
+mod tool;
+
+/// Every case. The slow ones come early, and the one that restarts the store last.
+pub fn cases() -> impl Iterator<Item = &'static Case> + Send {
+    let files = [
+        renewal::CASES,
+        recovery::CASES,
+        loss::CASES,
+        lost_replies::CASES,
+        residue::CASES,
+        cancel_safety::CASES,
+        ownership::CASES,
+        honest_errors::CASES,
+        close::CASES,
+        degrade::CASES,
+        order::CASES,
+        exclusion::CASES,
+        read_write::CASES,
+        semaphore::CASES,
+        several_locks::CASES,
+        election::CASES,
+        reentry::CASES,
+        scoped_run::CASES,
+        max_hold::CASES,
+        min_hold::CASES,
+        inspect::CASES,
+        names::CASES,
+        record::CASES,
+        fencing::CASES,
+    ];
+    files.into_iter().flatten()
+}

@@ -1,0 +1,83 @@
+//! A namespace remembers the highest generation that it has seen, so tokens never fall.
+
+use leasehold::{ErrorKind, Locks};
+
+use crate::check::{Checked, ensure, refused};
+use crate::stage::{NAME, Stage, rises};
+
+list!("record":
+    tokens_rise_with_the_generation[Settings],
+    a_new_client_of_a_lower_generation_is_refused[Settings],
+    a_running_client_of_a_lower_generation_is_refused[Settings],
+    a_higher_generation_waits_for_the_holder_of_a_lower[Settings],
+    erasing_a_namespace_forgets_its_generation[Settings],
+    a_client_works_on_after_its_namespace_was_erased,
+);
+
+async fn of_generation(stage: &Stage, generation: u8) -> Checked<Locks> {
+    stage.open(stage.lasting().with("generation", generation)).await
+}
+
+async fn tokens_rise_with_the_generation(stage: &Stage) -> Checked {
+    for generation in [0, 1, 127] {
+        let guard = of_generation(stage, generation).await?.lock(NAME).await?;
+        let token = guard.token();
+        ensure!(
+            token.get() >> 56 == u64::from(generation),
+            "token {token} is not of generation {generation}"
+        );
+        guard.release().await?;
+    }
+    Ok(())
+}
+
+async fn a_new_client_of_a_lower_generation_is_refused(stage: &Stage) -> Checked {
+    of_generation(stage, 2).await?.lock(NAME).await?.release().await?;
+    let attempt = of_generation(stage, 1).await?.lock(NAME).await;
+    let error = refused(ErrorKind::Misconfigured, "a lock of a lower generation", attempt)?;
+    ensure!(error.to_string().contains("generation"), "the error does not name the generation: {error}");
+    Ok(())
+}
+
+async fn a_running_client_of_a_lower_generation_is_refused(stage: &Stage) -> Checked {
+    let names = [NAME, "b", "c", "d"];
+    let mut running = Vec::new();
+    for name in names {
+        let locks = stage.client().await?;
+        locks.lock(name).await?.release().await?;
+        running.push(locks);
+    }
+    let newer = of_generation(stage, 1).await?;
+    newer.lock(NAME).await?.release().await?;
+    // A client learns of the change once, so each name, and with it each shard, gets a client of its own.
+    for (locks, name) in running.iter().zip(names) {
+        refused(ErrorKind::Misconfigured, "a lock of an outdated generation", locks.lock(name).await)?;
+        stage.settles_at(name, 0).await?;
+    }
+    Ok(())
+}
+
+async fn a_higher_generation_waits_for_the_holder_of_a_lower(stage: &Stage) -> Checked {
+    let old = stage.rival.lock(NAME).await?;
+    let (token, newer) = (old.token(), of_generation(stage, 1).await?);
+    ensure!(newer.try_lock(NAME).await?.is_none(), "generations do not exclude each other");
+    old.release().await?;
+    rises(token, newer.lock(NAME).await?.token())
+}
+
+async fn erasing_a_namespace_forgets_its_generation(stage: &Stage) -> Checked {
+    let newer = of_generation(stage, 3).await?;
+    newer.lock(NAME).await?.release().await?;
+    stage.settles_at(NAME, 0).await?;
+    newer.erase_namespace().await?;
+    Ok(stage.client().await?.lock(NAME).await?.release().await?)
+}
+
+async fn a_client_works_on_after_its_namespace_was_erased(stage: &Stage) -> Checked {
+    stage.settles_at("first", 0).await?;
+    let other = stage.client().await?;
+    other.erase_namespace().await?;
+    let _guard = stage.rival.lock(NAME).await?;
+    ensure!(other.try_lock(NAME).await?.is_none(), "a lock taken after the erasure does not exclude");
+    Ok(())
+}

@@ -1,0 +1,140 @@
+//! What a backend supplies to be tested.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use config::{File, FileFormat};
+use leasehold::{Config, Locks};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::{Need, Result};
+
+/// One deployment of a store, as the cases use it. Many cases call it at once, each from its own runtime.
+///
+/// Only [`open`](Self::open) is required. A further method is called if [`offers`](Self::offers) says so.
+#[async_trait]
+pub trait Fixture: Send + Sync + 'static {
+    /// Whether cases with this need can run. It is not asked about what the store's guarantees declare.
+    fn offers(&self, need: Need) -> bool {
+        need == Need::Settings
+    }
+
+    /// Opens a client, having started the store if need be.
+    async fn open(&self, setup: &Setup) -> Result<Locks>;
+
+    /// Opens a client whose traffic, and no other's, goes over the link. For [`Need::Link`].
+    async fn open_linked(&self, _setup: &Setup) -> Result<(Locks, Box<dyn Link>)> {
+        Err(lacking(Need::Link))
+    }
+
+    /// The body of a TOML `[stores.NAME]` table with which another process reaches the store. For
+    /// [`Need::Process`].
+    async fn store_table(&self) -> Result<String> {
+        Err(lacking(Need::Process))
+    }
+
+    /// Opens a client in that other process, which must not start a store of its own.
+    fn open_elsewhere(&self, config: Config) -> Result<Locks> {
+        Ok(Locks::builder(config).build()?)
+    }
+
+    /// What the store keeps for the namespace's names, leaving out what it keeps once per namespace. For
+    /// [`Need::Residue`].
+    async fn residue(&self, _namespace: &str) -> Result<Vec<String>> {
+        Err(lacking(Need::Residue))
+    }
+
+    /// Restarts the store with the data that its tokens depend on, and waits until it serves. No other case
+    /// runs meanwhile. For [`Need::Restart`].
+    async fn restart(&self) -> Result<()> {
+        Err(lacking(Need::Restart))
+    }
+
+    /// Whether the store ends with the run, so that cases need not erase their namespaces.
+    fn is_disposable(&self) -> bool {
+        false
+    }
+}
+
+fn lacking(need: Need) -> crate::Error {
+    format!("the fixture offers {need}, but does not implement it").into()
+}
+
+/// The settings that a case wants for one client.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    namespace: String,
+    ttl: Duration,
+    keys: Map<String, Value>,
+}
+
+impl Setup {
+    pub(crate) fn new(namespace: &str, ttl: Duration) -> Self {
+        Self { namespace: namespace.into(), ttl, keys: Map::new() }
+    }
+
+    /// Sets a key of the store's table. The case must need [`Need::Settings`].
+    pub(crate) fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.keys.insert(key.into(), value.into());
+        self
+    }
+
+    /// The client's namespace.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The TTL that the client asks for.
+    pub fn ttl(&self) -> Duration {
+        self.ttl
+    }
+
+    /// A config of one store: the body of a TOML `[stores.NAME]` table, overridden by these settings.
+    pub fn config(&self, store_table: &str) -> Result<Config> {
+        let ttl = humantime::format_duration(self.ttl).to_string();
+        let keys = self.clone().with("namespace", self.namespace()).with("ttl", ttl).keys;
+        let layers = config::Config::builder()
+            .add_source(File::from_str(&format!("[stores.default]\n{store_table}"), FileFormat::Toml))
+            // JSON is YAML.
+            .add_source(File::from_str(
+                &json!({ "stores": { "default": keys } }).to_string(),
+                FileFormat::Yaml,
+            ));
+        Ok(layers.build()?.try_deserialize()?)
+    }
+}
+
+/// One client's way to the store.
+pub trait Link: Send + Sync {
+    /// Adds a fault to those in force. It applies to all that is sent after the call.
+    fn inject(&self, fault: Fault);
+
+    /// Ends every fault, and delivers what was held back.
+    fn heal(&self);
+
+    /// About how many requests the client has sent.
+    fn requests(&self) -> u64;
+}
+
+/// A way in which a [`Link`] breaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// Open connections close. New ones work.
+    Disconnect,
+    /// Open connections close, and each new one at once.
+    Cut,
+    /// Nothing gets through either way until the heal.
+    Silence,
+    /// The same for the first endpoint only. For [`Need::SpareEndpoint`].
+    SilenceFirstEndpoint,
+    /// Requests on the open connections arrive at the heal, even if the client has given up on them. New
+    /// connections work, so later requests can overtake them.
+    StallRequests,
+    /// Requests arrive, and their replies wait for the heal.
+    HoldReplies,
+    /// Requests arrive, and their replies never do.
+    DropReplies,
+    /// Replies arrive this much later.
+    DelayReplies(Duration),
+}

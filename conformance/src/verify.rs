@@ -1,0 +1,95 @@
+//! The cases that need no control of the server, on a live deployment.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use leasehold::{Config, Error, Locks};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::{Case, Fixture, Need, Runner, Setup, Verdict, cases};
+
+/// Modest, because the store has other work. ZooKeeper by default takes 60 connections from one address.
+const CASES_AT_ONCE: usize = 8;
+
+/// Leaves room, in a namespace's 64 bytes, for what the runner and the cases add.
+const PREFIX_BYTES: usize = 40;
+
+/// Runs every case that needs no control of the server against one store of a config, and calls `report` with
+/// each verdict as it comes. The other [`cases`] are reported as not testable.
+///
+/// Each case works in a throwaway namespace, which it erases. Its name starts with the configured namespace
+/// (up to 40 bytes of it), so permissions for keys with that prefix suffice. The store's own locks are not
+/// touched.
+///
+/// When `stop` resolves, running cases end unreported and clean up, and then the call returns. If the future is
+/// dropped they do the same in the background.
+///
+/// # Errors
+///
+/// If the config has no such store, or the store does not answer or refuses the login. No case has run then.
+pub async fn verify(
+    config: &Config,
+    store: &str,
+    stop: impl Future<Output = ()>,
+    mut report: impl FnMut(&'static Case, Verdict),
+) -> Result<(), Error> {
+    let mut stop = pin!(stop);
+    let configured = config.namespace(store).unwrap_or_default();
+    let kept = configured.char_indices().take_while(|(at, letter)| at + letter.len_utf8() <= PREFIX_BYTES);
+    let prefix = kept.map(|(_, letter)| letter).collect::<String>() + "-verify";
+
+    let probe = Locks::builder(config.isolate(store, &prefix, None)?).build()?;
+    let reached = tokio::select! {
+        reached = probe.inspect("probe") => reached.map(|_| true),
+        () = &mut stop => Ok(false),
+    };
+    let _ = probe.close().await;
+    if !reached? {
+        return Ok(());
+    }
+
+    let fixture = Deployed { config: config.clone(), store: store.into() };
+    let runner = Arc::new(Runner::new(store, fixture).with_namespace_prefix(prefix));
+    // Cases stop when the sender is dropped.
+    let (going, stopped) = watch::channel(());
+    let mut going = Some(going);
+    let (mut waiting, mut running) = (cases(), JoinSet::new());
+    loop {
+        while going.is_some()
+            && running.len() < CASES_AT_ONCE
+            && let Some(case) = waiting.next()
+        {
+            let (runner, mut stopped) = (runner.clone(), stopped.clone());
+            running.spawn_blocking(move || {
+                (case, runner.run_until(case, async { drop(stopped.changed().await) }))
+            });
+        }
+        tokio::select! {
+            ended = running.join_next() => match ended {
+                Some(Ok((case, Some(verdict)))) => report(case, verdict),
+                Some(Ok((_, None))) => {}
+                Some(Err(cause)) => return Err(Error::unavailable(format_args!("a case could not run: {cause}"))),
+                None => return Ok(()),
+            },
+            () = &mut stop, if going.is_some() => going = None,
+        }
+    }
+}
+
+struct Deployed {
+    config: Config,
+    store: String,
+}
+
+#[async_trait]
+impl Fixture for Deployed {
+    fn offers(&self, _need: Need) -> bool {
+        false
+    }
+
+    async fn open(&self, setup: &Setup) -> crate::Result<Locks> {
+        Ok(Locks::builder(self.config.isolate(&self.store, setup.namespace(), Some(setup.ttl()))?).build()?)
+    }
+}
