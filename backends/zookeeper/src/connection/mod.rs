@@ -36,7 +36,8 @@ impl Sessions {
     pub fn trim(&self) {
         let mut sessions = self.0.lock();
         sessions.retain(|(session, _)| !session.has_ended());
-        for (session, _) in sessions.extract_if(1.., |(session, _)| session.is_empty()) {
+        let second = sessions.len().min(1);
+        for (session, _) in sessions.extract_if(second.., |(session, _)| session.is_empty()) {
             session.stop.send_replace(Some(Remains::Free));
         }
     }

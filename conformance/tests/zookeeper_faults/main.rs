@@ -1,0 +1,9 @@
+//! Faults and traps that only ZooKeeper has, on real servers and through the public API.
+
+mod access;
+mod containers;
+mod layout;
+mod members;
+mod requests;
+mod scene;
+mod sessions;
