@@ -11,7 +11,10 @@ use crate::deployment::Site;
 use crate::sandbox::{Launch, missing};
 use crate::{Credentials, Member, Result, Tls};
 
-const CLASSPATH: &str = "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar";
+/// Debian's `zookeeper.jar` does not name all the parts of Netty that TLS needs.
+const CLASSPATH: &str = "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar:\
+    /usr/share/java/netty-codec.jar:/usr/share/java/netty-resolver.jar:\
+    /usr/share/java/netty-transport-native-unix-common.jar";
 /// The administrator's name, and the SHA-1 of `name:password` in Base64.
 const SUPER_DIGEST: &str = "root:wm0FdDLv5viEHUbpU3OVMOYJprE=";
 const FRUGAL_JVM: &str = "-Xmx512m -Xms32m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData \
