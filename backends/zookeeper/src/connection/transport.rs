@@ -63,7 +63,8 @@ impl Transport {
 }
 
 async fn exchange(mut stream: impl AsyncRead + AsyncWrite + Unpin, command: &str) -> std::io::Result<String> {
-    stream.write_all(command.as_bytes()).await?;
+    // A TLS port needs a fifth byte to see that this is no TLS, and to hang up.
+    stream.write_all(format!("{command}\n").as_bytes()).await?;
     stream.flush().await?;
     let mut reply = Vec::new();
     match stream.take(LONGEST_REPLY).read_to_end(&mut reply).await {
