@@ -1,6 +1,9 @@
 //! The settings that only Redis has.
 
-use leasehold_core::backend::SecretString;
+use std::collections::HashSet;
+
+use leasehold_core::backend::{SecretString, Settings};
+use leasehold_core::{Error, Result};
 
 /// How the Redis servers are arranged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -31,4 +34,82 @@ pub struct RedisOptions {
     pub sentinel_username: Option<String>,
     /// The password to log in to the sentinels with.
     pub sentinel_password: Option<SecretString>,
+}
+
+impl RedisOptions {
+    /// Refuses settings that contradict each other or would have no effect.
+    pub(crate) fn check(&self, settings: &Settings) -> Result<()> {
+        let (topology, count) = (self.topology, settings.endpoints.len());
+        let names_master = self.master_name.as_ref().is_some_and(|name| !name.is_empty());
+        let has_sentinel_login = self.sentinel_username.is_some() || self.sentinel_password.is_some();
+        let problem = match topology {
+            _ if count == 0 => "endpoints: name at least one server",
+            Topology::Sentinel if !names_master => {
+                "master_name: mode = \"sentinel\" needs the primary's name"
+            }
+            Topology::Sentinel => return Ok(()),
+            _ if self.master_name.is_some() => "master_name needs mode = \"sentinel\"",
+            _ if has_sentinel_login => "sentinel_username and sentinel_password need mode = \"sentinel\"",
+            Topology::Standalone if count > 1 => {
+                "endpoints: a standalone Redis has one; for several, set mode to sentinel, cluster or redlock"
+            }
+            Topology::Cluster if database(settings)? != 0 => "endpoints: a Redis Cluster has only database 0",
+            Topology::Redlock if count < 3 => "endpoints: Redlock needs at least 3 independent servers",
+            Topology::Redlock if settings.endpoints.iter().collect::<HashSet<_>>().len() < count => {
+                "endpoints: a Redlock server is listed twice, and would vote twice"
+            }
+            Topology::Redlock if self.min_replicas > 0 => {
+                "min_replicas does not go with mode = \"redlock\", whose servers have no replicas"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::misconfigured(problem))
+    }
+}
+
+/// The database that the endpoints' URL names.
+pub(crate) fn database(settings: &Settings) -> Result<u16> {
+    // The path is not quoted: in a mistyped URL it may be a part of the password.
+    let parsed = settings.path.as_deref().map_or(Ok(0), str::parse);
+    parsed.map_err(|_| Error::misconfigured("endpoints: the path of a Redis URL must be a database number"))
+}
+
+#[cfg(test)]
+mod tests {
+    use leasehold_core::backend::Endpoint;
+
+    use super::*;
+
+    fn problem(
+        topology: Topology,
+        ports: &[u16],
+        change: fn(&mut RedisOptions, &mut Settings),
+    ) -> Option<String> {
+        let (mut options, mut settings) =
+            (RedisOptions { topology, ..Default::default() }, Settings::default());
+        settings.endpoints = ports.iter().map(|port| Endpoint::new("localhost", *port)).collect();
+        change(&mut options, &mut settings);
+        options.check(&settings).and_then(|()| database(&settings)).err().map(|error| error.to_string())
+    }
+
+    #[test]
+    fn senseless_settings_are_refused_by_the_key_at_fault() {
+        use Topology::*;
+        let refused = [
+            ("at least one", problem(Standalone, &[], |_, _| {})),
+            ("set mode", problem(Standalone, &[1, 2], |_, _| {})),
+            ("master_name", problem(Sentinel, &[1], |_, _| {})),
+            ("master_name", problem(Cluster, &[1], |options, _| options.master_name = Some("m".into()))),
+            ("sentinel_password", problem(Standalone, &[1], |it, _| it.sentinel_password = Some("p".into()))),
+            ("database 0", problem(Cluster, &[1], |_, settings| settings.path = Some("2".into()))),
+            ("database number", problem(Standalone, &[1], |_, settings| settings.path = Some("x".into()))),
+            ("at least 3", problem(Redlock, &[1, 2], |_, _| {})),
+            ("twice", problem(Redlock, &[1, 2, 1], |_, _| {})),
+            ("min_replicas", problem(Redlock, &[1, 2, 3], |options, _| options.min_replicas = 1)),
+        ];
+        for (cause, problem) in refused {
+            assert!(problem.as_ref().is_some_and(|problem| problem.contains(cause)), "{cause}: {problem:?}");
+        }
+        assert_eq!(problem(Redlock, &[1, 2, 3], |_, settings| settings.path = Some("2".into())), None);
+    }
 }

@@ -1,0 +1,98 @@
+//! The keys and channels of a namespace: version 1 of the layout.
+
+use crc16::{State, XMODEM};
+use leasehold_core::backend::{ClaimId, decode_name, encode_name};
+
+/// How many hash tags names are spread over. Every topology uses them, so a key depends on its name alone.
+const TAGS: usize = 64;
+
+/// Names whose steps can share a script call, and with it a copy of the record: those of one hash tag on a
+/// cluster, and all names elsewhere.
+pub(crate) type Shard = usize;
+
+#[derive(Debug)]
+pub(crate) struct Layout {
+    namespace: String,
+    shards: usize,
+    lock_prefixes: Vec<String>,
+    /// What every wake-up channel starts with.
+    pub(crate) channels: String,
+    /// This client's name in addresses and in its channel.
+    client: ClaimId,
+}
+
+impl Layout {
+    pub(crate) fn new(namespace: &str, cluster: bool) -> Self {
+        let namespace = encode_name(namespace).into_owned();
+        Self {
+            shards: if cluster { TAGS } else { 1 },
+            lock_prefixes: (0..TAGS).map(|tag| format!("{namespace}:{{{tag}}}:lock:")).collect(),
+            channels: format!("{namespace}:wake:"),
+            client: ClaimId::random(),
+            namespace,
+        }
+    }
+
+    pub(crate) fn shards(&self) -> usize {
+        self.shards
+    }
+
+    pub(crate) fn shard(&self, name: &str) -> Shard {
+        tag(name) % self.shards
+    }
+
+    pub(crate) fn lock(&self, name: &str) -> String {
+        [self.lock_prefixes[tag(name)].as_str(), &encode_name(name)].concat()
+    }
+
+    /// The pattern of all locks. An encoded namespace has no character that is special in a pattern.
+    pub(crate) fn all_locks(&self) -> String {
+        format!("{}:{{*}}:lock:*", self.namespace)
+    }
+
+    /// The name whose lock has this key.
+    pub(crate) fn name_of(&self, key: &str) -> Option<String> {
+        decode_name(key.rsplit_once(':')?.1).filter(|name| self.lock(name) == key)
+    }
+
+    pub(crate) fn record(&self, shard: Shard) -> String {
+        format!("{}:{{{shard}}}:record", self.namespace)
+    }
+
+    /// A key of the shard that never exists.
+    pub(crate) fn nothing(&self, shard: Shard) -> String {
+        format!("{}:{{{shard}}}:nothing", self.namespace)
+    }
+
+    /// Where this client is woken.
+    pub(crate) fn channel(&self) -> String {
+        format!("{}{}", self.channels, self.client)
+    }
+
+    /// What claims placed through one of this client's lanes carry, for their wake-up.
+    pub(crate) fn address(&self, lane: u64) -> String {
+        format!("{}.{lane}", self.client)
+    }
+}
+
+/// A number below [`TAGS`].
+fn tag(name: &str) -> usize {
+    usize::from(State::<XMODEM>::calculate(name.as_bytes())) % TAGS
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_choose_its_hash_tag_or_leave_its_namespace() {
+        let layout = Layout::new("a{b}:*", true);
+        assert_eq!(layout.lock("123456789"), "a%7Bb%7D%3A%2A:{3}:lock:123456789");
+        for name in ["{x}", "a:b", "*", "\0", "锁"] {
+            let key = layout.lock(name);
+            assert_eq!((key.matches('{').count(), key.matches(':').count()), (1, 3));
+            assert_eq!(layout.name_of(&key).as_deref(), Some(name));
+        }
+        assert_eq!(layout.name_of("other:{3}:lock:123456789"), None);
+    }
+}

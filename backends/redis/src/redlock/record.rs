@@ -1,0 +1,114 @@
+//! The namespace's record on Redlock: a register that is changed by a round of Paxos.
+//!
+//! Comparing versions on each node would not do. A write that reached only a minority could outrank one that a
+//! majority took.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use leasehold_core::backend::Record;
+use leasehold_core::{Error, Result};
+
+use super::{Redlock, pauses};
+use crate::connection::Request;
+use crate::script::VOTE_RECORD;
+
+/// How often a round is tried again after another client's has interrupted it.
+const RETRIES: usize = 8;
+
+/// The ballot, version and text that a node has accepted.
+type Accepted = (Option<u64>, Option<u64>, Option<String>);
+
+struct Vote {
+    agrees: bool,
+    promised: u64,
+    accepted: Accepted,
+}
+
+fn latest<'a>(nodes: impl Iterator<Item = &'a Accepted>) -> Option<Record> {
+    let (_, version, text) = nodes.max()?;
+    Some(Record::new((*version)?, text.clone()?))
+}
+
+impl Redlock {
+    pub(crate) async fn read_record(&self) -> Result<Option<Record>> {
+        let mut command = redis::cmd("HMGET");
+        command.arg(self.layout.record(0)).arg("ballot").arg("version").arg("text");
+        let votes = self.query::<Accepted>(Request::command(0, command)).majority().await?;
+        Ok(latest(votes.answers.iter()))
+    }
+
+    pub(crate) async fn write_record(&self, expected: Option<u64>, text: &str) -> Result<bool> {
+        // A version is the ballot that first proposed it, so an interrupted round knows its own write again.
+        let mut proposed = Vec::new();
+        let change = |current: Option<Record>, ballot| {
+            if current.as_ref().map(|record| record.version) != expected {
+                return current;
+            }
+            proposed.push(ballot);
+            Some(Record::new(ballot, text))
+        };
+        let agreed = self.agree(change).await?;
+        Ok(agreed.is_some_and(|record| proposed.contains(&record.version)))
+    }
+
+    /// Brings the record to nodes that lag. Returns whether it has this version.
+    pub(super) async fn repair_record(&self, version: u64) -> Result<bool> {
+        let has_version = |record: Option<Record>| record.is_some_and(|record| record.version == version);
+        Ok(has_version(self.read_record().await?) && has_version(self.agree(|current, _| current).await?))
+    }
+
+    pub(crate) async fn erase(&self) -> Result<()> {
+        let votes = self.ask(|node| async move { crate::record::erase(node.pool()).await });
+        votes.majority().await?.linger(&self.runtime, |_| false).await;
+        Ok(())
+    }
+
+    /// Has a majority accept what `change` makes of the current record, given the round's ballot.
+    async fn agree(
+        &self,
+        mut change: impl FnMut(Option<Record>, u64) -> Option<Record>,
+    ) -> Result<Option<Record>> {
+        // The clock keeps a record that is made anew from repeating a version that a client remembers.
+        let clock = SystemTime::UNIX_EPOCH.elapsed().ok().and_then(|now| u64::try_from(now.as_micros()).ok());
+        let (mut ballot, mut pauses) = (clock.unwrap_or(1), pauses(RETRIES));
+        loop {
+            let mut votes = self.vote(ballot, None).await?;
+            if votes.iter().all(|vote| vote.agrees) {
+                let current = latest(votes.iter().map(|vote| &vote.accepted));
+                let Some(record) = change(current, ballot) else { return Ok(None) };
+                votes = self.vote(ballot, Some(&record)).await?;
+                if votes.iter().all(|vote| vote.agrees) {
+                    return Ok(Some(record));
+                }
+            }
+            let pause =
+                pauses.next().ok_or_else(|| Error::unavailable("other clients keep writing the record"))?;
+            self.runtime.sleep(pause).await;
+            // A step of the pause's random length keeps rivals from choosing the same ballot again.
+            let highest = votes.iter().map(|vote| vote.promised).fold(ballot, u64::max);
+            ballot = highest.saturating_add(1 + u64::from(pause.subsec_micros()));
+        }
+    }
+
+    /// The votes of the first majority to answer.
+    async fn vote(&self, ballot: u64, record: Option<&Record>) -> Result<Vec<Vote>> {
+        let mut call = VOTE_RECORD.call(1);
+        call.arg(self.layout.record(0)).arg(ballot).arg(record.map(|record| (record.version, &record.text)));
+        let votes = self.query(Request::script(0, &VOTE_RECORD, call)).majority().await?;
+        let vote = |(agrees, promised, ballot, version, text)| Vote {
+            agrees,
+            promised,
+            accepted: (ballot, version, text),
+        };
+        Ok(votes.answers.into_iter().map(vote).collect())
+    }
+
+    fn query<T: redis::FromRedisValue + Send + 'static>(&self, request: Request) -> super::Votes<T> {
+        let request = Arc::new(request);
+        self.ask(|node| {
+            let request = request.clone();
+            async move { node.pool().query(&request).await }
+        })
+    }
+}

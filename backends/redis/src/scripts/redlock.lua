@@ -1,0 +1,75 @@
+-- The steps on one node of Redlock. It follows batch.lua, which describes the keys and arguments.
+--
+-- try     VERSION LIMIT DETAILS  takes a free lock, or renews this claim; its sequence. For another's lock
+--                                {the end of the holder's id, 0}, or STALE if the record is another too
+-- fence   VERSION SEQUENCE       renews the claim with the sequence that the nodes agreed on, and keeps later
+--                                ones above it; that sequence, ABSENT or STALE
+-- renew                          extends the claim; its sequence or ABSENT
+-- release                        removes the claim, and sends the key to each watcher; 1 or ABSENT
+-- watch                          adds the caller as a watcher, in the field `watch:ADDRESS`;
+--                                {0, milliseconds until the lock may expire}, or ABSENT if it is free
+
+local steps = {}
+
+local function state_of(key, id)
+  local state = call('HGET', key, 'state')
+  return state and string.sub(state, 1, 32) == id and state
+end
+
+-- A node whose record lags takes the claim all the same, so that it can stand in for another node later.
+function steps.try(key, id, expected, limit, details)
+  if not sequence then
+    reserve()
+  end
+  if call('HSETNX', key, 'state', id .. ' ' .. new_claim(limit, details)) == 1 then
+    call('PEXPIREAT', key, expiry_text)
+    return sequence
+  end
+  local state = call('HGET', key, 'state')
+  local answer = renew_lone(key, id, state)
+  if answer ~= ABSENT then
+    return answer
+  end
+  return version == expected and { tonumber(string.sub(state, 21, 32), 16), 0 } or STALE
+end
+
+function steps.fence(key, id, expected, agreed)
+  local state = state_of(key, id)
+  if not state then
+    return ABSENT
+  end
+  local record = call('HMGET', KEYS[count + 1], 'version', 'sequence')
+  call('HSET', KEYS[count + 1], 'sequence', digits(math.max(tonumber(agreed), tonumber(record[2]) or 0)))
+  -- What this batch has set aside may now be too low.
+  sequence = nil
+  local before, after = string.match(state, '^(%x+ %d+ )%d+(.*)')
+  local answer = renew_lone(key, id, before .. agreed .. after)
+  return record[1] == expected and answer or STALE
+end
+
+function steps.renew(key, id)
+  return renew_lone(key, id, call('HGET', key, 'state') or '')
+end
+
+function steps.release(key, id)
+  if not state_of(key, id) then
+    return ABSENT
+  end
+  for _, field in ipairs(call('HGETALL', key)) do
+    if string.sub(field, 1, 6) == 'watch:' then
+      wake(string.sub(field, 7), key)
+    end
+  end
+  return call('DEL', key)
+end
+
+function steps.watch(key)
+  local state = call('HGET', key, 'state')
+  if not state then
+    return ABSENT
+  end
+  call('HSET', key, 'watch:' .. address, '')
+  return { 0, math.max(parse(string.sub(state, 34)) - now, 0) }
+end
+
+return run(steps, { try = 3, fence = 2 })
