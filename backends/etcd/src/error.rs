@@ -2,6 +2,7 @@
 
 use std::error::Error as _;
 use std::iter::successors;
+use std::time::Duration;
 
 use leasehold_core::backend::Endpoint;
 use leasehold_core::{Error, ErrorKind};
@@ -69,6 +70,10 @@ impl Failure {
 
     pub fn member(message: impl Into<String>) -> Self {
         Self::new(Cause::Member, message)
+    }
+
+    pub fn no_answer(limit: Duration) -> Self {
+        Self::member(format!("no answer within {limit:?}"))
     }
 
     fn classify(message: String, otherwise: Cause) -> Self {

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use leasehold::Loss;
-use leasehold_testbed::Topology;
+use leasehold_testbed::{Tls, Topology};
 use tokio::time::timeout;
 
-use crate::scene::{SHORT, Scene, until_renewed};
+use crate::scene::{SHORT, Scene, until, until_renewed};
 
 /// Outlasts an election on a crowded machine.
 const TTL: Duration = Duration::from_secs(6);
@@ -67,6 +67,19 @@ async fn holder_and_waiter_leave_a_member_that_falls_silent() {
 }
 
 #[tokio::test]
+async fn a_holder_reconnects_although_that_takes_longer_than_one_renewal_may() {
+    let scene = Scene::new(Topology::etcd(1).auth().tls(Tls::Server)).await;
+    let ttl = Duration::from_secs(9);
+    let (locks, link) = scene.linked(ttl, "").await;
+    let held = locks.lock("job").await.unwrap();
+
+    // A renewal has a sixth of the TTL: enough for one round trip, and too little for a handshake and a login.
+    link.delay(ttl / 20);
+    link.disconnect();
+    until_renewed(&held, ttl).await;
+}
+
+#[tokio::test]
 async fn a_leader_without_a_quorum_extends_nothing_and_the_loss_is_reported() {
     let scene = Scene::new(Topology::etcd(3)).await;
     let leader = scene.etcd.leader().await.unwrap();
@@ -78,8 +91,13 @@ async fn a_leader_without_a_quorum_extends_nothing_and_the_loss_is_reported() {
     // The leader goes on acknowledging keepalives until it steps down.
     followers.iter().for_each(|follower| follower.freeze());
     let frozen = Instant::now();
-    assert_eq!(timeout(2 * SHORT, held.lost()).await.unwrap(), Loss::Expired);
-    assert!(frozen.elapsed() < SHORT + SHORT / 8, "it was held for {:?} more", frozen.elapsed());
+    until("the loss", || {
+        let (passed, left) = (frozen.elapsed(), held.valid_for());
+        assert!(left.is_zero() || passed + left < SHORT, "a renewal without a quorum counted");
+        left.is_zero()
+    })
+    .await;
+    assert_eq!(held.loss(), Some(Loss::Expired));
 
     followers.iter().for_each(|follower| follower.thaw());
     link.heal();

@@ -1,6 +1,7 @@
 //! From settings to addresses that can be dialled.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use leasehold_core::backend::{Endpoint, SecretString, Settings, Tls};
 use leasehold_core::{Error, Result};
@@ -9,13 +10,15 @@ use tonic::transport;
 use crate::error::root_cause;
 
 /// All that it takes to reach one member.
-pub(super) struct Member {
+pub(super) struct Route {
     pub address: Endpoint,
     pub transport: transport::Endpoint,
+    /// How long connecting and logging in may take.
+    pub timeout: Duration,
     pub login: Option<(String, SecretString)>,
 }
 
-pub(super) fn members(settings: &Settings) -> Result<Vec<Arc<Member>>> {
+pub(super) fn routes(settings: &Settings) -> Result<Vec<Arc<Route>>> {
     if settings.path.is_some() {
         return Err(Error::misconfigured(
             "an etcd endpoint takes no path; use namespace to keep locks apart",
@@ -27,7 +30,7 @@ pub(super) fn members(settings: &Settings) -> Result<Vec<Arc<Member>>> {
         _ => return Err(Error::misconfigured("etcd needs both a username and a password, or neither")),
     };
     let scheme = if settings.tls.is_some() { "https" } else { "http" };
-    let member = |address: &Endpoint| {
+    let route = |address: &Endpoint| {
         let mut transport = transport::Endpoint::from_shared(format!("{scheme}://{address}"))
             .map_err(|error| {
                 Error::misconfigured(format_args!("endpoint {address}: {}", root_cause(&error)))
@@ -36,9 +39,14 @@ pub(super) fn members(settings: &Settings) -> Result<Vec<Arc<Member>>> {
         if let Some(tls) = &settings.tls {
             transport = secure(transport, address, tls)?;
         }
-        Ok(Arc::new(Member { address: address.clone(), transport, login: login.clone() }))
+        Ok(Arc::new(Route {
+            timeout: settings.request_timeout,
+            address: address.clone(),
+            transport,
+            login: login.clone(),
+        }))
     };
-    settings.endpoints.iter().map(member).collect()
+    settings.endpoints.iter().map(route).collect()
 }
 
 #[cfg(feature = "tls")]

@@ -3,6 +3,7 @@
 //! etcd-client's own balancing ignores health, so each connection leads to one member, and is left for the next
 //! member as soon as a request on it fails.
 
+mod attempts;
 mod dial;
 mod lease_rpc;
 mod session;
@@ -17,7 +18,8 @@ use leasehold_core::{Error, Result};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, SetOnce};
 
-use self::dial::Member;
+use self::attempts::Attempts;
+use self::dial::Route;
 pub(crate) use self::session::Session;
 pub(crate) use self::watch::Watch;
 use crate::error::{Cause, Failure, Reply};
@@ -31,29 +33,32 @@ pub(crate) struct Cluster {
     pub timeout: Duration,
 }
 
-/// One try at one member. It connects on first use.
+struct Member {
+    route: Arc<Route>,
+    attempts: Attempts,
+}
+
+/// One stay with one member. It connects on first use.
 struct Connection {
     index: usize,
     member: Arc<Member>,
     session: OnceCell<Arc<Session>>,
-    /// Why it was left. That ends its requests and watches, which would otherwise each find out in turn.
-    left: Arc<SetOnce<Failure>>,
+    /// Why it was left. That ends its requests, which would otherwise each find out in turn.
+    left: SetOnce<Failure>,
 }
 
 impl Connection {
     fn new(index: usize, member: &Arc<Member>) -> Arc<Self> {
-        Arc::new(Self { index, member: member.clone(), session: OnceCell::new(), left: Arc::default() })
+        Arc::new(Self { index, member: member.clone(), session: OnceCell::new(), left: SetOnce::new() })
     }
 
     async fn within<T>(&self, timeout: Duration, request: impl Future<Output = Reply<T>>) -> Reply<T> {
-        let at_member = |failure: Failure| failure.at(&self.member.address);
+        let at_member = |failure: Failure| failure.at(&self.member.route.address);
         tokio::select! {
             biased;
-            reply = request => reply.map_err(at_member),
             failure = self.left.wait() => Err(failure.clone()),
-            () = tokio::time::sleep(timeout) => {
-                Err(at_member(Failure::member(format!("no answer within {timeout:?}"))))
-            }
+            reply = request => reply.map_err(at_member),
+            () = tokio::time::sleep(timeout) => Err(at_member(Failure::no_answer(timeout))),
         }
     }
 
@@ -61,8 +66,7 @@ impl Connection {
         if let Some(session) = self.session.get() {
             return Ok(session);
         }
-        // Boxed, or every request's future would be as large as a TLS handshake's.
-        let open = || Box::pin(Session::open(self.member.clone(), self.left.clone()));
+        let open = || self.member.attempts.open(&self.member.route);
         self.within(timeout, self.session.get_or_try_init(open)).await
     }
 
@@ -85,7 +89,8 @@ impl Connection {
 
 impl Cluster {
     pub fn new(settings: &Settings, runtime: Runtime) -> Result<Self> {
-        let members = dial::members(settings)?;
+        let member = |route| Arc::new(Member { route, attempts: Attempts::default() });
+        let members: Vec<_> = dial::routes(settings)?.into_iter().map(member).collect();
         let first = members.first().ok_or_else(|| Error::misconfigured("etcd needs an endpoint"))?;
         let current = Mutex::new(Connection::new(0, first));
         Ok(Self { members, current, runtime, timeout: settings.request_timeout })
@@ -125,8 +130,11 @@ impl Cluster {
         if let Some((index, member)) = next
             && connection.left.set(failure.clone()).is_ok()
         {
-            tracing::debug!(target: "leasehold", ?failure, next = %member.address, "leaving an etcd member");
+            tracing::debug!(target: "leasehold", ?failure, next = %member.route.address, "leaving an etcd member");
             *current = Connection::new(index, member);
+            if let Some(session) = connection.session.get() {
+                session.end_watches();
+            }
         }
     }
 
@@ -142,7 +150,7 @@ impl Cluster {
     {
         let request = &request;
         let asks = self.members.iter().enumerate().map(|(index, member)| async move {
-            (&member.address, Connection::new(index, member).send(self.timeout, request).await)
+            (&member.route.address, Connection::new(index, member).send(self.timeout, request).await)
         });
         futures_util::future::join_all(asks).await
     }

@@ -12,7 +12,7 @@ use tonic::client::Grpc;
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
-use super::dial::Member;
+use super::dial::Route;
 use super::watch::{Watch, WatchStream};
 use crate::error::{Cause, Failure, Reply};
 
@@ -21,7 +21,7 @@ const ANY_SIZE: usize = usize::MAX;
 
 /// The calls that one member serves.
 pub(crate) struct Session {
-    member: Arc<Member>,
+    route: Arc<Route>,
     /// Sends the token with every request.
     channel: Channel,
     client: Client,
@@ -32,12 +32,12 @@ pub(crate) struct Session {
     logging_in: tokio::sync::Mutex<()>,
     /// The stream for new watches, and the login whose token it was opened with.
     watches: Mutex<Option<(WatchStream, u64)>>,
-    left: Arc<SetOnce<Failure>>,
+    left: Arc<SetOnce<()>>,
 }
 
 impl Session {
-    pub(super) async fn open(member: Arc<Member>, left: Arc<SetOnce<Failure>>) -> Reply<Arc<Self>> {
-        let transport = member.transport.connect().await?;
+    pub(super) async fn open(route: Arc<Route>) -> Reply<Arc<Self>> {
+        let transport = route.transport.connect().await?;
         let token = Arc::new(Mutex::new(None::<HeaderValue>));
         let current = token.clone();
         let add_headers = move |mut request: http::Request<_>| {
@@ -54,13 +54,13 @@ impl Session {
         let session = Self {
             client: Client::from_channel(channel.clone(), None).await?,
             anonymous: Client::from_channel(transport, Some(with_leader)).await?,
-            member,
+            route,
             channel,
             token,
             logins: AtomicU64::new(0),
             logging_in: tokio::sync::Mutex::new(()),
             watches: Mutex::new(None),
-            left,
+            left: Arc::default(),
         };
         session.log_in(0).await?;
         Ok(Arc::new(session))
@@ -73,7 +73,7 @@ impl Session {
 
     /// Gets a new token, unless another request has done so since there had been `seen` logins.
     pub(super) async fn log_in(&self, seen: u64) -> Reply<()> {
-        let Some((username, password)) = &self.member.login else { return Ok(()) };
+        let Some((username, password)) = &self.route.login else { return Ok(()) };
         let _turn = self.logging_in.lock().await;
         if self.logins() != seen {
             return Ok(());
@@ -118,6 +118,10 @@ impl Session {
 
     pub async fn status(&self) -> Reply<StatusResponse> {
         Ok(self.client.maintenance_client().status().await?)
+    }
+
+    pub(super) fn end_watches(&self) {
+        let _ = self.left.set(());
     }
 
     /// Returns once the member reports every later change.

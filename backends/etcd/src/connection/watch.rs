@@ -24,13 +24,13 @@ pub(super) struct WatchStream {
 }
 
 impl WatchStream {
-    pub fn open(client: WatchClient, left: Arc<SetOnce<Failure>>) -> Self {
+    pub fn open(client: WatchClient, left: Arc<SetOnce<()>>) -> Self {
         let (commands, mut inbox) = unbounded_channel();
         tokio::spawn(async move {
             let listeners = Mutex::default();
             let failure = tokio::select! {
                 Err(failure) = serve(client, &mut inbox, &listeners) => failure,
-                failure = left.wait() => failure.clone(),
+                () = left.wait() => ended(),
             };
             // Closed first, so that a listener which tries again gets a new stream.
             inbox.close();
