@@ -15,6 +15,7 @@ use crate::connection::{Dialer, Sessions};
 use crate::hints::Hints;
 use crate::layout::Layout;
 use crate::ledger::Ledger;
+use crate::login::Login;
 use crate::{acquire, diagnose, inspect, record, release, renew, wait};
 
 /// A lease counts from up to 0.3 TTL before the heartbeat that proves it. At this rate a claim always has half
@@ -40,9 +41,10 @@ pub(crate) struct Store {
 impl ZooKeeperBackend {
     /// Checks the settings. It connects on first use.
     pub fn new(settings: Settings, runtime: Runtime) -> Result<Self> {
+        let login = Login::new(&settings)?;
         Ok(Self(Arc::new(Store {
-            layout: Layout::new(&settings)?,
-            dialer: Dialer::new(&settings, runtime.clone())?,
+            layout: Layout::new(&settings, login.as_ref())?,
+            dialer: Dialer::new(&settings, login.as_ref(), runtime.clone())?,
             sessions: Sessions::default(),
             ledger: Ledger::default(),
             hints: Hints::new(),

@@ -35,7 +35,7 @@ pub async fn diagnose(store: &Arc<Store>) -> Result<Diagnosis> {
             )),
             _ => too_few_ticks(tick, link.ttl()),
         },
-        acl.filter(|_| store.layout.private).and_then(|(acl, _)| open_to_all(&acl, &store.layout.root)),
+        acl.filter(|_| store.layout.acl.is_some()).and_then(|(acl, _)| open_to_all(&acl, &store.layout.root)),
     ];
     diagnosis.findings = findings.into_iter().flatten().collect();
     Ok(diagnosis)

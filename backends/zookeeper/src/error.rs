@@ -12,7 +12,6 @@ pub fn translate(error: ZkError) -> Error {
              use the username and password that the namespace was created with",
         ),
         ZkError::AuthFailed => denied("ZooKeeper refused the login"),
-        ZkError::InvalidAcl => denied("ZooKeeper does not know this client by its login"),
         ZkError::BadArguments(cause) => {
             Error::misconfigured(format_args!("ZooKeeper refused an endpoint or a path: {cause}"))
         }

@@ -8,7 +8,9 @@
 
 use leasehold_core::backend::{Claim, ClaimId, Limit, Settings, encode_name};
 use leasehold_core::{Error, Result};
-use zookeeper_client::{Acls, CreateMode, CreateOptions};
+use zookeeper_client::{Acl, Acls, CreateMode, CreateOptions};
+
+use crate::login::Login;
 
 const RECORD: &str = "record-";
 
@@ -51,18 +53,17 @@ pub fn stem(container: &str, claim: &Claim) -> String {
 }
 
 /// The paths of one namespace, and who may touch them.
-#[derive(Debug)]
 pub struct Layout {
     /// Empty, or a path that must exist already.
     pub chroot: String,
     pub root: String,
     pub locks: String,
-    /// Whether nodes are open to their creator's login only.
-    pub private: bool,
+    /// Who may touch new nodes, if not everyone.
+    pub acl: Option<[Acl; 1]>,
 }
 
 impl Layout {
-    pub fn new(settings: &Settings) -> Result<Self> {
+    pub fn new(settings: &Settings, login: Option<&Login>) -> Result<Self> {
         let chroot = settings.path.as_ref().map_or_else(String::new, |path| format!("/{path}"));
         if chroot.split('/').skip(1).any(|step| matches!(step, "" | "." | "..")) {
             return Err(Error::misconfigured(format_args!("the chroot {chroot:?} is no ZooKeeper path")));
@@ -73,7 +74,7 @@ impl Layout {
                 "/zookeeper is the server's own node; choose another namespace",
             ));
         }
-        Ok(Self { chroot, locks: format!("{root}/locks"), root, private: settings.username.is_some() })
+        Ok(Self { chroot, locks: format!("{root}/locks"), root, acl: login.map(|login| [login.acl()]) })
     }
 
     pub fn container(&self, name: &str) -> String {
@@ -96,8 +97,8 @@ impl Layout {
         self.locks.len() + encode_name(name).len() + FRAMING_ID_LIMIT_AND_NUMBER
     }
 
-    pub fn options(&self, mode: CreateMode) -> CreateOptions<'static> {
-        mode.with_acls(if self.private { Acls::creator_all() } else { Acls::anyone_all() })
+    pub fn options(&self, mode: CreateMode) -> CreateOptions<'_> {
+        mode.with_acls(self.acl.as_ref().map_or(Acls::anyone_all(), |acl| Acls::new(acl)))
     }
 }
 
@@ -119,7 +120,7 @@ mod tests {
         for (path, namespace) in [(None, "zookeeper"), (Some("a//b"), "shop"), (Some("a/.."), "shop")] {
             let mut settings = Settings::default();
             (settings.path, settings.namespace) = (path.map(String::from), namespace.into());
-            assert!(Layout::new(&settings).is_err(), "{path:?} {namespace}");
+            assert!(Layout::new(&settings, None).is_err(), "{path:?} {namespace}");
         }
     }
 }

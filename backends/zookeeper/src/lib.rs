@@ -15,6 +15,7 @@ mod hints;
 mod inspect;
 mod layout;
 mod ledger;
+mod login;
 mod queue;
 mod record;
 mod release;

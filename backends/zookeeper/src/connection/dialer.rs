@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use leasehold_core::backend::{Endpoint, ExposeSecret, Runtime, Settings};
+use leasehold_core::backend::{Endpoint, Runtime, Settings};
 use leasehold_core::{Error, ErrorKind, Result};
 use zookeeper_client::{Client, Connector, Error as ZkError, SessionInfo};
 
@@ -12,6 +12,7 @@ use super::link::Link;
 use super::pump;
 use super::transport::Transport;
 use crate::error::translate;
+use crate::login::Login;
 
 pub struct Dialer {
     pub transport: Transport,
@@ -24,22 +25,15 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(settings: &Settings, runtime: Runtime) -> Result<Self> {
+    pub fn new(settings: &Settings, login: Option<&Login>, runtime: Runtime) -> Result<Self> {
         if settings.endpoints.is_empty() {
             return Err(Error::misconfigured("ZooKeeper needs at least one endpoint"));
         }
         let connector = Client::connector().with_session_timeout(settings.ttl).with_fail_eagerly();
-        let connector = match (&settings.username, &settings.password) {
-            (None, None) => connector,
-            (Some(user), Some(password)) if !user.contains(':') => {
-                connector.with_auth("digest", format!("{user}:{}", password.expose_secret()).as_bytes())
-            }
-            _ => {
-                return Err(Error::misconfigured(
-                    "a ZooKeeper login needs both a password and a username without a colon",
-                ));
-            }
-        };
+        let connector = match login {
+ Some(login) => login.equip(connector),
+ None => connector,
+ };
         let transport = Transport::new(settings.tls.as_ref())?;
         settings.endpoints.iter().try_for_each(|endpoint| transport.admit(endpoint))?;
         Ok(Self {

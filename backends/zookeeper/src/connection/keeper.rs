@@ -97,8 +97,10 @@ impl Keeper {
         }
     }
 
+    /// How long a step may take. It must leave time for another endpoint, if there is one.
     fn patience(&self, ttl: Duration) -> Duration {
-        self.store.request_timeout.min(ttl / 5)
+        let share = if self.store.dialer.endpoints().len() > 1 { ttl / 5 } else { ttl / 2 };
+        self.store.request_timeout.min(share)
     }
 
     /// Tries the endpoints until one takes the session. Gives up once it has expired, there or here.
