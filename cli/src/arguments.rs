@@ -1,0 +1,184 @@
+//! The command line and its help.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueHint, value_parser};
+use clap_complete::Shell;
+use leasehold::{MAX_NAME_BYTES, MAX_PERMITS, Mode, Token};
+
+use crate::failure::status;
+
+/// Keeps sums of times far from overflow.
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+
+/// flock for a cluster: run a command under a lock in Redis, etcd or ZooKeeper
+#[derive(Parser)]
+#[command(
+    name = "leasehold",
+    version,
+    after_help = "\
+Examples:
+  leasehold --config locks.toml check
+  leasehold --config locks.toml run --no-wait backup -- ./backup.sh
+  leasehold --config locks.toml list
+
+Exit status:
+  2   bad usage          75  busy                 77  credentials refused
+  69  store unavailable  76  the lock was lost    78  bad config"
+)]
+pub struct Arguments {
+    /// The config file, TOML or YAML
+    #[arg(short, long, global = true, env = "LEASEHOLD_CONFIG", value_name = "FILE", display_order = 100)]
+    pub config: Option<PathBuf>,
+    #[command(subcommand)]
+    pub action: Action,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Run a command while holding a lock, and stop it before the lock can be lost
+    #[command(after_help = "\
+The command also gets LEASEHOLD_NAME and LEASEHOLD_FENCING_TOKEN in its environment.
+
+Examples:
+  leasehold run migrate -- ./migrate up                        wait for the lock, then run
+  leasehold run --no-wait --at-least 1m nightly -- ./report    run on one host of many
+  leasehold run --permits 3 --wait 10m exports -- ./export     at most three at a time
+
+Exit status: the command's, or 128 + its signal; 126 or 127 if it could not be run;
+75 busy, 76 lock lost, 69 store unavailable, 77 credentials refused, 78 bad config, 2 bad usage.")]
+    Run(Terms),
+    /// Show who holds and who awaits locks
+    #[command(after_help = "\
+Examples:
+  leasehold list payments/
+  leasehold list --json | jq -r '.[] | select(.granted) | .host'")]
+    List {
+        /// Only names that start with this
+        #[arg(default_value = "", hide_default_value = true)]
+        prefix: String,
+        /// Print a JSON array instead of a table
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove one claim, such as that of a stuck holder
+    #[command(after_help = "\
+The next waiter is granted at once, but the holder may take a third of its TTL to notice.
+Exits 1 if the lock has no claim with that token.
+
+Examples:
+  leasehold list import/3
+  leasehold evict import/3 --token 4711")]
+    Evict {
+        /// The lock
+        #[arg(value_parser = name)]
+        name: String,
+        /// The claim's token, as `list` shows it
+        #[arg(long)]
+        token: Token,
+    },
+    /// Finish moving a prefix to another store, once every client has the route with `from`
+    #[command(after_help = "\
+It shuts clients of the old config out, and waits for their claims to end. It is safe to
+interrupt and to repeat.
+
+Examples:
+  leasehold --config moving.toml cutover payments/
+  leasehold --config moving.toml cutover --wait 5m ''    the route with an empty prefix
+  leasehold --config moving.toml cutover --abandon payments/")]
+    Cutover {
+        /// Exit 75, naming those left, if the old config still has claims after this long
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        wait: Option<Duration>,
+        /// Give the move up, and leave the locks in the old store
+        #[arg(long, conflicts_with = "wait")]
+        abandon: bool,
+        /// The prefix of a route with `from`
+        prefix: String,
+    },
+    /// Validate the config, reach each store, and report what endangers locks
+    #[command(after_help = "\
+Exits 0 if locks work, even with warnings; otherwise 69, 77 or 78.
+
+Examples:
+  leasehold --config locks.toml check && ./deploy")]
+    Check,
+    /// Print a completion script for a shell
+    #[command(after_help = "\
+Examples:
+  leasehold completions bash > ~/.local/share/bash-completion/completions/leasehold")]
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+}
+
+/// What to run, and on what terms.
+#[derive(Args)]
+pub struct Terms {
+    /// Give up if the lock is not granted within this long, such as 30s [default: no limit]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    wait: Option<Duration>,
+    /// Give up at once if the lock is busy
+    #[arg(short, long, conflicts_with = "wait")]
+    no_wait: bool,
+    /// Share the lock with other readers
+    #[arg(long)]
+    shared: bool,
+    /// Take one of N permits
+    #[arg(long, value_name = "N", conflicts_with = "shared")]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_PERMITS)))]
+    permits: Option<u32>,
+    /// Have the command stopped by this long after the grant, and exit 76
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    pub max_hold: Option<Duration>,
+    /// Keep the lock until this long after the grant, even if the command ends sooner
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub at_least: Option<Duration>,
+    /// The time from TERM to KILL, up to a third of the TTL [default: a tenth]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub kill_after: Option<Duration>,
+    /// The exit status if the lock is busy; 0 also silences the message
+    #[arg(long, value_name = "N", default_value_t = status::BUSY)]
+    pub busy_exit_code: u8,
+    /// The lock: any text of 1 to 512 bytes
+    #[arg(value_parser = name)]
+    pub name: String,
+    /// The program and its arguments
+    #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
+    pub command: Vec<OsString>,
+}
+
+impl Terms {
+    pub fn wait(&self) -> Option<Duration> {
+        self.wait.or(self.no_wait.then_some(Duration::ZERO))
+    }
+
+    pub fn mode(&self) -> Mode {
+        match self.permits {
+            Some(count) => Mode::Permits(count),
+            None if self.shared => Mode::Shared,
+            None => Mode::Exclusive,
+        }
+    }
+}
+
+fn name(text: &str) -> Result<String, String> {
+    match text.len() {
+        1..=MAX_NAME_BYTES => Ok(text.into()),
+        bytes => Err(format!("a lock's name is 1 to {MAX_NAME_BYTES} bytes, not {bytes}")),
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration > LONGEST => Err("it must be under 100 years".into()),
+        parsed => parsed.map_err(|cause| cause.to_string()),
+    }
+}
+
+fn positive_duration(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| "it must be above zero".into())
+}

@@ -1,0 +1,105 @@
+//! When a command gets TERM and KILL, counted back from its guard's deadline.
+
+use std::time::Duration;
+
+use leasehold::{Guard, Loss};
+
+use super::clock;
+use crate::arguments::Terms;
+use crate::failure::{Failure, Result, status};
+use crate::output::span;
+
+/// A guard has 0.9 T after a renewal and is renewed every T/4. With a third of T set aside for stopping, an
+/// outage of T/4 still stops nothing.
+const TTL_PER_KILL_AFTER: u32 = 3;
+
+const LONGEST_LEAD: Duration = Duration::from_millis(100);
+
+pub struct Timing {
+    /// The time from TERM to KILL.
+    pub kill_after: Duration,
+    /// How far KILL comes ahead of the deadline, at which a `max_hold` frees the lock without any margin.
+    lead: Duration,
+    ttl: Duration,
+    granted: Duration,
+    max_hold: Option<Duration>,
+}
+
+/// Refuses options that contradict each other.
+pub fn check_terms(terms: &Terms) -> Result<()> {
+    let Some(most) = terms.max_hold else { return Ok(()) };
+    let fault = if terms.at_least.is_some_and(|least| least > most) {
+        "--at-least must not be longer than --max-hold"
+    } else if terms.kill_after.is_some_and(|grace| grace >= most) {
+        "--kill-after must be shorter than --max-hold, of which it is the last part"
+    } else {
+        return Ok(());
+    };
+    Err(Failure::new(status::USAGE, fault))
+}
+
+impl Timing {
+    /// Fits the times to the TTL that was granted, and returns once the guard has enough time left to start.
+    pub async fn settle(guard: &Guard, terms: &Terms) -> Result<Self> {
+        let (granted, ttl, valid) = (clock::now(), guard.ttl(), guard.valid_for());
+        // A short `max_hold` shows in `valid`, and must not be used up by stopping.
+        let kill_after = terms.kill_after.unwrap_or((ttl / 10).min(valid / 5));
+        let needed = kill_after * TTL_PER_KILL_AFTER;
+        if needed > ttl {
+            let message = format_args!(
+                "--kill-after {} needs a ttl of at least {}, and the store granted {}; \
+                 raise `ttl`, or lower --kill-after to {}",
+                span(kill_after),
+                span(needed),
+                span(ttl),
+                span(ttl / TTL_PER_KILL_AFTER)
+            );
+            return Err(Failure::new(status::USAGE, message));
+        }
+        let timing =
+            Self { kill_after, lead: (valid / 20).min(LONGEST_LEAD), ttl, granted, max_hold: terms.max_hold };
+        // A grant that came late in its lease needs a renewal first.
+        while clock::until(timing.kill_time(guard)) <= kill_after {
+            match tokio::time::timeout(timing.tick(), guard.lost()).await {
+                Ok(Loss::MaxHold) => {
+                    let message =
+                        "the lock's max_hold leaves no time to run; raise it, or lower --kill-after";
+                    return Err(Failure::new(status::USAGE, message));
+                }
+                Ok(loss) => {
+                    let message = format_args!("the lock was lost before the command could start: {loss}");
+                    return Err(Failure::new(status::LOST, message));
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(timing)
+    }
+
+    /// When the command must get KILL, unless the lock is renewed before.
+    pub fn kill_time(&self, guard: &Guard) -> Duration {
+        // The clock is read first, so a pause in between can only make this earlier.
+        let now = clock::now();
+        now + guard.valid_for().saturating_sub(self.lead)
+    }
+
+    /// Whether it is `--max-hold` that sets this kill time.
+    pub fn is_at_max_hold(&self, kill_time: Duration) -> bool {
+        self.max_hold.is_some_and(|most| kill_time + self.lead + self.tick() >= self.granted + most)
+    }
+
+    /// The time from TERM to KILL once another may already have the lock.
+    pub fn short_grace(&self) -> Duration {
+        self.kill_after.min(self.ttl / 10)
+    }
+
+    /// How often to look for a renewal.
+    pub fn tick(&self) -> Duration {
+        (self.ttl / 20).clamp(clock::POLL, clock::LONGEST_SLEEP)
+    }
+
+    /// What is left of a time that counts from the grant.
+    pub fn left_of(&self, time: Duration) -> Duration {
+        clock::until(self.granted + time)
+    }
+}
