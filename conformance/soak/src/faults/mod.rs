@@ -1,0 +1,137 @@
+//! What can strike, and the seeded choice of it.
+
+mod stage;
+mod strike;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+pub(crate) use self::stage::Stage;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    KillClient,
+    KillHolder,
+    FreezeClient,
+    FreezeHolder,
+    CutLink,
+    SilenceLink,
+    DelayReplies,
+    DropReplies,
+    /// Holds requests back while new connections work, so that they arrive after their retries.
+    DelayRequests,
+    KillServer,
+    FreezeServer,
+    KillLeader,
+    FreezeLeader,
+    RestartAll,
+    RestartEmpty,
+    /// Breaks replication, and then kills the primary.
+    LossyCrash,
+    /// Breaks replication, and then has the sentinels promote a replica beside the live primary.
+    LossySwitch,
+}
+
+impl Fault {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::KillClient => "kill client",
+            Self::KillHolder => "kill holder",
+            Self::FreezeClient => "freeze client",
+            Self::FreezeHolder => "freeze holder",
+            Self::CutLink => "cut link",
+            Self::SilenceLink => "silence link",
+            Self::DelayReplies => "delay replies",
+            Self::DropReplies => "drop replies",
+            Self::DelayRequests => "delay requests",
+            Self::KillServer => "kill server",
+            Self::FreezeServer => "freeze server",
+            Self::KillLeader => "kill leader",
+            Self::FreezeLeader => "freeze leader",
+            Self::RestartAll => "restart all servers",
+            Self::RestartEmpty => "restart server empty",
+            Self::LossyCrash => "lossy crash",
+            Self::LossySwitch => "lossy switchover",
+        }
+    }
+
+    fn fails_over(self) -> bool {
+        matches!(self, Self::LossyCrash | Self::LossySwitch)
+    }
+}
+
+/// One fault of a round.
+#[derive(Debug)]
+pub(crate) struct Strike {
+    fault: Fault,
+    /// From the start of the round.
+    after: Duration,
+    length: Duration,
+    /// Picks the victim.
+    rng: Rng,
+}
+
+/// An endless series of rounds, which depends on the seed alone.
+#[derive(Debug)]
+pub(crate) struct Schedule {
+    faults: Vec<Fault>,
+    /// Each round's first fault is dealt from here, so that every kind comes up before any comes again.
+    deck: Vec<Fault>,
+    ttl: Duration,
+    rng: Rng,
+}
+
+impl Schedule {
+    pub fn new(faults: Vec<Fault>, ttl: Duration, rng: Rng) -> Self {
+        Self { faults, deck: Vec::new(), ttl, rng }
+    }
+
+    /// One to three faults, which may overlap.
+    pub fn next_round(&mut self) -> Vec<Strike> {
+        if self.deck.is_empty() {
+            self.deck.clone_from(&self.faults);
+            self.rng.shuffle(&mut self.deck);
+        }
+        let mut faults: Vec<_> = self.deck.pop().into_iter().collect();
+        // Alone, a holder's death shows how long recovery takes.
+        if faults != [Fault::KillHolder] {
+            // Two failovers at once would each undo the other's broken replication.
+            let further: Vec<_> = self.faults.iter().filter(|fault| !fault.fails_over()).collect();
+            faults
+                .extend((0..self.rng.u8(..3)).filter_map(|_| self.rng.choice(&further).map(|fault| **fault)));
+        }
+        let strikes = faults.into_iter().map(|fault| Strike {
+            fault,
+            after: self.ttl.mul_f64(self.rng.f64() / 2.0),
+            // On both sides of the TTL, and often close to it.
+            length: self.ttl.mul_f64(self.rng.f64() + self.rng.f64()),
+            rng: self.rng.fork(),
+        });
+        strikes.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Target;
+
+    fn rounds(seed: u64) -> Vec<Vec<Strike>> {
+        let faults = Target::Etcd.faults();
+        let mut schedule = Schedule::new(faults.clone(), Target::Etcd.ttl(), Rng::with_seed(seed));
+        faults.iter().map(|_| schedule.next_round()).collect()
+    }
+
+    #[test]
+    fn the_seed_decides_the_faults() {
+        assert_eq!(format!("{:?}", rounds(1)), format!("{:?}", rounds(1)));
+        assert_ne!(format!("{:?}", rounds(1)), format!("{:?}", rounds(2)));
+    }
+
+    #[test]
+    fn every_kind_leads_a_round_before_any_does_twice() {
+        let first: Vec<_> = rounds(3).iter().map(|round| round[0].fault).collect();
+        assert!(Target::Etcd.faults().iter().all(|fault| first.contains(fault)));
+    }
+}

@@ -1,0 +1,155 @@
+//! Brings each fault about, and ends it.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use leasehold_testbed::{Link, Member};
+use tokio::time::{sleep, timeout};
+
+use super::stage::{QUEUED_NAME, Seat};
+use super::{Fault, Stage, Strike};
+use crate::Result;
+use crate::history::Event;
+
+/// The round's other faults may leave no leader to find, or no quorum to choose one.
+const LEADER_SEARCH: Duration = Duration::from_secs(2);
+const FAILOVER_LIMIT: Duration = Duration::from_secs(15);
+
+impl Stage<'_> {
+    /// Returns when the fault is over. Servers that it killed have been started, and may not be ready yet.
+    pub async fn strike(&self, mut strike: Strike) -> Result<()> {
+        sleep(strike.after).await;
+        let seat = &self.seats[strike.rng.usize(..self.seats.len())];
+        let member = self.servers.member(strike.rng.usize(..self.servers.members().len()));
+        match strike.fault {
+            Fault::KillClient => self.kill_client(&strike, seat).await?,
+            Fault::KillHolder => self.kill_client(&strike, self.holder().unwrap_or(seat)).await?,
+            Fault::FreezeClient => self.freeze_client(&strike, seat).await,
+            Fault::FreezeHolder => self.freeze_client(&strike, self.holder().unwrap_or(seat)).await,
+            Fault::CutLink => self.break_link(strike, seat, Link::cut).await,
+            Fault::SilenceLink => self.break_link(strike, seat, Link::silence).await,
+            Fault::DropReplies => self.break_link(strike, seat, Link::drop_replies).await,
+            Fault::DelayReplies => {
+                let delay = strike.length.mul_f64(strike.rng.f64());
+                self.break_link(strike, seat, |link| link.delay_replies(delay)).await;
+            }
+            Fault::DelayRequests => {
+                let overtake = |link: &Link| {
+                    link.hold_requests();
+                    link.spare_new_connections();
+                };
+                self.break_link(strike, seat, overtake).await;
+            }
+            Fault::KillServer => self.kill_server(&strike, member).await?,
+            Fault::FreezeServer => self.freeze_server(&strike, member).await,
+            Fault::RestartAll => {
+                self.announce(&strike, "every member");
+                self.servers.members().iter().for_each(Member::kill);
+                self.servers.members().iter().try_for_each(Member::spawn)?;
+            }
+            Fault::RestartEmpty => {
+                self.announce(&strike, format_args!("member {}", member.index()));
+                member.kill();
+                std::fs::remove_dir_all(member.folder().join("appendonlydir")).or_else(absent)?;
+                member.spawn()?;
+            }
+            Fault::KillLeader | Fault::FreezeLeader | Fault::LossyCrash | Fault::LossySwitch => {
+                let Ok(leader) = timeout(LEADER_SEARCH, self.servers.leader()).await else { return Ok(()) };
+                let leader = self.servers.member(leader?);
+                match strike.fault {
+                    Fault::KillLeader => self.kill_server(&strike, leader).await?,
+                    Fault::FreezeLeader => self.freeze_server(&strike, leader).await,
+                    _ => self.lose_writes(strike, leader).await?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn announce(&self, strike: &Strike, victim: impl Display) {
+        self.fleet.record(Event::Struck { fault: strike.fault.name().into(), victim: victim.to_string() });
+    }
+
+    /// The seat of the client that was last granted the name that all queue for.
+    fn holder(&self) -> Option<&Seat> {
+        let client = self.fleet.read(|entries| {
+            let grant = entries.iter().rfind(|entry| {
+                matches!(&entry.event, Event::Granted { locks, .. } if locks.iter().any(|lock| lock.name == QUEUED_NAME))
+            });
+            grant.map(|entry| entry.client)
+        })?;
+        self.seats.iter().find(|seat| seat.client() == client)
+    }
+
+    async fn kill_client(&self, strike: &Strike, seat: &Seat) -> Result<()> {
+        let client = seat.client();
+        self.announce(strike, format_args!("client {client}"));
+        // The seat changes hands first, so that no other strike can fill it a second time.
+        self.fill(seat)?;
+        self.fleet.kill(client).await;
+        Ok(())
+    }
+
+    async fn freeze_client(&self, strike: &Strike, seat: &Seat) {
+        let client = seat.client();
+        self.announce(strike, format_args!("client {client} for {:.2?}", strike.length));
+        self.fleet.freeze(client);
+        sleep(strike.length).await;
+        self.fleet.thaw(client);
+    }
+
+    async fn break_link(&self, mut strike: Strike, seat: &Seat, harm: impl FnOnce(&Link)) {
+        let member = strike.rng.usize(..self.servers.members().len());
+        let (link, end) = match strike.rng.u8(..3) {
+            0 => (seat.link.member(member), format!("member {member}")),
+            _ => (seat.link.clone(), "every member".into()),
+        };
+        self.announce(&strike, format_args!("client {} to {end} for {:.2?}", seat.client(), strike.length));
+        harm(&link);
+        sleep(strike.length).await;
+        link.heal();
+    }
+
+    async fn kill_server(&self, strike: &Strike, member: &Member) -> Result<()> {
+        self.announce(strike, format_args!("member {} for {:.2?}", member.index(), strike.length));
+        member.kill();
+        sleep(strike.length).await;
+        member.spawn()
+    }
+
+    async fn freeze_server(&self, strike: &Strike, member: &Member) {
+        self.announce(strike, format_args!("member {} for {:.2?}", member.index(), strike.length));
+        member.freeze();
+        sleep(strike.length).await;
+        member.thaw();
+    }
+
+    /// Lets the primary take writes that no replica gets, and then replaces it.
+    async fn lose_writes(&self, mut strike: Strike, primary: &Member) -> Result<()> {
+        let replicas = (0..self.servers.topology().data_members()).filter(|index| *index != primary.index());
+        for replica in replicas.clone() {
+            // It fails on a replica that another fault has struck, which gets no writes either.
+            let _ = timeout(LEADER_SEARCH, self.servers.isolate(replica)).await;
+        }
+        let gap = self.target.ttl().mul_f64(0.1 + strike.rng.f64() / 2.0);
+        self.announce(&strike, format_args!("member {}, after {gap:.2?} without replicas", primary.index()));
+        sleep(gap).await;
+        // The other faults can keep a failover from happening. The round then ends without one.
+        if strike.fault == Fault::LossyCrash {
+            primary.kill();
+            let _ = timeout(FAILOVER_LIMIT, self.servers.leader()).await;
+        } else {
+            let _ = timeout(FAILOVER_LIMIT, self.servers.fail_over()).await;
+        }
+        for replica in replicas {
+            let _ = timeout(LEADER_SEARCH, self.servers.rejoin(replica)).await;
+        }
+        sleep(strike.length / 2).await;
+        primary.spawn()
+    }
+}
+
+/// A server that was emptied a moment ago has made no data folder yet.
+fn absent(error: std::io::Error) -> std::io::Result<()> {
+    if error.kind() == std::io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
+}

@@ -1,0 +1,86 @@
+//! The deployments that can be soaked, and what is demanded of each.
+
+use std::fmt;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use leasehold_testbed::Topology;
+
+use crate::check::Kind;
+use crate::faults::Fault;
+
+/// The servers of a soak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Target {
+    /// Three etcd members
+    Etcd,
+    /// Three ZooKeeper members
+    Zookeeper,
+    /// One Redis server with `appendfsync always`
+    Redis,
+    /// A primary, two replicas and three sentinels, with failovers that lose writes
+    RedisFailover,
+    /// The same, with `min_replicas = 1`
+    RedisMinReplicas,
+    /// Five independent Redis servers, which now and then restart empty
+    Redlock,
+}
+
+impl Target {
+    pub(crate) fn topology(self) -> Topology {
+        match self {
+            Self::Etcd => Topology::etcd(3),
+            Self::Zookeeper => Topology::zookeeper(3),
+            Self::Redis => Topology::redis().durable(),
+            Self::RedisFailover => Topology::redis_sentinel(2).durable(),
+            Self::RedisMinReplicas => Topology::redis_sentinel(2).durable().min_replicas(1),
+            Self::Redlock => Topology::redlock(5).durable(),
+        }
+    }
+
+    pub(crate) fn has_sentinels(self) -> bool {
+        matches!(self, Self::RedisFailover | Self::RedisMinReplicas)
+    }
+
+    pub(crate) fn ttl(self) -> Duration {
+        // A lease that ends before a failover does would hide what the failover lost.
+        Duration::from_secs(if self.has_sentinels() { 5 } else { 2 })
+    }
+
+    /// The faults to draw from. One that is listed twice is twice as likely.
+    pub(crate) fn faults(self) -> Vec<Fault> {
+        use Fault::*;
+        let servers: &[Fault] = match self {
+            Self::Etcd | Self::Zookeeper => &[KillServer, FreezeServer, KillLeader, FreezeLeader, RestartAll],
+            Self::Redis => &[KillServer, KillServer, FreezeServer, RestartAll],
+            Self::RedisFailover | Self::RedisMinReplicas => &[
+                KillServer,
+                KillLeader,
+                FreezeLeader,
+                LossyCrash,
+                LossyCrash,
+                LossyCrash,
+                LossySwitch,
+                LossySwitch,
+            ],
+            Self::Redlock => {
+                &[KillServer, FreezeServer, RestartAll, RestartEmpty, RestartEmpty, RestartEmpty]
+            }
+        };
+        let clients = [KillClient, KillHolder, FreezeClient, FreezeHolder];
+        let links = [CutLink, SilenceLink, DelayReplies, DropReplies, DelayRequests];
+        [&clients, &links[..], servers].concat()
+    }
+
+    /// Whether this violation is only counted, because a store that loses writes cannot rule it out.
+    pub(crate) fn tolerates(self, kind: Kind) -> bool {
+        let loses_writes = self.has_sentinels() || self == Self::Redlock;
+        loses_writes && matches!(kind, Kind::DoubleGrant | Kind::EarlyTakeover | Kind::FallingToken)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
