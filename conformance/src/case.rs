@@ -60,6 +60,9 @@ pub enum Need {
     Process,
     /// The fixture has [`residue`](crate::Fixture::residue).
     Residue,
+    /// The fixture has [`heap_in_use`](crate::Fixture::heap_in_use) and
+    /// [`store_table`](crate::Fixture::store_table).
+    Heap,
     /// The fixture has [`restart`](crate::Fixture::restart).
     Restart,
     /// The store checks passwords.
@@ -84,6 +87,7 @@ impl fmt::Display for Need {
             Self::SpareEndpoint => "an endpoint that clients can do without",
             Self::Process => "a holder in another process",
             Self::Residue => "a view of the store's keys",
+            Self::Heap => "a count of the heap in use",
             Self::Restart => "a restart of the store",
             Self::Login => "a store that checks passwords",
         })

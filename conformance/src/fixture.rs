@@ -45,6 +45,11 @@ pub trait Fixture: Send + Sync + 'static {
         Err(lacking(Need::Residue))
     }
 
+    /// How many bytes this process has allocated and not freed. For [`Need::Heap`].
+    fn heap_in_use(&self) -> Option<usize> {
+        None
+    }
+
     /// Restarts the store with the data that its tokens depend on, and waits until it serves. No other case
     /// runs meanwhile. For [`Need::Restart`].
     async fn restart(&self) -> Result<()> {

@@ -4,18 +4,23 @@ use std::io::BufRead;
 use std::process::{ExitCode, Stdio};
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use leasehold::Token;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
-use crate::check::{Checked, soon};
+use crate::check::{Checked, PATIENCE, within};
 use crate::stage::NAME;
 use crate::{Fixture, Result, Setup};
 
+/// Long, so that whatever is kept for each name stands out.
+pub(crate) const NAME_BYTES: usize = 400;
+
 const TOPOLOGY_VARIABLE: &str = "LEASEHOLD_CONFORMANCE_HOLDER";
 
-/// The first line of the holder's input, as the table may hold a password. Each further line asks for a [`Status`].
+/// The first line of the holder's input, as the table may hold a password. Each further line is a
+/// number of new names to lock and release, and is answered with a [`Status`].
 #[derive(Serialize, Deserialize)]
 struct Summons {
     store_table: String,
@@ -28,6 +33,7 @@ pub(crate) struct Status {
     pub(crate) held: bool,
     pub(crate) token: Token,
     pub(crate) ttl: Duration,
+    pub(crate) heap: Option<usize>,
 }
 
 /// The process ends when this is dropped.
@@ -56,12 +62,17 @@ impl Holder {
     }
 
     async fn answer(&mut self) -> Checked<Status> {
-        let line = soon("the holder's answer", self.answers.next_line()).await??;
+        let line = within(PATIENCE * 2, "the holder's answer", self.answers.next_line()).await??;
         Ok(serde_json::from_str(&line.ok_or("the holder's process ended")?)?)
     }
 
     pub(crate) async fn status(&mut self) -> Checked<Status> {
-        self.say("").await?;
+        self.cycle(0).await
+    }
+
+    /// Has the holder lock and release this many long names that it has not used before.
+    pub(crate) async fn cycle(&mut self, names: usize) -> Checked<Status> {
+        self.say(&names.to_string()).await?;
         self.answer().await
     }
 
@@ -75,7 +86,7 @@ impl Holder {
 
     /// Returns what the guard says first: the question is waiting when the process wakes.
     pub(crate) async fn thaw(&mut self) -> Checked<Status> {
-        self.say("").await?;
+        self.say("0").await?;
         self.set_frozen(false)?;
         self.answer().await
     }
@@ -108,11 +119,19 @@ pub(crate) fn serve(fixture: &dyn Fixture) -> ExitCode {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let guard = runtime.block_on(locks.lock(NAME))?;
         loop {
-            let status = Status { held: guard.is_held(), token: guard.token(), ttl: guard.ttl() };
+            let status = Status {
+                held: guard.is_held(),
+                token: guard.token(),
+                ttl: guard.ttl(),
+                heap: fixture.heap_in_use(),
+            };
             println!("{}", serde_json::to_string(&status)?);
-            if questions.next().transpose()?.is_none() {
-                return Ok(());
-            }
+            let Some(names) = questions.next().transpose()? else { return Ok(()) };
+            let cycle =
+                async |_| locks.lock(format!("{:0>NAME_BYTES$}", fastrand::u64(..))).await?.release().await;
+            runtime.block_on(
+                stream::iter(0..names.parse::<usize>()?).map(cycle).buffered(8).try_collect::<()>(),
+            )?;
         }
     };
     hold().map_or_else(

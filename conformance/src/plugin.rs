@@ -26,6 +26,7 @@ pub struct Plugin {
     /// Set if other processes can reach the store.
     server: Option<String>,
     residue: Option<Box<Residue>>,
+    heap_in_use: Option<fn() -> usize>,
 }
 
 impl Plugin {
@@ -34,7 +35,7 @@ impl Plugin {
         open: impl Fn(Settings, Runtime) -> leasehold::Result<B> + Send + Sync + 'static,
     ) -> Self {
         let open = move |settings, runtime| Ok(Arc::new(open(settings, runtime)?) as Arc<dyn LockBackend>);
-        Self { open: Arc::new(open), server: None, residue: None }
+        Self { open: Arc::new(open), server: None, residue: None, heap_in_use: None }
     }
 
     /// For a store in this process that serves one namespace. The clients of a namespace share a
@@ -64,6 +65,12 @@ impl Plugin {
         Self { residue: Some(Box::new(residue)), ..self }
     }
 
+    /// Says how many bytes the process has allocated and not freed. This adds the case that looks for leaks in
+    /// the client.
+    pub fn heap(self, heap_in_use: fn() -> usize) -> Self {
+        Self { heap_in_use: Some(heap_in_use), ..self }
+    }
+
     fn table(&self) -> String {
         format!("backend = {BACKEND:?}\n{}", self.server.as_deref().unwrap_or_default())
     }
@@ -90,6 +97,7 @@ impl Fixture for Plugin {
             Need::Settings | Need::Link => true,
             Need::Process => self.server.is_some() && cfg!(unix),
             Need::Residue => self.residue.is_some(),
+            Need::Heap => self.heap_in_use.is_some(),
             _ => false,
         }
     }
@@ -109,6 +117,10 @@ impl Fixture for Plugin {
 
     fn open_elsewhere(&self, config: Config) -> Result<Locks> {
         self.open_on(Wire::default(), config)
+    }
+
+    fn heap_in_use(&self) -> Option<usize> {
+        self.heap_in_use.map(|count| count())
     }
 
     async fn residue(&self, namespace: &str) -> Result<Vec<String>> {

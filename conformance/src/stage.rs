@@ -104,9 +104,9 @@ impl Stage {
         Ok((locks, link))
     }
 
-    /// A brief client in another process, which holds [`NAME`].
-    pub(crate) async fn holder(&self) -> Checked<Holder> {
-        Holder::start(&self.topology, self.fixture.store_table().await?, self.brief()).await
+    /// A client in another process, which holds [`NAME`].
+    pub(crate) async fn holder(&self, setup: Setup) -> Checked<Holder> {
+        Holder::start(&self.topology, self.fixture.store_table().await?, setup).await
     }
 
     /// Starts a call that joins the name's queue, and returns once its claim is in the store.
@@ -146,10 +146,10 @@ impl Stage {
         until(PATIENCE, &what, async || Ok(self.claims(name).await? == count)).await
     }
 
-    /// Waits for a claim on [`NAME`] from a client that hears no replies. None comes if the backend needs
-    /// a reply before it places one.
-    pub(crate) async fn placed_or_stuck(&self) -> Checked {
-        tokio::time::timeout(MOMENT * 3, self.settles_at(NAME, 1)).await.unwrap_or(Ok(()))
+    /// Waits for [`NAME`] to have this many claims, the last from a client that hears no replies. That one does
+    /// not come if the backend needs a reply before it places a claim.
+    pub(crate) async fn placed_or_stuck(&self, claims: usize) -> Checked {
+        tokio::time::timeout(MOMENT * 3, self.settles_at(NAME, claims)).await.unwrap_or(Ok(()))
     }
 
     /// Waits until [`NAME`] has waiters and no more join them.

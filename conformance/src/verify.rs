@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use crate::{Case, Fixture, Need, Runner, Setup, Verdict, cases};
 
 /// Modest, because the store has other work. ZooKeeper by default takes 60 connections from one address.
-const CASES_AT_ONCE: usize = 8;
+const CASES_AT_ONCE: usize = 6;
 
 /// Leaves room, in a namespace's 64 bytes, for what the runner and the cases add.
 const PREFIX_BYTES: usize = 40;

@@ -1,12 +1,18 @@
 //! The suite on the memory backend.
 
+use std::alloc::System;
+
+use cap::Cap;
 use leasehold::testing::{MemoryBackend, MemoryStore};
 use leasehold_conformance::{Plugin, Suite};
+
+#[global_allocator]
+static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
 fn main() -> std::process::ExitCode {
     let residue = |store: &MemoryStore| vec!["a name's queue".to_owned(); store.name_count()];
     let fixture = Plugin::with_stores(MemoryStore::new, residue, |store, settings, runtime| {
         Ok(MemoryBackend::new(store, settings.ttl, runtime))
     });
-    Suite::new().topology("memory", fixture).run()
+    Suite::new().topology("memory", fixture.heap(|| HEAP.allocated())).run()
 }

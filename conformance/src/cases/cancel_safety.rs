@@ -104,7 +104,7 @@ async fn a_grant_whose_reply_is_delayed_is_undone(stage: &Stage) -> Checked {
     stage.settles_at(NAME, 0).await?;
     link.inject(Fault::HoldReplies);
     let call = Waiter::start(async move { locks.lock(NAME).await });
-    stage.placed_or_stuck().await?;
+    stage.placed_or_stuck(1).await?;
     ensure!(call.is_waiting(), "a call returned without the store's reply");
     call.cancel().await;
     link.heal();

@@ -56,7 +56,7 @@ async fn one_of_many_first_tries_wins(stage: &Stage) -> Checked {
 }
 
 async fn another_process_is_excluded(stage: &Stage) -> Checked {
-    let mut holder = stage.holder().await?;
+    let mut holder = stage.holder(stage.brief()).await?;
     stage.is_taken(NAME).await?;
     ensure!(holder.status().await?.held, "the other process lost its lock");
     Ok(())

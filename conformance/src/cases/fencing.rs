@@ -39,7 +39,7 @@ async fn tokens_rise_after_the_lock_sat_idle(stage: &Stage) -> Checked {
 
 /// A resource that keeps the highest token it has seen so refuses the first holder's late write.
 async fn a_frozen_holder_is_outranked_by_its_successor(stage: &Stage) -> Checked {
-    let mut holder = stage.holder().await?;
+    let mut holder = stage.holder(stage.brief()).await?;
     let ttl = holder.status().await?.ttl;
     holder.freeze()?;
     let successor = within(expiry(ttl), "a frozen holder's lock", stage.rival.lock(NAME)).await??;

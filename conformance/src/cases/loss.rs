@@ -1,10 +1,11 @@
 //! A holder knows that its lock is lost before the store can grant it to another.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use leasehold::{ErrorKind, Loss, Mode};
 use tokio::time::sleep;
 
+use super::tool;
 use crate::Fault;
 use crate::check::{Checked, LEEWAY, MOMENT, ensure, refused, soon, within};
 use crate::stage::{NAME, Stage, expiry, regain, rises};
@@ -18,7 +19,8 @@ list!("loss":
     a_grant_that_arrives_after_its_claim_expired_is_none[Link],
     a_grant_after_a_long_wait_is_good_for_no_more_than_the_ttl,
     validity_counts_from_the_request_and_not_the_reply[Link],
-    a_removed_claim_is_noticed_and_spares_the_other_locks,
+    a_removed_claim_is_noticed_within_a_third_of_the_ttl,
+    a_removed_claim_spares_the_other_locks,
     a_suspend_counts_against_the_lease,
     a_claim_from_before_a_loss_is_no_new_grant[Link],
 );
@@ -47,22 +49,17 @@ async fn a_holder_that_hears_no_replies_knows_first(stage: &Stage) -> Checked {
     let guard = locks.lock(NAME).await?;
     link.inject(Fault::DropReplies);
     sleep(guard.ttl()).await;
-    match guard.loss() {
-        Some(_) => stage.succeed(&guard).await.map(drop),
-        // A backend confirms what it sees, and it sees the replies if the link breaks above it.
-        None => ensure_exclusive(stage, &guard).await,
+    if !guard.is_held() {
+        return stage.succeed(&guard).await.map(drop);
     }
-}
-
-/// Checks that the guard and the rival do not both have the lock.
-async fn ensure_exclusive(stage: &Stage, guard: &leasehold::Guard) -> Checked {
+    // A backend confirms what it sees, and it sees the replies if the link breaks above it.
     let other = stage.rival.try_lock(NAME).await?;
     ensure!(other.is_none() || !guard.is_held(), "two guards report the same lock held");
     Ok(())
 }
 
 async fn a_frozen_holder_knows_first_and_leaves_the_lock_free(stage: &Stage) -> Checked {
-    let mut holder = stage.holder().await?;
+    let mut holder = stage.holder(stage.brief()).await?;
     let ttl = holder.status().await?.ttl;
     holder.freeze()?;
     within(expiry(ttl), "a frozen holder's lock", stage.rival.lock(NAME)).await??.release().await?;
@@ -132,14 +129,28 @@ async fn validity_counts_from_the_request_and_not_the_reply(stage: &Stage) -> Ch
     Ok(())
 }
 
-async fn a_removed_claim_is_noticed_and_spares_the_other_locks(stage: &Stage) -> Checked {
+/// Each eviction follows the last one's notice, which is the worst time for a holder that learns by renewing.
+async fn a_removed_claim_is_noticed_within_a_third_of_the_ttl(stage: &Stage) -> Checked {
+    let locks = stage.open(stage.brief()).await?;
+    let (guard, mut delays) = (locks.lock_all(["a", "b", "c", "d", "e"]).await?, Vec::new());
+    for part in guard.guards() {
+        stage.evict(part.name(), part.token()).await?;
+        let evicted = Instant::now();
+        tool::notices_eviction(part).await?;
+        delays.push((evicted.elapsed(), part.ttl() / 3));
+    }
+    // The machine may stall now and then, whereas a holder that looks too seldom is late each time.
+    let late = delays.iter().filter(|(delay, promised)| delay > promised).count();
+    ensure!(late <= 2, "the delays, each with its limit, were {delays:.1?}");
+    Ok(())
+}
+
+async fn a_removed_claim_spares_the_other_locks(stage: &Stage) -> Checked {
     let locks = stage.open(stage.brief()).await?;
     let (guard, other) = (locks.lock(NAME).await?, locks.lock("other").await?);
     stage.evict(NAME, guard.token()).await?;
-    // A loss by expiry, which would come within the leeway too, has another reason.
-    let loss = within(guard.ttl() / 3 + LEEWAY, "the holder to notice its eviction", guard.lost()).await?;
-    ensure!(loss == Loss::Removed, "the loss is given as {loss:?}");
-    sleep(guard.ttl()).await;
+    tool::notices_eviction(&guard).await?;
+    sleep(guard.ttl() + MOMENT).await;
     stage.is_held(&other).await
 }
 

@@ -20,7 +20,7 @@ async fn an_unanswered_acquire_makes_one_claim(stage: &Stage) -> Checked {
     stage.settles_at(NAME, 0).await?;
     link.inject(Fault::DropReplies);
     let call = Waiter::start(async move { locks.lock(NAME).await });
-    stage.placed_or_stuck().await?;
+    stage.placed_or_stuck(1).await?;
     link.heal();
     let guard = call.granted().await?;
     stage.is_held(&guard).await?;
@@ -30,11 +30,13 @@ async fn an_unanswered_acquire_makes_one_claim(stage: &Stage) -> Checked {
 }
 
 async fn an_unanswered_waiter_has_one_place_in_the_queue(stage: &Stage) -> Checked {
-    let (locks, link) = stage.linked(stage.lasting()).await?;
     let guard = stage.rival.lock(NAME).await?;
+    let (locks, link) = stage.linked(stage.lasting()).await?;
     link.inject(Fault::DropReplies);
-    let first = stage.waiter(&locks, Mode::Exclusive).await?;
+    let first = Waiter::start(async move { locks.lock(NAME).await });
+    stage.placed_or_stuck(2).await?;
     link.heal();
+    stage.queue_settles().await?;
     let second = stage.waiter(&stage.rival, Mode::Exclusive).await?;
     sleep(MOMENT * 3).await;
     let claims = stage.claims(NAME).await?;

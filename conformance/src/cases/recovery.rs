@@ -22,7 +22,7 @@ list!("recovery":
 );
 
 async fn a_killed_holders_lock_is_freed(stage: &Stage) -> Checked {
-    let mut holder = stage.holder().await?;
+    let mut holder = stage.holder(stage.brief()).await?;
     let waiter = stage.waiter(&stage.rival, Mode::Exclusive).await?;
     let status = holder.status().await?;
     holder.kill().await?;

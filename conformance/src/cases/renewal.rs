@@ -86,7 +86,7 @@ async fn renewal_works_again_after_a_loss(stage: &Stage) -> Checked {
     link.heal();
     let guard = regain(&locks, NAME).await?;
     rises(lost.token(), guard.token())?;
-    sleep(guard.ttl() * 2).await;
+    sleep(guard.ttl() * 3).await;
     stage.is_held(&guard).await
 }
 

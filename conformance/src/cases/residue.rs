@@ -8,11 +8,13 @@ use tokio::time::sleep;
 
 use crate::Fault;
 use crate::check::{Checked, PATIENCE, ensure, until};
+use crate::holder::NAME_BYTES;
 use crate::stage::{NAME, Stage, expiry, list, rises};
 
 list!("residue":
     churn_leaves_no_claim_and_no_renewal[Link],
     a_dead_client_leaves_nothing_in_the_store[Link, Residue],
+    many_names_leave_nothing_in_the_client[Heap],
     many_names_leave_nothing_in_the_store[Residue],
     waiters_and_tries_leave_nothing_in_the_store[Residue],
 );
@@ -77,6 +79,21 @@ async fn many_names_leave_nothing_in_the_store(stage: &Stage) -> Checked {
     ensure!(!kept.is_empty(), "the fixture sees nothing of a held lock, so it would miss a leak");
     held.release().await?;
     is_clean(stage, PATIENCE).await
+}
+
+/// In a process of its own, whose heap no other case touches.
+async fn many_names_leave_nothing_in_the_client(stage: &Stage) -> Checked {
+    const BATCH: usize = 100;
+    let (mut holder, mut heaps) = (stage.holder(stage.lasting()).await?, Vec::new());
+    for _ in 0..6 {
+        let status = holder.cycle(BATCH).await?;
+        ensure!(status.held, "a lock was lost while others came and went");
+        heaps.push(status.heap.ok_or("the fixture does not count the heap")?);
+    }
+    // Buffers grow in a few steps, whereas a leak grows with every batch.
+    let levels_off = heaps.windows(2).any(|pair| pair[1] < pair[0] + BATCH * NAME_BYTES / 20);
+    ensure!(levels_off, "after each {BATCH} names, the client's heap was {heaps:?} bytes");
+    Ok(())
 }
 
 async fn waiters_and_tries_leave_nothing_in_the_store(stage: &Stage) -> Checked {

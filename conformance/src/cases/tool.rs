@@ -1,6 +1,6 @@
 //! The checks that every mode of holding a lock must pass.
 
-use leasehold::{Loss, Mode};
+use leasehold::{Guard, Loss, Mode};
 use tokio::time::sleep;
 
 use crate::Fault;
@@ -28,9 +28,15 @@ pub(super) async fn losing_one_claim_spares_the_other_holder(stage: &Stage, mode
     let kept = locks.request(NAME).mode(mode).acquire().await?;
     let lost = locks.request(NAME).mode(mode).acquire().await?;
     stage.evict(NAME, lost.token()).await?;
-    let loss = within(lost.ttl() / 3 + LEEWAY, "the holder to notice its eviction", lost.lost()).await?;
-    ensure!(loss == Loss::Removed, "the loss is given as {loss:?}");
+    notices_eviction(&lost).await?;
     drop(lost);
     sleep(MOMENT).await;
     stage.is_held(&kept).await
+}
+
+/// A loss by expiry, which could come within the leeway too, has another reason.
+pub(super) async fn notices_eviction(guard: &Guard) -> Checked {
+    let loss = within(guard.ttl() / 3 + LEEWAY, "the holder to notice its eviction", guard.lost()).await?;
+    ensure!(loss == Loss::Removed, "after an eviction, the loss is {loss:?}");
+    Ok(())
 }

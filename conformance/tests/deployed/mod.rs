@@ -1,10 +1,16 @@
 //! The fixture for real servers, which the Redis, etcd and ZooKeeper programs share.
 
+use std::alloc::System;
+
 use async_trait::async_trait;
+use cap::Cap;
 use leasehold::Locks;
 use leasehold_conformance::{Fault, Fixture, Link, Need, Result, Setup, Suite};
 use leasehold_testbed::{Deployment, Store, Topology};
 use tokio::sync::OnceCell;
+
+#[global_allocator]
+static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
 /// The topologies of a store whose members form a quorum.
 #[allow(dead_code, reason = "Redis has topologies of its own")]
@@ -86,6 +92,10 @@ impl Fixture for Deployed {
 
     async fn residue(&self, namespace: &str) -> Result<Vec<String>> {
         self.deployment().await?.residue(namespace).await
+    }
+
+    fn heap_in_use(&self) -> Option<usize> {
+        Some(HEAP.allocated())
     }
 
     /// Redis comes back without its data, which its tokens must survive too.
