@@ -19,7 +19,13 @@ pub(crate) fn from_client(server: &Endpoint, error: &RedisError) -> Error {
     } else if text.contains("Authentication required") {
         denied(format_args!("{server} requires a password"))
     } else if text.contains("refused to switch database") {
-        let kind = if text.contains("permission") { ErrorKind::Denied } else { ErrorKind::Misconfigured };
+        let kind = match text.as_str() {
+            text if text.contains("permission") => ErrorKind::Denied,
+            text if text.contains("out of range") || text.contains("cluster mode") => {
+                ErrorKind::Misconfigured
+            }
+            _ => ErrorKind::Unavailable,
+        };
         Error::new(kind, format_args!("{server}: {text}"))
     } else if text.contains("invalid peer certificate") {
         Error::misconfigured(format_args!("{server}: {text}; check tls.ca_file and the host name"))

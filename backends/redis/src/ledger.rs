@@ -67,10 +67,11 @@ impl Ledger {
     }
 
     pub(crate) fn placed(&self, claim: &Claim, sequence: u64, sent: Moment, due: Moment) {
-        claim.confirm(sent, self.ttl);
         if let Some(entry) = self.state.lock().claims.get_mut(&claim.id()) {
             (entry.sequence, entry.confirmed, entry.due) = (sequence, sent, due);
         }
+        // Last, because from here on a renewal compares the sequence.
+        claim.confirm(sent, self.ttl);
     }
 
     /// Takes in the outcome of a renewal, which is also the slow re-check for a lost wake-up.

@@ -23,6 +23,7 @@ pub(crate) enum Verb {
     Fence { version: u64, sequence: u64 },
     Renew,
     Release,
+    Undo,
     Watch,
 }
 
@@ -43,7 +44,7 @@ impl Step {
     }
 
     fn extends_lease(&self) -> bool {
-        !matches!(self.verb, Verb::Release | Verb::Watch)
+        !matches!(self.verb, Verb::Release | Verb::Undo | Verb::Watch)
     }
 
     fn write(&self, call: &mut Cmd) {
@@ -53,6 +54,7 @@ impl Step {
             Verb::Fence { .. } => "fence",
             Verb::Renew => "renew",
             Verb::Release => "release",
+            Verb::Undo => "undo",
             Verb::Watch => "watch",
         });
         call.write_arg_fmt(self.id);
@@ -63,7 +65,7 @@ impl Step {
             Verb::Fence { version, sequence } => {
                 call.arg(version).arg(sequence);
             }
-            Verb::Renew | Verb::Release | Verb::Watch => {}
+            Verb::Renew | Verb::Release | Verb::Undo | Verb::Watch => {}
         }
     }
 }

@@ -238,11 +238,23 @@ impl Deployment {
     /// Every key or node path of a namespace, sorted. On Redis, those of all running primaries.
     pub async fn keys(&self, namespace: &str) -> Result<Vec<String>> {
         let keys: BTreeSet<String> = match self.store() {
-            Store::Redis => redis::keys(self, namespace).await?,
-            Store::Etcd => etcd::keys(self.any_running()?, namespace).await?,
+            Store::Redis => redis::keys(self, &format!("{namespace}:")).await?,
+            Store::Etcd => etcd::keys(self.any_running()?, &format!("{namespace}/")).await?,
             Store::ZooKeeper => zookeeper::nodes(self.any_running()?, namespace).await?.into_keys().collect(),
         };
         Ok(keys.into_iter().collect())
+    }
+
+    /// The keys, or ZooKeeper's top nodes, of every namespace that starts with `prefix`.
+    pub async fn keys_from(&self, prefix: &str) -> Result<Vec<String>> {
+        Ok(match self.store() {
+            Store::Redis => redis::keys(self, prefix).await?.into_iter().collect(),
+            Store::Etcd => etcd::keys(self.any_running()?, prefix).await?.into_iter().collect(),
+            Store::ZooKeeper => {
+                let tops = self.any_running()?.zookeeper().await?.list_children("/").await?;
+                tops.into_iter().filter(|top| top.starts_with(prefix)).collect()
+            }
+        })
     }
 
     /// The [`keys`](Self::keys) that must go once every lock is released: all but the namespace's record, Redis's

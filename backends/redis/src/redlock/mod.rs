@@ -74,7 +74,7 @@ impl Redlock {
                 return self.fence(claim, version, highest).await;
             }
 
-            let undone = self.step(name, id, Verb::Release);
+            let undone = self.step(name, id, Verb::Undo);
             if votes.count(is_present) > 0 {
                 undone.majority().await?;
             }

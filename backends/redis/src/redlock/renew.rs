@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use leasehold_core::Result;
 use leasehold_core::backend::Claim;
 
@@ -26,24 +27,37 @@ fn verdict(votes: &Votes<Outcomes>, index: usize) -> Option<bool> {
 }
 
 impl Redlock {
+    /// Batches go side by side, so that one which waits for a silent node holds up no other.
     pub(crate) async fn renew(&self, claims: &[Arc<Claim>], timeout: Duration) -> Result<()> {
-        let mut result = Ok(());
-        for batch in claims.chunks(BATCH_SIZE) {
-            let (steps, sent) = (Arc::new(steps(&self.layout, batch)), self.runtime.now());
-            let votes = self.ask(|node| {
-                let steps = steps.clone();
-                async move { node.renewals.run(0, &steps, timeout).await }
-            });
-            let mut votes = votes.majority().await?;
-            votes.until(|votes| (0..batch.len()).all(|index| verdict(votes, index).is_some())).await;
+        let batches: Vec<_> =
+            claims.chunks(BATCH_SIZE).map(|batch| self.renew_batch(batch, timeout)).collect();
+        join_all(batches).await.into_iter().collect()
+    }
+
+    async fn renew_batch(&self, batch: &[Arc<Claim>], timeout: Duration) -> Result<()> {
+        let (steps, sent) = (Arc::new(steps(&self.layout, batch)), self.runtime.now());
+        let votes = self.ask(|node| {
+            let steps = steps.clone();
+            async move { node.renewals.run(0, &steps, timeout).await }
+        });
+        let mut votes = votes.majority().await?;
+        loop {
+            let mut undecided = false;
             for (index, claim) in batch.iter().enumerate() {
                 match verdict(&votes, index) {
                     Some(true) => claim.confirm(sent, self.ttl),
                     Some(false) => claim.mark_removed(),
-                    None => result = result.and_then(|()| Err(votes.failure())),
+                    None => undecided = true,
                 }
             }
+            if !undecided {
+                return Ok(());
+            }
+            let heard = votes.answers.len();
+            votes.until(|votes| votes.answers.len() > heard).await;
+            if votes.answers.len() == heard {
+                return Err(votes.failure());
+            }
         }
-        result
     }
 }

@@ -3,11 +3,15 @@
 -- try     VERSION LIMIT DETAILS  takes a free lock, or renews this claim; its sequence. For another's lock
 --                                {the end of the holder's id, 0}, or STALE if the record is another too
 -- fence   VERSION SEQUENCE       renews the claim with the sequence that the nodes agreed on, and keeps later
---                                ones above it; that sequence, ABSENT or STALE
+--                                ones above it; that sequence, ABSENT or STALE. A node that had given the
+--                                claim a higher one may have served another holder meanwhile, and says ABSENT
 -- renew                          extends the claim; its sequence or ABSENT
 -- release                        removes the claim, and sends the key to each watcher; 1 or ABSENT
+-- undo                           the same, unless a fence or a renewal has counted on the claim
 -- watch                          adds the caller as a watcher, in the field `watch:ADDRESS`;
 --                                {0, milliseconds until the lock may expire}, or ABSENT if it is free
+--
+-- A fence or a renewal sets the field `counted` to the sequence that this node gave the claim.
 
 local steps = {}
 
@@ -28,7 +32,7 @@ function steps.try(key, id, expected, limit, details)
   local state = call('HGET', key, 'state')
   local answer = renew_lone(key, id, state)
   if answer ~= ABSENT then
-    return answer
+    return math.max(answer, tonumber(call('HGET', key, 'counted')) or 0)
   end
   return version == expected and { tonumber(string.sub(state, 21, 32), 16), 0 } or STALE
 end
@@ -42,13 +46,21 @@ function steps.fence(key, id, expected, agreed)
   call('HSET', KEYS[count + 1], 'sequence', digits(math.max(tonumber(agreed), tonumber(record[2]) or 0)))
   -- What this batch has set aside may now be too low.
   sequence = nil
-  local before, after = string.match(state, '^(%x+ %d+ )%d+(.*)')
+  local before, own, after = string.match(state, '^(%x+ %d+ )(%d+)(.*)')
+  call('HSETNX', key, 'counted', own)
   local answer = renew_lone(key, id, before .. agreed .. after)
+  if tonumber(call('HGET', key, 'counted')) > tonumber(agreed) then
+    answer = ABSENT
+  end
   return record[1] == expected and answer or STALE
 end
 
 function steps.renew(key, id)
-  return renew_lone(key, id, call('HGET', key, 'state') or '')
+  local answer = renew_lone(key, id, call('HGET', key, 'state') or '')
+  if answer ~= ABSENT then
+    call('HSETNX', key, 'counted', digits(answer))
+  end
+  return answer
 end
 
 function steps.release(key, id)
@@ -61,6 +73,11 @@ function steps.release(key, id)
     end
   end
   return call('DEL', key)
+end
+
+-- It may arrive after a later try of the same claim has won.
+function steps.undo(key, id)
+  return call('HGET', key, 'counted') and ABSENT or steps.release(key, id)
 end
 
 function steps.watch(key)

@@ -112,9 +112,8 @@ pub(crate) async fn requests(member: &Member) -> Result<u64> {
     member.etcd_metric("grpc_server_msg_received_total").await
 }
 
-pub(crate) async fn keys(member: &Member, namespace: &str) -> Result<BTreeSet<String>> {
+pub(crate) async fn keys(member: &Member, prefix: &str) -> Result<BTreeSet<String>> {
     let mut client = member.etcd().await?.kv_client().max_decoding_message_size(usize::MAX);
-    let found =
-        client.get(format!("{namespace}/"), Some(GetOptions::new().with_prefix().with_keys_only())).await?;
+    let found = client.get(prefix, Some(GetOptions::new().with_prefix().with_keys_only())).await?;
     Ok(found.kvs().iter().map(|entry| String::from_utf8_lossy(entry.key()).into_owned()).collect())
 }

@@ -143,14 +143,14 @@ pub(crate) async fn block_replication(replica: &Member, blocked: bool) -> Result
     Ok(())
 }
 
-pub(crate) async fn keys(deployment: &Deployment, namespace: &str) -> Result<BTreeSet<String>> {
-    let literal: String = namespace.chars().flat_map(|character| ['\\', character]).collect();
+pub(crate) async fn keys(deployment: &Deployment, prefix: &str) -> Result<BTreeSet<String>> {
+    let literal: String = prefix.chars().flat_map(|character| ['\\', character]).collect();
     let mut keys = BTreeSet::new();
     for member in deployment.running() {
         if is_primary(member).await? {
             let mut connection = member.redis().await?;
             let found: Vec<Vec<u8>> =
-                redis::cmd("KEYS").arg(format!("{literal}:*")).query_async(&mut connection).await?;
+                redis::cmd("KEYS").arg(format!("{literal}*")).query_async(&mut connection).await?;
             keys.extend(found.iter().map(|key| String::from_utf8_lossy(key).into_owned()));
         }
     }

@@ -1,0 +1,108 @@
+//! Nodes of Redlock that are dead, silent, empty or ahead of time.
+
+use leasehold::{ErrorKind, Loss, Severity};
+use leasehold_testbed::Topology;
+use tokio::time::timeout;
+
+use crate::scene::{
+    IMPATIENT, LONG, PATIENCE, SHORT, Scene, assert_fails, client, findings, regain, until_renewed,
+};
+
+#[tokio::test]
+async fn three_of_five_nodes_grant_and_renew_and_two_do_not() {
+    let scene = Scene::new(Topology::redlock(5)).await;
+    scene.redis.member(0).kill();
+    scene.redis.member(1).kill();
+    let locks = client(&(scene.table(SHORT) + IMPATIENT)).await;
+    let held = locks.lock("held").await.unwrap();
+    until_renewed(&held).await;
+    assert_eq!(findings(&locks, Severity::Warning).await.matches("takes no part").count(), 2);
+
+    scene.redis.member(2).kill();
+    assert_fails(locks.try_lock("job").await, ErrorKind::Unavailable, "no 3 of the 5");
+    assert_eq!(timeout(SHORT, held.lost()).await.unwrap(), Loss::Expired);
+}
+
+#[tokio::test]
+async fn no_call_waits_for_a_silent_node() {
+    let scene = Scene::new(Topology::redlock(3)).await;
+    // A call that waited for the node would outlast the test's patience.
+    let (locks, link) = scene.linked(LONG, "request_timeout = '5m'").await;
+    link.member(0).silence();
+    let calls = async {
+        let held = locks.lock("job").await.unwrap();
+        assert!(locks.try_lock("job").await.unwrap().is_none());
+        assert_eq!(locks.inspect("job").await.unwrap().len(), 1);
+        held.release().await.unwrap();
+    };
+    timeout(PATIENCE, calls).await.unwrap();
+}
+
+#[tokio::test]
+async fn tokens_rise_after_a_node_that_was_ahead_of_time_has_gone() {
+    let scene = Scene::new(Topology::redlock(3)).await;
+    let locks = scene.client(LONG).await;
+    // What a clock that is decades ahead leaves in a node's counter.
+    let ahead = 4_000_000_000_000_000;
+    scene.command(&format!("HSET shop:{{0}}:record sequence {ahead}")).await;
+    scene.redis.member(2).kill();
+    let first = locks.lock("job").await.unwrap();
+    let token = first.token();
+    assert!(token.get() > ahead);
+    first.release().await.unwrap();
+
+    scene.redis.member(0).kill();
+    scene.redis.member(2).restart().await.unwrap();
+    assert!(regain(&locks, "job").await.token() > token);
+}
+
+#[tokio::test]
+async fn a_hold_survives_one_empty_restart_and_a_second_is_a_loss() {
+    let scene = Scene::new(Topology::redlock(3)).await;
+    let held = scene.client(SHORT).await.lock("job").await.unwrap();
+    until_renewed(&held).await;
+
+    scene.redis.member(0).restart().await.unwrap();
+    until_renewed(&held).await;
+    assert!(scene.client(SHORT).await.try_lock("job").await.unwrap().is_none());
+
+    scene.redis.member(1).restart().await.unwrap();
+    assert_eq!(timeout(SHORT, held.lost()).await.unwrap(), Loss::Removed);
+}
+
+/// Runs one step on the lock `job` of the first node, as a request that was held up for long would.
+async fn step(scene: &Scene, verb: &str, arguments: &[&str]) -> i64 {
+    const SCRIPT: &str = concat!(
+        include_str!("../../../backends/redis/src/scripts/batch.lua"),
+        include_str!("../../../backends/redis/src/scripts/redlock.lua")
+    );
+    let mut call = redis::cmd("EVAL");
+    call.arg(SCRIPT).arg(&["2", "job", "record", "1", "60000", "wake:", "a.1", verb, &"1".repeat(32)]);
+    let mut connection = scene.redis.member(0).redis().await.unwrap();
+    call.arg(arguments).query_async::<(i64,)>(&mut connection).await.unwrap().0
+}
+
+#[tokio::test]
+async fn a_late_undo_spares_a_claim_that_a_grant_or_a_renewal_counts_on() {
+    let scene = Scene::single().await;
+    scene.command("HSET record version 1").await;
+    step(&scene, "try", &["1", "1", "{}"]).await;
+    assert_eq!(step(&scene, "undo", &[]).await, 1);
+    for (verb, arguments) in [("fence", &["1", "4000000000000000"][..]), ("renew", &[])] {
+        step(&scene, "try", &["1", "1", "{}"]).await;
+        assert!(step(&scene, verb, arguments).await > 0);
+        assert_eq!((step(&scene, "undo", &[]).await, step(&scene, "release", &[]).await), (0, 1));
+    }
+}
+
+#[tokio::test]
+async fn a_node_that_took_the_claim_late_does_not_vouch_for_a_lower_token() {
+    let scene = Scene::single().await;
+    scene.command("HSET record version 1").await;
+    let own = step(&scene, "try", &["1", "1", "{}"]).await;
+    for _ in 0..2 {
+        assert_eq!(step(&scene, "fence", &["1", &(own - 1).to_string()]).await, 0);
+    }
+    assert_eq!(step(&scene, "try", &["1", "1", "{}"]).await, own);
+    assert_eq!(step(&scene, "fence", &["1", &own.to_string()]).await, own);
+}
