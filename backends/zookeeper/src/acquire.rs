@@ -41,12 +41,15 @@ pub async fn acquire(store: &Arc<Store>, claim: &Arc<Claim>, record: u64) -> Res
 async fn board(store: &Arc<Store>, claim: &Claim) -> Result<(Arc<Link>, Stage)> {
     loop {
         let known = store.ledger.find(claim.id()).filter(|(session, _)| !session.has_ended());
-        let (session, stage) = known.unwrap_or_else(|| {
-            let berth = store.berth(store.layout.footprint(claim.name()));
-            let session = berth.session().clone();
-            store.ledger.enter(claim.id(), berth);
-            (session, Stage::Unsent)
-        });
+        let (session, stage) = match known {
+            Some(known) => known,
+            None => {
+                let berth = store.berth(store.layout.footprint(claim.name()))?;
+                let session = berth.session().clone();
+                store.ledger.enter(claim.id(), berth);
+                (session, Stage::Unsent)
+            }
+        };
         if let Some(link) = store.link_of(&session).await? {
             return Ok((link, stage));
         }

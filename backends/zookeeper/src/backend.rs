@@ -18,9 +18,9 @@ use crate::ledger::Ledger;
 use crate::login::Login;
 use crate::{acquire, diagnose, inspect, record, release, renew, wait};
 
-/// A lease counts from up to 0.3 TTL before the heartbeat that proves it. At this rate a claim always has half
+/// A lease counts from five heartbeats before the one that proves it. At this rate a claim always has half
 /// a TTL left, which covers an outage of a quarter and the reconnect.
-const RENEWALS_PER_TTL: u32 = 10;
+pub(crate) const RENEWALS_PER_TTL: u32 = 15;
 
 /// Locks in one namespace of a ZooKeeper ensemble.
 pub struct ZooKeeperBackend(Arc<Store>);

@@ -41,9 +41,10 @@ impl Node {
     }
 
     /// A node that an exclusive holder creates and deletes in the transaction that releases its claim. Its
-    /// watchers learn from it that nobody was ahead of that claim.
+    /// watchers learn from it that nobody was ahead of that claim. The number tells it from a node that the same
+    /// claim left in an earlier session.
     pub fn handover(&self, container: &str) -> String {
-        format!("{container}/{}_handover", self.id)
+        format!("{container}/{}_{}_handover", self.id, self.number)
     }
 }
 

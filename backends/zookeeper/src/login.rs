@@ -22,7 +22,9 @@ impl Login {
                 let proof = format!("{user}:{}", password.expose_secret()).into();
                 Ok(Some(Self { user: user.clone(), proof }))
             }
-            _ => Err(Error::misconfigured("a ZooKeeper login needs a password, and a username without a colon")),
+            _ => Err(Error::misconfigured(
+                "a ZooKeeper login needs a password, and a username without a colon",
+            )),
         }
     }
 

@@ -57,7 +57,7 @@ pub async fn beat(store: &Store, session: &Arc<Session>, link: &Link) -> Result<
 }
 
 /// The sorted ids of the claims whose nodes exist. Deletes the session's other nodes, which it would keep for ever.
-pub async fn census(store: &Store, session: &Arc<Session>, link: &Link) -> Result<Vec<ClaimId>> {
+async fn census(store: &Store, session: &Arc<Session>, link: &Link) -> Result<Vec<ClaimId>> {
     session.note_sweep(store.runtime.now());
     let paths = link.call(|client| client.list_ephemerals(&store.layout.locks)).await.map_err(translate)?;
     let now = store.runtime.now();

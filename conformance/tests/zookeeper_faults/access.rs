@@ -111,7 +111,8 @@ async fn tls_errors_name_the_certificate_at_fault() -> Outcome {
     let identity = format!("tls.cert_file = {:?}\ntls.key_file = {:?}\n", files.cert_file, files.key_file);
     let wrong_ca = format!("{plain}{identity}tls.ca_file = {:?}\n", files.unrelated_ca_file);
     refusal(&wrong_ca, ErrorKind::Misconfigured, "tls.ca_file").await?;
-    let trusting = format!("{}{identity}tls.ca_file = {:?}\n", bare_table(&servers.endpoints(), "own"), files.ca_file);
+    let trusting =
+        format!("{}{identity}tls.ca_file = {:?}\n", bare_table(&servers.endpoints(), "own"), files.ca_file);
     client(&(trusting.clone() + &login(PASSWORD))).await?.lock("stock").await?.release().await?;
     refusal(&(trusting + &login("another")), ErrorKind::Denied, "password").await?;
     let no_identity = format!("{plain}tls.ca_file = {:?}\n", files.ca_file);

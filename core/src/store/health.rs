@@ -32,20 +32,24 @@ impl Store {
     /// Takes note of a request's result. Any answer, a refusal too, shows that the store is there.
     pub(super) fn observe<T>(&self, result: Result<T>) -> Result<T> {
         let health = &self.health;
-        match &result {
-            Err(error) if error.is_unavailable() => {
-                *health.cause.lock() = Some(error.clone());
-                health.doubted.store(true, Relaxed);
-            }
-            _ => {
-                health.doubted.store(false, Relaxed);
-                health.failed_calls.store(0, Relaxed);
-                if health.open.load(SeqCst) && health.open.swap(false, SeqCst) {
-                    telemetry::breaker_switched(&self.name, false);
-                    health.recovered.notify_waiters();
-                }
+        if !result.as_ref().is_err_and(Error::is_unavailable) {
+            health.failed_calls.store(0, Relaxed);
+            if health.open.load(SeqCst) && health.open.swap(false, SeqCst) {
+                telemetry::breaker_switched(&self.name, false);
+                health.recovered.notify_waiters();
             }
         }
+        self.observe_upkeep(result)
+    }
+
+    /// The same for a renewal or a release, which leaves the breaker alone: once a lease has ended, a backend may
+    /// answer those without the store.
+    pub(super) fn observe_upkeep<T>(&self, result: Result<T>) -> Result<T> {
+        let cause = result.as_ref().err().filter(|error| error.is_unavailable());
+        if let Some(cause) = cause {
+            *self.health.cause.lock() = Some(cause.clone());
+        }
+        self.health.doubted.store(cause.is_some(), Relaxed);
         result
     }
 

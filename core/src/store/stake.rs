@@ -129,9 +129,9 @@ impl Departure {
         let answer = if store.registry.lock().phase == Phase::Closed {
             Err(closed())
         } else if self.on_engine {
-            store.observe(store.runtime.timeout(store.backstop(), store.backend.release(claim)).await)
+            store.observe_upkeep(store.runtime.timeout(store.backstop(), store.backend.release(claim)).await)
         } else {
-            store.observe(store.backend.release(claim).await)
+            store.observe_upkeep(store.backend.release(claim).await)
         };
         self.exit = None;
         self.finished = !answer.as_ref().is_err_and(Error::is_unavailable);

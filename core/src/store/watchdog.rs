@@ -121,7 +121,7 @@ impl Store {
         let renewal = self.spawn(async move { backend.renew(&claims, timeout).await });
         let mut result = self.runtime.timeout(ttl / 2, renewal).await;
         if renewed {
-            result = self.observe(result);
+            result = self.observe_upkeep(result);
             if let Err(error) = &result {
                 telemetry::renewal_failed(&self.name, error, !failing);
             }

@@ -31,9 +31,9 @@ impl Dialer {
         }
         let connector = Client::connector().with_session_timeout(settings.ttl).with_fail_eagerly();
         let connector = match login {
- Some(login) => login.equip(connector),
- None => connector,
- };
+            Some(login) => login.equip(connector),
+            None => connector,
+        };
         let transport = Transport::new(settings.tls.as_ref())?;
         settings.endpoints.iter().try_for_each(|endpoint| transport.admit(endpoint))?;
         Ok(Self {

@@ -9,7 +9,7 @@ use zookeeper_client::{Error as ZkError, SessionInfo};
 
 use super::link::Link;
 use super::session::{Phase, Session};
-use crate::backend::Store;
+use crate::backend::{RENEWALS_PER_TTL, Store};
 use crate::error::translate;
 use crate::{batch, renew};
 
@@ -81,16 +81,16 @@ impl Keeper {
         self.session.phase.send_replace(phase);
     }
 
-    /// Sweeps while no renewal does. That keeps a lease ready for the next claim, and finds a silent link.
+    /// Beats and sweeps while no renewal does. That keeps a lease ready for the next claim, and finds a silent link.
     async fn watch_over(&self, link: &Link) {
-        let period = link.ttl() / 8;
+        let period = link.ttl() * 2 / RENEWALS_PER_TTL;
         loop {
             let due = self.session.swept().map_or(period, |swept| swept + period - self.store.runtime.now());
             let before = self.session.swept();
             self.store.runtime.sleep(due).await;
             if self.session.swept() == before {
-                let census = renew::census(&self.store, &self.session, link);
-                if link.within(self.patience(link.ttl()), census).await.is_err() {
+                let beat = renew::beat(&self.store, &self.session, link);
+                if !link.is_usable() || link.within(self.patience(link.ttl()), beat).await.is_err() {
                     return;
                 }
             }

@@ -106,6 +106,7 @@ impl Link {
         &'a self,
         fill: impl FnOnce(&mut MultiWriter<'a>) -> Result<(), ZkError>,
     ) -> impl Future<Output = Result<Verdict>> {
+        let sent = self.runtime.now();
         let verdict = self.call(|client| {
             let mut writer = client.new_multi_writer();
             let answer = fill(&mut writer).map(|()| writer.commit());
@@ -119,7 +120,11 @@ impl Link {
                 }
             }
         });
-        async move { verdict.await.map_err(translate) }
+        async move {
+            let verdict = verdict.await.map_err(translate)?;
+            self.lease.lock().note_commit(sent, self.runtime.now());
+            Ok(verdict)
+        }
     }
 
     /// Learns through a quorum whether a node exists. The leader checks the session for it, and reads that are
