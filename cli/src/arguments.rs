@@ -105,6 +105,14 @@ Exits 0 if locks work, even with warnings; otherwise 69, 77 or 78.
 Examples:
   leasehold --config locks.toml check && ./deploy")]
     Check,
+    /// Test each store against the promises, in throwaway namespaces
+    #[command(after_help = "\
+It runs the conformance cases that need no control of the server, and touches none of your locks.
+Exits 1 if a promise was broken.
+
+Examples:
+  leasehold --config locks.toml verify")]
+    Verify,
     /// Print a completion script for a shell
     #[command(after_help = "\
 Examples:

@@ -12,6 +12,7 @@ mod list;
 mod output;
 mod run;
 mod signals;
+mod verify;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -56,6 +57,7 @@ async fn perform(Arguments { config, action }: Arguments) -> Result<u8> {
             let config = config()?;
             with_client(&config, async |locks| check::check(&config, locks).await).await
         }
+        Action::Verify => verify::verify(&config()?).await,
         Action::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "leasehold", &mut script);

@@ -20,12 +20,11 @@ pub fn print(text: impl AsRef<str>) -> Result<bool> {
 
 /// Prints rows in aligned columns.
 pub fn print_table<Row: AsRef<[String]>>(rows: impl IntoIterator<Item = Row>) -> Result<bool> {
-    let mut table = TabWriter::new(Vec::new());
-    let laid_out = rows
-        .into_iter()
-        .try_for_each(|row| writeln!(table, "{}", row.as_ref().join("\t")))
-        .and_then(|()| table.into_inner().map_err(|error| error.into_error()));
-    print(String::from_utf8_lossy(&laid_out.map_err(|cause| Failure::system("lay out a table", cause))?))
+    let mut text = Vec::new();
+    let mut table = TabWriter::new(&mut text);
+    let written = rows.into_iter().try_for_each(|row| writeln!(table, "{}", row.as_ref().join("\t")));
+    written.and_then(|()| table.flush()).map_err(|cause| Failure::system("lay out a table", cause))?;
+    print(String::from_utf8_lossy(&text))
 }
 
 /// Writes one line to standard error, in one piece. If that fails there is nowhere left to say so.

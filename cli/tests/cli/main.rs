@@ -1,0 +1,11 @@
+//! The built program, driven as a user drives it, on real Redis, etcd and ZooKeeper.
+
+mod check;
+mod cutover;
+mod inspect;
+mod run;
+mod scene;
+mod stopping;
+mod terminal;
+mod usage;
+mod verify;

@@ -1,0 +1,132 @@
+//! No process of a command outlives its lock.
+//!
+//! Each process of a command has a file lock open, which is free only once they are all dead. The next holder's
+//! command fails unless it is.
+
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use crate::scene::{LONG, Process, REDIS, SHORT, Scene, on_each_store, until};
+
+/// A grandchild that ignores every signal that it can.
+const STUBBORN: &str = r#"
+    exec 9>alive; flock 9
+    sh -c 'trap "" TERM INT HUP QUIT; touch began; while :; do sleep 0.05; done' &
+"#;
+
+fn hold_stubbornly(scene: &Scene, run: &str, then: &str) -> Process {
+    let _ = std::fs::remove_file(scene.path("began"));
+    scene.write("job", format!("{then}\n{STUBBORN}\nwait"));
+    let holder = scene.start(&format!("{run} -- sh job"));
+    scene.until_exists("began");
+    holder
+}
+
+fn successor(scene: &Scene, name: &str) -> Process {
+    let before = scene.claims().len();
+    let waiter = scene.start(&format!("leasehold run {name} -- flock --nonblock alive true"));
+    until("the successor's claim", || scene.claims().len() > before);
+    waiter
+}
+
+#[test]
+fn the_group_is_dead_before_the_next_grant_when_the_link_goes_silent() {
+    on_each_store(SHORT, |scene| {
+        let holder = hold_stubbornly(scene, "leasehold -c linked.toml run job", "trap 'touch warned' TERM");
+        let next = successor(scene, "job");
+        scene.link.silence();
+        next.wait().expect(0);
+        holder.wait().expect(76).saying("was lost");
+        assert!(scene.path("warned").exists(), "TERM comes before KILL");
+    });
+}
+
+#[test]
+fn an_outage_of_a_quarter_of_the_ttl_stops_nothing() {
+    on_each_store(Duration::from_secs(8), |scene| {
+        scene.write("job", "touch began; sleep 8");
+        let holder = scene.start("leasehold -c linked.toml run job -- sh job");
+        scene.until_exists("began");
+        std::thread::sleep(Duration::from_millis(1500));
+        scene.link.cut();
+        std::thread::sleep(Duration::from_secs(2));
+        scene.link.heal();
+        holder.wait().expect(0);
+    });
+}
+
+#[test]
+fn each_signal_is_forwarded_and_the_group_is_dead_before_the_release() {
+    on_each_store(LONG, |scene| {
+        for (signal, name) in
+            [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::HUP, "HUP"), (Signal::QUIT, "QUIT")]
+        {
+            let holder = hold_stubbornly(scene, "leasehold run job", &format!("trap 'exit 42' {name}"));
+            let next = successor(scene, "job");
+            holder.end(signal).expect(42);
+            next.wait().expect(0);
+        }
+    });
+}
+
+#[test]
+fn the_guardian_ends_the_group_when_run_is_killed_or_frozen() {
+    on_each_store(SHORT, |scene| {
+        for signal in [Signal::KILL, Signal::STOP] {
+            let holder = hold_stubbornly(scene, "leasehold run job", "");
+            let next = successor(scene, "job");
+            holder.signal(signal);
+            next.wait().expect(0);
+            if signal == Signal::STOP {
+                holder.end(Signal::CONT).expect(76);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_nested_command_is_dead_before_the_outer_lock_passes_on() {
+    on_each_store(SHORT, |scene| {
+        let inner = "outer -- leasehold -c locks.toml run inner";
+        let holder = hold_stubbornly(scene, &format!("leasehold run {inner}"), "");
+        let next = successor(scene, "outer");
+        holder.signal(Signal::KILL);
+        next.wait().expect(0);
+        until("both claims to expire", || scene.claims().is_empty());
+
+        let holder = hold_stubbornly(scene, &format!("leasehold -c linked.toml run {inner}"), "trap '' TERM");
+        let next = successor(scene, "outer");
+        scene.link.silence();
+        next.wait().expect(0);
+        holder.wait().expect(76);
+    });
+}
+
+#[test]
+fn max_hold_ends_the_group_before_it_frees_the_lock() {
+    on_each_store(LONG, |scene| {
+        let holder = hold_stubbornly(scene, "leasehold run --max-hold 3s job", "trap '' TERM");
+        scene.run("leasehold run job -- flock --nonblock alive true").expect(0);
+        holder.wait().expect(76).saying("hold");
+    });
+}
+
+#[test]
+fn an_evicted_holder_stops_its_command() {
+    on_each_store(SHORT, |scene| {
+        let holder = hold_stubbornly(scene, "leasehold run job", "");
+        let token = scene.claims()[0]["token"].as_str().unwrap().to_owned();
+        scene.run(&format!("leasehold evict job --token {token}")).expect(0);
+        holder.wait().expect(76).saying("removed");
+        scene.run("flock --nonblock alive true").expect(0);
+    });
+}
+
+#[test]
+fn a_kill_after_that_the_ttl_has_no_room_for_is_refused() {
+    let scene = Scene::new(&REDIS, SHORT);
+    scene.run("leasehold run --kill-after 5s job -- touch ran").expect(2).saying("a ttl of at least 15s");
+    assert!(!scene.path("ran").exists() && scene.claims().is_empty());
+    scene.run("env LEASEHOLD__STORES__DEFAULT__TTL=15s leasehold run --kill-after 5s job -- true").expect(0);
+}
