@@ -1,0 +1,8 @@
+//! What the benchmarks share. `docs/performance.md` gives their method and results.
+
+pub mod contender;
+pub mod samples;
+pub mod server;
+pub mod workload;
+
+pub use leasehold_testbed::{Error, Result};

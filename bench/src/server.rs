@@ -1,0 +1,85 @@
+//! A store's server with the settings that it ships with, and the way to it.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use leasehold::{Config, Locks};
+use leasehold_testbed::{Deployment, Link, Topology};
+
+use crate::Result;
+
+/// The TTL of every contender's locks: leasehold's default.
+pub const TTL: Duration = Duration::from_secs(30);
+
+/// The namespace of leasehold's locks.
+pub const NAMESPACE: &str = "bench";
+
+/// A kind of server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Store {
+    /// One Redis server
+    Redis,
+    /// One etcd member
+    Etcd,
+    /// One ZooKeeper server
+    Zookeeper,
+}
+
+/// A running server, which ends when this is dropped.
+#[derive(Debug)]
+pub struct Server {
+    /// Its kind.
+    pub store: Store,
+    /// Its process.
+    pub deployment: Deployment,
+    link: Option<Link>,
+}
+
+impl Server {
+    /// Starts a server. Unless `delay` is zero, clients reach it through a proxy that adds that to a round trip.
+    pub async fn start(store: Store, delay: Duration) -> Result<Self> {
+        let topology = match store {
+            Store::Redis => Topology::redis(),
+            Store::Etcd => Topology::etcd(1),
+            Store::Zookeeper => Topology::zookeeper(1),
+        };
+        let deployment = Deployment::start(topology.stock()).await?;
+        let link = (!delay.is_zero()).then(|| deployment.link()).transpose()?;
+        link.iter().for_each(|link| link.delay(delay / 2));
+        Ok(Self { store, deployment, link })
+    }
+
+    /// The `host:port` that clients connect to.
+    pub fn address(&self) -> String {
+        self.link.as_ref().map_or_else(|| self.deployment.member(0).address(), |link| link.address_of(0))
+    }
+
+    /// A config with default settings but for the TTL.
+    pub fn config(&self, ttl: Duration) -> String {
+        let (backend, address) = (self.deployment.store().name(), self.address());
+        let ttl = humantime::format_duration(ttl);
+        format!(
+            "[stores.default]\nbackend = '{backend}'\nendpoints = ['{address}']\n\
+             namespace = '{NAMESPACE}'\nttl = '{ttl}'\n"
+        )
+    }
+
+    /// A new leasehold client.
+    pub async fn locks(&self, ttl: Duration) -> Result<Locks> {
+        Ok(Locks::from_config(&Config::from_toml(&self.config(ttl))?).await?)
+    }
+
+    /// How many requests the server has counted. On Redis those are `SET` and script calls, without the commands
+    /// inside scripts.
+    pub async fn requests(&self) -> Result<u64> {
+        if self.store != Store::Redis {
+            return self.deployment.requests().await;
+        }
+        let statistics: String = self.deployment.member(0).redis_command("INFO commandstats").await?;
+        let calls = |command: &str| -> Option<u64> {
+            let (_, rest) = statistics.split_once(&format!("cmdstat_{command}:calls="))?;
+            rest.split(',').next()?.parse().ok()
+        };
+        Ok(["set", "eval", "evalsha"].into_iter().filter_map(calls).sum())
+    }
+}
