@@ -120,6 +120,12 @@ pub trait Link: Send + Sync {
 
     /// About how many requests the client has sent.
     fn requests(&self) -> u64;
+
+    /// How much the client has sent, in any unit. Unlike a proxy's count of requests, one of bytes does not depend
+    /// on how many arrive together.
+    fn volume(&self) -> u64 {
+        self.requests()
+    }
 }
 
 /// A way in which a [`Link`] breaks.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use leasehold_testbed::{Credentials, Topology};
+use leasehold_testbed::{Credentials, Store, Topology};
 use rustix::process::Signal;
 
 use crate::scene::{LONG, REDIS, Scene, on_each_store, start, until};
@@ -148,7 +148,9 @@ fn a_refused_login_is_denied_and_shows_no_password() {
             "locks.toml",
             scene.read("locks.toml").replace(Credentials::CLIENT.password, "marker-3c1e"),
         );
-        for action in ["run job -- true", "list", "check", "verify"] {
+        // ZooKeeper takes any login for a namespace that is new, as the one of `verify` is.
+        let verify = (store.store() != Store::ZooKeeper).then_some("verify");
+        for action in ["run job -- true", "list", "check"].into_iter().chain(verify) {
             let ended = scene.run(&format!("leasehold {action}")).expect(77);
             assert!(!format!("{ended:?}").contains("marker-3c1e"), "{ended:?}");
         }

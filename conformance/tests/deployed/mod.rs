@@ -146,4 +146,8 @@ impl Link for Proxied {
     fn requests(&self) -> u64 {
         self.0.sent().chunks
     }
+
+    fn volume(&self) -> u64 {
+        self.0.sent().bytes
+    }
 }
