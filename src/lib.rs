@@ -77,3 +77,10 @@ pub use leasehold_macros::locked;
 pub use locks::Locks;
 
 pub use crate::config::Config;
+
+/// Compiles the manual's snippets.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/configuration.md")]
+#[doc = include_str!("../docs/recipes.md")]
+struct Manual;

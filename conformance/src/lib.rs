@@ -48,3 +48,8 @@ pub type Error = Box<dyn std::error::Error + Send + Sync>;
 
 /// The result of a fixture's call.
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// Compiles the manual's snippets.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/writing-a-backend.md")]
+struct Manual;

@@ -2,6 +2,7 @@
 
 mod attribute;
 mod config;
+mod manual;
 mod model;
 mod monitoring;
 mod moving;
