@@ -3,7 +3,9 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use futures_util::StreamExt;
 use futures_util::future::{join, join_all};
+use futures_util::stream::FuturesUnordered;
 use leasehold_core::Result;
 use leasehold_core::backend::Claim;
 use parking_lot::Mutex;
@@ -17,6 +19,9 @@ use crate::step::{Change, Outcome, Step};
 
 /// Far below the 1 MiB above which a member drops the connection, and quick enough not to hold up a heartbeat.
 const BATCH_BYTES: usize = 128 * 1024;
+
+/// With two, a release does not wait for the answer to the next claim's create.
+const MAX_FLIGHTS: usize = 2;
 
 struct Request {
     claim: Arc<Claim>,
@@ -90,24 +95,34 @@ struct Pending {
     reply: oneshot::Sender<Result<Outcome>>,
 }
 
-/// Sends for as long as it is polled. Requests gather while one transaction is under way, never on a timer.
+/// Sends for as long as it is polled. Requests gather while transactions are under way, never on a timer.
 pub async fn send_all(store: &Store, link: &Link) {
+    let mut flights = FuturesUnordered::new();
     loop {
-        let batch = link.outbox.take(store);
-        if batch.is_empty() {
-            link.outbox.arrived.notified().await;
-            continue;
+        while flights.len() < MAX_FLIGHTS
+            && let batch = link.outbox.take(store)
+            && !batch.is_empty()
+        {
+            flights.push(fly(store, link, batch));
         }
-        // One refused operation undoes its whole transaction, and hides which others would be. Apart, each
-        // request can correct its own guess.
-        let apart = attempt(store, link, batch).await.into_iter().map(|pending| async {
-            let mut alone = vec![pending];
-            while !alone.is_empty() {
-                alone = attempt(store, link, alone).await;
-            }
-        });
-        join_all(apart).await;
+        tokio::select! {
+            biased;
+            Some(()) = flights.next() => {}
+            () = link.outbox.arrived.notified() => {}
+        }
     }
+}
+
+async fn fly(store: &Store, link: &Link, batch: Vec<Pending>) {
+    // One refused operation undoes its whole transaction, and hides which others would be. Apart, each
+    // request can correct its own guess.
+    let apart = attempt(store, link, batch).await.into_iter().map(|pending| async {
+        let mut alone = vec![pending];
+        while !alone.is_empty() {
+            alone = attempt(store, link, alone).await;
+        }
+    });
+    join_all(apart).await;
 }
 
 /// Sends one transaction, and returns the requests that are to be sent again.

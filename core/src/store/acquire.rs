@@ -154,7 +154,7 @@ impl Call<'_> {
                 pass.turn.lock().await
             }
         };
-        let _slot = match pass.window.try_acquire() {
+        let slot = match pass.window.try_acquire() {
             Ok(slot) => slot,
             Err(_) => {
                 self.begin_waiting()?;
@@ -198,6 +198,9 @@ impl Call<'_> {
             }
             store.renew_soon();
             store.runtime.sleep(store.short_pause()).await;
+        }
+        if self.ask.limit == Limit::EXCLUSIVE {
+            pass.park(slot);
         }
         Ok((stake, token, true))
     }

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
 use super::shrink;
 use crate::Error;
@@ -81,6 +81,8 @@ struct Tally {
     placed: u64,
     exits_begun: u64,
     exits_ended: u64,
+    /// A place in the window is kept empty until the next release.
+    parked: bool,
     /// When the last attempt of a call that gave up began, and its error.
     failure: Option<Box<(Moment, Error)>>,
 }
@@ -89,6 +91,14 @@ impl Gate {
     fn new() -> Self {
         let turn = tokio::sync::Mutex::new(());
         Self { turn, window: Semaphore::new(WINDOW), tally: Mutex::default(), changed: Notify::new() }
+    }
+
+    /// Keeps a new holder's place in the window empty until a release. Otherwise the next claim would be sent
+    /// just ahead of a quick release, and hold it up. At most one place is kept, so lost guards block nobody.
+    pub(super) fn park(&self, place: SemaphorePermit<'_>) {
+        if !std::mem::replace(&mut self.tally.lock().parked, true) {
+            place.forget();
+        }
     }
 
     pub(super) fn placed(&self) -> u64 {
@@ -156,7 +166,11 @@ pub(super) struct Exit(Pass);
 
 impl Exit {
     pub(super) fn begin(pass: Pass) -> Self {
-        pass.tally.lock().exits_begun += 1;
+        let mut tally = pass.tally.lock();
+        tally.exits_begun += 1;
+        let parked = std::mem::take(&mut tally.parked);
+        drop(tally);
+        pass.window.add_permits(parked.into());
         Self(pass)
     }
 }

@@ -9,9 +9,13 @@ local call = redis.call
 local count, address = tonumber(ARGV[1]), ARGV[4]
 local ABSENT, STALE = 0, -1
 
--- Lua would round a large number to 14 digits.
+-- Lua would round a large number to 14 digits. '%.0f' is slow, and '%d' has only 32 bits on some servers.
 local function digits(number)
-  return string.format('%.0f', number)
+  if number < 1e9 then
+    return tostring(number)
+  end
+  local low = number % 1e9
+  return string.format('%d%09d', (number - low) / 1e9, low)
 end
 
 local time = call('TIME')

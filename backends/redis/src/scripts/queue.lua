@@ -113,20 +113,21 @@ local function open(key, state)
   return queue
 end
 
-local function close(key, queue)
+-- A full server lets a script write on only after a write that takes no memory: a delete, or else an expiry.
+local function close(key, queue, has_deleted)
   if queue.held == 0 and not queue.first then
-    call('DEL', key)
-  else
+    return call('DEL', key)
+  elseif not has_deleted then
     call('PEXPIREAT', key, digits(queue.ends))
-    call('HSET', key, 'state', cjson.encode(queue))
   end
+  call('HSET', key, 'state', cjson.encode(queue))
 end
 
--- Closes the queue and writes a claim whose lease starts now.
-local function store(key, queue, id, claim, waits)
+-- Closes the queue and writes a claim whose lease starts now, with any further fields and their values.
+local function store(key, queue, id, claim, waits, ...)
   queue.due, queue.ends = math.min(queue.due, expiry), math.max(queue.ends, expiry)
   call('PEXPIREAT', key, digits(queue.ends))
-  call('HSET', key, id, claim, 'state', cjson.encode(queue))
+  call('HSET', key, id, claim, 'state', cjson.encode(queue), ...)
   local _, number = parse(claim)
   return waits and { number, math.max(queue.due - now, 0) } or number
 end
@@ -154,13 +155,13 @@ local function place(key, id, expected, limit, details, may_wait)
   elseif not may_wait then
     close(key, queue)
     return ABSENT
-  elseif queue.last then
-    call('HSET', key, 'prev:' .. id, queue.last, 'next:' .. queue.last, id)
-  else
-    call('HSET', key, 'prev:' .. id, '')
   end
+  local last = queue.last
   queue.first, queue.last = queue.first or id, id
-  return store(key, queue, id, claim, true)
+  if last then
+    return store(key, queue, id, claim, true, 'prev:' .. id, last, 'next:' .. last, id)
+  end
+  return store(key, queue, id, claim, true, 'prev:' .. id, '')
 end
 
 local steps = { try = place }
@@ -204,7 +205,7 @@ function steps.release(key, id)
     end
     advance(key, queue)
   end
-  close(key, queue)
+  close(key, queue, claim)
   return claim and 1 or ABSENT
 end
 
