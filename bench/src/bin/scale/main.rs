@@ -31,7 +31,7 @@ struct Arguments {
     #[arg(long)]
     trial: Option<Trial>,
     /// The TTL of the locks that are held
-    #[arg(long, default_value = "10s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
     ttl: Duration,
 }
 
