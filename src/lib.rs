@@ -37,22 +37,23 @@ pub use builder::LocksBuilder;
 #[doc(inline)]
 pub use leasehold_core::{
     ClaimInfo, Consistency, Cutover, CutoverProgress, Election, Error, ErrorKind, Guarantees, Guard,
-    LeaderWatch, Leadership, Listing, Loss, MAX_GENERATION, MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_NAMES,
-    MAX_PERMITS, Mode, MovePhase, MultiGuard, Outcome, Owner, Report, Request, Result, RouteReport,
-    StoreReport, Token, Tokens, backend,
+    LeaderWatch, Leadership, Listing, Loss, MAX_GENERATION, MAX_LABEL_BYTES, MAX_LOCKS_PER_REQUEST,
+    MAX_NAME_BYTES, MAX_PERMITS, Mode, MovePhase, MultiGuard, Outcome, Owner, Report, Request, Result,
+    RouteReport, StoreReport, Token, Tokens, backend,
     backend::{Finding, Severity},
 };
 /// Runs an async function or method under a lock.
 ///
 /// The function returns a `Result` whose error converts from [`Error`]. It returns that error if the lock is not
 /// granted, and one of kind [`ErrorKind::Lost`] if the lock is lost, which cancels the body as in [`Guard::run`].
+/// Cancelling the call drops the body and releases the lock. With `min_hold`, the call returns only after it.
 ///
 /// | argument | meaning |
 /// |---|---|
 /// | `locks = EXPR` | the [`Locks`] or [`Owner`] to ask; required |
 /// | `name = "text {argument}"` | the lock's name, as a `format!` string, or any expression that is text; required |
 /// | `wait`, `max_hold`, `min_hold` `= "2s"` | as on [`Request`]; a `Duration` expression works too |
-/// | `shared`, `permits = N`, `require_cp` | as on [`Request`] |
+/// | `shared`, `permits = N`, `label = EXPR`, `require_cp` | as on [`Request`] |
 /// | `token = IDENT` | gives the body the fencing token under this name |
 ///
 /// ```
@@ -62,9 +63,10 @@ pub use leasehold_core::{
 /// }
 ///
 /// impl Shop {
-///     #[leasehold::locked(locks = self.locks, name = "coupon/{id}", wait = "2s", max_hold = "30s", token = token)]
+///     #[leasehold::locked(locks = self.locks, name = "coupon/{id}", wait = "2s", label = "shop", token = token)]
 ///     async fn redeem(&self, id: u32) -> leasehold::Result<Token> {
 ///         assert!(self.locks.try_lock(format!("coupon/{id}")).await?.is_none());
+///         assert_eq!(self.locks.inspect(format!("coupon/{id}")).await?[0].label.as_deref(), Some("shop"));
 ///         Ok(token)
 ///     }
 /// }

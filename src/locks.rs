@@ -35,7 +35,7 @@ impl Locks {
     }
 
     /// Makes a client whose locks exclude within this process only, as with `backend = "memory"`. For a store
-    /// that is a test's own, see [`TestStore`](crate::testing::TestStore).
+    /// that is a test's own, see [`TestStore`](crate::testing::TestStore). It fails only if no thread can be started.
     pub fn in_memory() -> Result<Self> {
         Self::builder(Config::from_toml("stores.default.backend = 'memory'")?).build()
     }
@@ -72,7 +72,7 @@ impl Locks {
     /// [`lock`](Self::lock).
     ///
     /// They are taken in one order whatever order they are named in, so such calls cannot deadlock. A name
-    /// given twice counts once, and there may be 1 to [`MAX_NAMES`](crate::MAX_NAMES).
+    /// given twice counts once, and there may be 1 to [`MAX_LOCKS_PER_REQUEST`](crate::MAX_LOCKS_PER_REQUEST).
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> leasehold::Result<()> {
@@ -173,7 +173,8 @@ impl Locks {
     /// The holders and then the waiters of a lock, in order. Each client has at most 8 waiters for a name in the
     /// store, and keeps the rest to itself. During a move, the old store's claims come first.
     ///
-    /// It fails if the store cannot be read. Cancelling it changes nothing.
+    /// It fails as [`Request::acquire`] does for a bad name or a store that cannot be used. Cancelling it changes
+    /// nothing.
     pub async fn inspect(&self, name: impl AsRef<str>) -> Result<Vec<ClaimInfo>> {
         self.0.inspect(name.as_ref()).await
     }
@@ -202,12 +203,14 @@ impl Locks {
     /// Removes the claim with this token, and so never a later holder's. Returns whether it was there.
     ///
     /// The next waiter is granted at once, but an evicted holder may take a third of its TTL to notice. An
-    /// evicted waiter queues again. After a failure or a cancellation the claim may be gone or not.
+    /// evicted waiter queues again. It fails as [`inspect`](Self::inspect). After a failure or a cancellation
+    /// the claim may be gone or not.
     pub async fn evict(&self, name: impl AsRef<str>, token: Token) -> Result<bool> {
         self.0.evict(name.as_ref(), token).await
     }
 
-    /// What the store that serves a name promises. On a route with `from`, what both stores do.
+    /// What the store that serves a name promises. On a route with `from`, what both stores do. It fails if no
+    /// store serves the name.
     pub fn guarantees(&self, name: impl AsRef<str>) -> Result<Guarantees> {
         self.0.guarantees(name.as_ref())
     }
@@ -232,7 +235,8 @@ impl Locks {
         self.0.erase_namespace().await
     }
 
-    /// [Closes](Self::close_within) the client with a grace period of 5 seconds.
+    /// [Closes](Self::close_within) the client with a grace period of 5 seconds. It fails, and is cancelled, as
+    /// that does.
     pub async fn close(&self) -> Result<()> {
         self.close_within(DEFAULT_GRACE).await
     }
@@ -240,7 +244,7 @@ impl Locks {
     /// Closes the client and all of its clones. Waiters and new calls fail as [`Closed`](crate::ErrorKind::Closed).
     ///
     /// Guards get `grace` to end. One that outlasts it is marked lost and left to expire, so no lock is freed
-    /// under running work. It returns within `grace`, `request_timeout` and a quarter of a second.
+    /// under running work. That is no failure of this call. It returns within `grace`, `request_timeout` and a quarter of a second.
     ///
     /// It fails as [`Unavailable`](crate::ErrorKind::Unavailable) if releases went unanswered, and the client is
     /// closed all the same. If it is cancelled, closing goes on in the background.

@@ -72,16 +72,23 @@ pub struct Setup {
     namespace: String,
     ttl: Duration,
     keys: Map<String, Value>,
+    routes: Vec<Value>,
 }
 
 impl Setup {
     pub(crate) fn new(namespace: &str, ttl: Duration) -> Self {
-        Self { namespace: namespace.into(), ttl, keys: Map::new() }
+        Self { namespace: namespace.into(), ttl, keys: Map::new(), routes: Vec::new() }
     }
 
     /// Sets a key of the store's table. The case must need [`Need::Settings`].
     pub(crate) fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.keys.insert(key.into(), value.into());
+        self
+    }
+
+    /// Adds a route with a generation of its own. The case must need [`Need::Settings`].
+    pub(crate) fn with_route(mut self, prefix: &str, generation: u8) -> Self {
+        self.routes.push(json!({ "prefix": prefix, "store": "default", "generation": generation }));
         self
     }
 
@@ -103,7 +110,7 @@ impl Setup {
             .add_source(File::from_str(&format!("[stores.default]\n{store_table}"), FileFormat::Toml))
             // JSON is YAML.
             .add_source(File::from_str(
-                &json!({ "stores": { "default": keys } }).to_string(),
+                &json!({ "stores": { "default": keys }, "routes": self.routes }).to_string(),
                 FileFormat::Yaml,
             ));
         Ok(layers.build()?.try_deserialize()?)
@@ -130,6 +137,7 @@ pub trait Link: Send + Sync {
 
 /// A way in which a [`Link`] breaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fault {
     /// Open connections close. New ones work.
     Disconnect,

@@ -55,7 +55,7 @@ impl Plugin {
     }
 
     /// Says how to reach the store's server, in TOML keys such as `endpoints = ["127.0.0.1:5432"]`. They arrive
-    /// in the backend's [`Settings`]. This adds the cases that kill or freeze a holder's process.
+    /// in the backend's `Settings`, and may be none. This adds the cases that kill or freeze a holder's process.
     pub fn server(self, keys: impl Into<String>) -> Self {
         Self { server: Some(keys.into()), ..self }
     }

@@ -28,8 +28,8 @@ impl Election {
         self.client.request(&self.name).label(label).acquire().await.map(Leadership)
     }
 
-    /// Who leads according to the store, which is news for others and no proof for the leader. It fails if the
-    /// store cannot be read. Cancelling it changes nothing.
+    /// Who leads according to the store, which is news for others and no proof for the leader. It fails as
+    /// [`campaign`](Self::campaign) does for a bad name or a store that cannot be used. Cancelling it changes nothing.
     pub async fn leader(&self) -> Result<Option<ClaimInfo>> {
         Ok(self.client.inspect(&self.name).await?.into_iter().find(|claim| claim.granted))
     }
@@ -50,7 +50,7 @@ pub struct LeaderWatch {
 impl LeaderWatch {
     /// Returns the leader, or `None` for a vacancy: at once on the first call, and later when that has changed.
     ///
-    /// It fails if the store cannot be read, and can be called again. Cancelling it loses no change.
+    /// It fails as [`Election::leader`], and can be called again. Cancelling it loses no change.
     pub async fn changed(&mut self) -> Result<Option<ClaimInfo>> {
         loop {
             let leader = self.election.leader().await?;
@@ -77,6 +77,11 @@ impl Leadership {
     /// Whether the term goes on. See [`Guard::is_held`].
     pub fn is_leader(&self) -> bool {
         self.0.is_held()
+    }
+
+    /// Why the term is over, if it is.
+    pub fn loss(&self) -> Option<Loss> {
+        self.0.loss()
     }
 
     /// Resolves when the term is lost, with the reason. It cannot fail, and cancelling it changes nothing.

@@ -47,6 +47,12 @@ impl ErrorKind {
     }
 }
 
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
 /// Why a guard no longer holds its lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -128,6 +134,10 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
+    pub(crate) fn lost(lock: impl fmt::Display, loss: Loss) -> Self {
+        Self { loss: Some(loss), ..Self::new(ErrorKind::Lost, format_args!("{lock} was lost: {loss}")) }
+    }
+
     pub(crate) fn message(&self) -> &str {
         &self.message
     }
@@ -144,7 +154,7 @@ impl Error {
 
 impl From<Loss> for Error {
     fn from(loss: Loss) -> Self {
-        Self { loss: Some(loss), ..Self::new(ErrorKind::Lost, format_args!("the lock was lost: {loss}")) }
+        Self::lost("the lock", loss)
     }
 }
 

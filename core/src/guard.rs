@@ -68,15 +68,18 @@ impl Guard {
     ///
     /// The release goes on in the background, as after a drop.
     pub async fn release(self) -> Result<()> {
-        let loss = self.loss();
+        let error = self.loss().map(|loss| self.0.error(loss));
         match Arc::into_inner(self.0) {
             Some(hold) => hold.release().await,
-            None => loss.map_or(Ok(()), |loss| Err(loss.into())),
+            None => error.map_or(Ok(()), Err),
         }
     }
 
     /// Runs `work` while the lock is held, and then releases the lock. If the lock is lost first, `work` is
     /// dropped at its next `.await`. The [`Outcome`] says which happened.
+    ///
+    /// It returns after the [release](Self::release), and so after any minimum hold. A release that the store does
+    /// not answer changes no outcome.
     ///
     /// # Cancel safety
     ///

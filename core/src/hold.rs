@@ -11,7 +11,7 @@ use crate::backend::{Claim, Moment};
 use crate::owner::Holdings;
 use crate::route::Route;
 use crate::store::{Stake, Store};
-use crate::{Client, Loss, Mode, Result, Token};
+use crate::{Client, Error, Loss, Mode, Result, Token};
 
 /// The claims that make up one lock, and its token.
 pub(crate) struct Grant {
@@ -125,10 +125,14 @@ impl Hold {
         })
     }
 
+    pub(crate) fn error(&self, loss: Loss) -> Error {
+        Error::lost(format_args!("lock {:?}", self.parts.claim.name()), loss).in_store(&self.route.store.name)
+    }
+
     pub(crate) async fn release(mut self) -> Result<()> {
         // Work was over by now, so a loss during the minimum hold is not its loss.
         if let Some(loss) = self.parts.loss() {
-            return Err(loss.into());
+            return Err(self.error(loss));
         }
         if let Some(minimum) = self.minimum() {
             Box::pin(minimum).await;
@@ -145,7 +149,7 @@ impl Hold {
             return Ok(());
         }
         self.route.metrics.lost(self.parts.claim.name(), Loss::Removed);
-        Err(Loss::Removed.into())
+        Err(self.error(Loss::Removed))
     }
 
     fn end(&mut self) -> Option<Grant> {

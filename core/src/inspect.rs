@@ -179,7 +179,8 @@ pub struct Listing {
 impl Listing {
     /// The claims of up to some hundred names, each name's in order, or `None` at the end.
     ///
-    /// It fails if a store cannot be read. After a failure or a cancellation, the next call asks for the same page.
+    /// It fails as [`Request::acquire`](crate::Request::acquire) does for a store that cannot be used. After a
+    /// failure or a cancellation, the next call asks for the same page.
     pub async fn next_page(&mut self) -> Result<Option<Vec<ClaimInfo>>> {
         if self.prefix.len() > MAX_NAME_BYTES {
             return Err(Error::invalid(format_args!("a prefix is at most {MAX_NAME_BYTES} bytes")));

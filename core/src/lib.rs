@@ -38,6 +38,6 @@ pub use moving::{Cutover, CutoverProgress};
 pub use multi::{MultiGuard, Tokens};
 pub use outcome::Outcome;
 pub use owner::Owner;
-pub use request::{MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_NAMES, Request};
+pub use request::{MAX_LABEL_BYTES, MAX_LOCKS_PER_REQUEST, MAX_NAME_BYTES, Request};
 pub use store::StorePolicy;
 pub use token::{MAX_GENERATION, Token};

@@ -17,15 +17,20 @@ pub struct Tokens(Vec<(String, Token)>);
 
 impl Tokens {
     /// The token of the lock with this name, if it is one of them.
-    pub fn get(&self, name: &str) -> Option<Token> {
-        self.0.iter().find(|(own, _)| own == name).map(|&(_, token)| token)
+    pub fn get(&self, name: impl AsRef<str>) -> Option<Token> {
+        self.0.iter().find(|(own, _)| own == name.as_ref()).map(|&(_, token)| token)
+    }
+
+    /// Each lock's name and token, in the order of the names.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, Token)> {
+        self.0.iter().map(|(name, token)| (name.as_str(), *token))
     }
 }
 
 impl MultiGuard {
     /// The fencing token of the lock with this name, if it is one of them.
-    pub fn token(&self, name: &str) -> Option<Token> {
-        self.0.iter().find(|guard| guard.name() == name).map(Guard::token)
+    pub fn token(&self, name: impl AsRef<str>) -> Option<Token> {
+        self.0.iter().find(|guard| guard.name() == name.as_ref()).map(Guard::token)
     }
 
     /// The fencing tokens of all the locks.

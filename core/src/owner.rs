@@ -46,6 +46,12 @@ impl Owner {
         self.request(name).try_acquire().await
     }
 
+    /// Takes several exclusive locks, as in [`request_all`](Self::request_all). It fails, and is cancelled, as
+    /// [`lock`](Self::lock).
+    pub async fn lock_all(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<MultiGuard> {
+        self.request_all(names).acquire().await
+    }
+
     /// Starts a request by this owner.
     pub fn request(&self, name: impl AsRef<str>) -> Request {
         self.client.request(name.as_ref()).owned_by(&self.holdings)
@@ -63,7 +69,7 @@ impl Holdings {
         let hold = self.holds.lock().get(name).and_then(Weak::upgrade);
         let Some(guard) = hold.map(Guard) else { return Ok(None) };
         if let Some(loss) = guard.loss() {
-            return Err(loss.into());
+            return Err(guard.0.error(loss));
         }
         if guard.mode() != mode && guard.mode() != Mode::Exclusive {
             return Err(Error::invalid(format_args!(

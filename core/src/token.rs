@@ -30,7 +30,7 @@ impl Token {
         Ok(Self(u64::from(generation) << SEQUENCE_BITS | sequence))
     }
 
-    /// The token as a number, at most `i64::MAX`.
+    /// The token as a number, at most `i64::MAX`. For SQL, `i64::from(token)` and `Token::try_from` convert.
     pub fn get(self) -> u64 {
         self.0
     }
@@ -58,8 +58,16 @@ impl FromStr for Token {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text.trim().parse::<i64>() {
-            Ok(number @ 1..) => Ok(Self(number.cast_unsigned())),
+        text.trim().parse::<i64>().unwrap_or(0).try_into()
+    }
+}
+
+impl TryFrom<i64> for Token {
+    type Error = Error;
+
+    fn try_from(number: i64) -> Result<Self> {
+        match number {
+            1.. => Ok(Self(number.cast_unsigned())),
             _ => Err(Error::invalid(format_args!("a token is a whole number from 1 to {}", i64::MAX))),
         }
     }

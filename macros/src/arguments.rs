@@ -7,7 +7,7 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::Parser;
 use syn::{Error, Expr, ExprLit, Ident, Lit, Result};
 
-const KNOWN: &str = "locks, name, wait, max_hold, min_hold, shared, permits, require_cp and token";
+const KNOWN: &str = "locks, name, wait, max_hold, min_hold, shared, permits, label, require_cp and token";
 
 pub(crate) struct Arguments {
     /// An expression that makes the request.
@@ -29,9 +29,9 @@ pub(crate) fn parse(input: TokenStream) -> Result<Arguments> {
             "name" => name = Some(lock_name(meta.value()?.parse()?)?),
             "token" => token = Some(meta.value()?.parse()?),
             "shared" | "require_cp" => terms.extend(quote!(.#key())),
-            "permits" => {
-                let count: Expr = meta.value()?.parse()?;
-                terms.extend(quote!(.#key(#count)));
+            "permits" | "label" => {
+                let value: Expr = meta.value()?.parse()?;
+                terms.extend(quote!(.#key(#value)));
             }
             "wait" | "max_hold" | "min_hold" => {
                 let duration = duration(meta.value()?.parse()?)?;

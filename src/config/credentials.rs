@@ -3,14 +3,14 @@
 use std::env::{self, VarError};
 use std::path::Path;
 
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 
 use super::Fault;
 use super::load::read_text;
 use super::store::StoreTable;
-use super::values::Secret;
-use crate::backend::Tls;
+use super::values::Hidden;
+use crate::backend::{Identity, Secret, Tls};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,7 +33,7 @@ impl TlsTable {
         tls.ca = pem("tls.ca_file", &self.ca_file, "CERTIFICATE")?;
         let certificate = pem("tls.cert_file", &self.cert_file, "CERTIFICATE")?;
         tls.identity = match (certificate, pem("tls.key_file", &self.key_file, "PRIVATE KEY")?) {
-            (Some(certificate), Some(key)) => Some((certificate, key.into())),
+            (Some(certificate), Some(key)) => Some(Identity::new(certificate, key.into())),
             (None, None) => None,
             _ => return Err(Fault::at("tls", "a client certificate needs both cert_file and key_file")),
         };
@@ -47,14 +47,16 @@ impl StoreTable {
         &self,
         in_url: Option<String>,
         folder: &Path,
-    ) -> Result<Option<SecretString>, Fault> {
-        let (key, password): (_, SecretString) =
+    ) -> Result<Option<Secret>, Fault> {
+        let (key, password): (_, Secret) =
             match (in_url, &self.password, &self.password_env, &self.password_file) {
                 (None, None, None, None) => return Ok(None),
                 (Some(password), None, None, None) => ("endpoints", password.into()),
-                (None, Some(Secret::Text(password)), None, None) => ("password", password.clone()),
+                (None, Some(Hidden::Text(password)), None, None) => {
+                    ("password", password.expose_secret().into())
+                }
                 // The variable's name is not shown: a password is easily put there by mistake.
-                (None, None, Some(Secret::Text(variable)), None) => {
+                (None, None, Some(Hidden::Text(variable)), None) => {
                     match env::var(variable.expose_secret().trim()) {
                         Ok(password) => ("password_env", password.into()),
                         Err(VarError::NotPresent) => {
@@ -75,7 +77,7 @@ impl StoreTable {
                     return Err(Fault::at("password", cause));
                 }
             };
-        if password.expose_secret().is_empty() {
+        if password.expose().is_empty() {
             return Err(Fault::at(key, "the password is empty"));
         }
         Ok(Some(password))

@@ -10,8 +10,10 @@ use crate::backend::Endpoint;
 /// How a backend's endpoints are usually written.
 pub(super) struct Dialect {
     pub(super) port: Option<u16>,
-    /// The URL schemes without and with TLS, or `None` for any.
-    pub(super) schemes: Option<(&'static [&'static str], &'static [&'static str])>,
+    /// The URL schemes without TLS.
+    pub(super) plain: &'static [&'static str],
+    /// Those with it.
+    pub(super) secure: &'static [&'static str],
 }
 
 /// What a store's endpoints say together.
@@ -44,7 +46,8 @@ impl Addresses {
     fn add(&mut self, text: &str, dialect: &Dialect) -> Result<(), String> {
         let (scheme, rest) =
             text.split_once("://").map_or((None, text), |(scheme, rest)| (Some(scheme), rest));
-        if let Some((scheme, (plain, secure))) = scheme.map(str::to_lowercase).zip(dialect.schemes) {
+        if let Some(scheme) = scheme.map(str::to_lowercase) {
+            let Dialect { plain, secure, .. } = *dialect;
             let tls = secure.contains(&&*scheme);
             if !tls && !plain.contains(&&*scheme) {
                 return Err(format!(

@@ -17,6 +17,9 @@ impl Config {
     /// Reads a `.toml`, `.yaml` or `.yml` file of up to 1 MiB. Relative paths in it start from its folder.
     ///
     /// Environment variables such as `LEASEHOLD__STORES__DEFAULT__TTL=45s` override its stores' keys.
+    ///
+    /// It fails as [`Misconfigured`](crate::ErrorKind::Misconfigured) on an unknown key or a value of the wrong
+    /// form. The rest is checked when a [`Locks`](crate::Locks) is made of it.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let format = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
@@ -30,12 +33,12 @@ impl Config {
         Ok(Self { file: Some(path.into()), ..config })
     }
 
-    /// Reads TOML text. The environment overrides nothing.
+    /// Reads TOML text. The environment overrides nothing. It fails as [`from_file`](Self::from_file).
     pub fn from_toml(text: &str) -> Result<Self> {
         parse(text, FileFormat::Toml, None).map_err(Error::misconfigured)
     }
 
-    /// Reads YAML text. The environment overrides nothing.
+    /// Reads YAML text. The environment overrides nothing. It fails as [`from_file`](Self::from_file).
     pub fn from_yaml(text: &str) -> Result<Self> {
         parse(text, FileFormat::Yaml, None).map_err(Error::misconfigured)
     }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::Fault;
 use super::credentials::TlsTable;
 use super::endpoints::{self, Dialect};
-use super::values::{EndpointList, Secret, Span, Word};
+use super::values::{EndpointList, Hidden, Span, Word};
 use crate::MAX_GENERATION;
 use crate::backend::{Settings, Tls};
 
@@ -32,15 +32,15 @@ pub(crate) struct StoreTable {
     warn_after_wait: Option<Span>,
     warn_after_hold: Option<Span>,
     username: Option<String>,
-    pub(super) password: Option<Secret>,
-    pub(super) password_env: Option<Secret>,
+    pub(super) password: Option<Hidden>,
+    pub(super) password_env: Option<Hidden>,
     pub(super) password_file: Option<String>,
     tls: Option<TlsTable>,
     mode: Option<Word>,
     master_name: Option<String>,
     min_replicas: Option<u32>,
     sentinel_username: Option<String>,
-    sentinel_password: Option<Secret>,
+    sentinel_password: Option<Hidden>,
 }
 
 pub(crate) fn check_ttl(ttl: Duration) -> Result<Duration, String> {
@@ -147,9 +147,10 @@ impl StoreTable {
             ),
             "etcd" => (2379, &["http"], &["https"]),
             "zookeeper" => (2181, &["zk", "zookeeper", "tcp"], &["tcp+tls"]),
-            _ => return Dialect { port: None, schemes: None },
+            // Any other scheme might mean TLS, and the backend would not learn of it.
+            _ => return Dialect { port: None, plain: &["tcp", "http"], secure: &["tcp+tls", "https"] },
         };
-        Dialect { port: Some(port), schemes: Some((plain, secure)) }
+        Dialect { port: Some(port), plain, secure }
     }
 
     fn check_redis_keys(&self) -> Result<(), Fault> {
@@ -178,6 +179,7 @@ impl StoreTable {
     #[cfg(feature = "redis")]
     pub(crate) fn redis_options(&self) -> leasehold_redis::RedisOptions {
         use leasehold_redis::{RedisOptions, Topology};
+        use secrecy::ExposeSecret;
 
         let mut options = RedisOptions::default();
         options.topology = match self.mode() {
@@ -189,7 +191,8 @@ impl StoreTable {
         options.master_name = self.master_name.as_deref().map(|name| name.trim().into());
         options.min_replicas = self.min_replicas.unwrap_or(0);
         options.sentinel_username = self.sentinel_username.as_deref().map(|name| name.trim().into());
-        options.sentinel_password = self.sentinel_password.clone().map(|Secret::Text(password)| password);
+        options.sentinel_password =
+            self.sentinel_password.as_ref().map(|Hidden::Text(password)| password.expose_secret().into());
         options
     }
 }

@@ -43,7 +43,7 @@ impl TryFrom<String> for Span {
 /// Text that no error and no `Debug` shows. It must be text in the file too, since `007` is the number 7.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(untagged, expecting = "expected text in quotes")]
-pub(super) enum Secret {
+pub(super) enum Hidden {
     Text(SecretString),
 }
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use leasehold::backend::{ExposeSecret, Settings};
+use leasehold::backend::Settings;
 use leasehold::testing::{MemoryBackend, MemoryStore};
 use leasehold::{Config, ErrorKind, Locks, Result};
 
@@ -70,14 +70,22 @@ fn endpoints_are_read_in_each_stores_usual_forms() {
     assert_eq!(store("zookeeper", "endpoints = 'a,b/app/locks'").unwrap().path.as_deref(), Some("app/locks"));
     let url = store("redis", "endpoints = 'rediss://app:p%40s,s%2F@cache:7000/3'").unwrap();
     assert_eq!((addresses(&url).as_str(), url.path.as_deref()), ("cache:7000", Some("3")));
-    assert_eq!((url.username.as_deref(), url.password.unwrap().expose_secret()), (Some("app"), "p@s,s/"));
+    assert_eq!((url.username.as_deref(), url.password.unwrap().expose()), (Some("app"), "p@s,s/"));
     assert!(url.tls.is_some());
+}
+
+#[test]
+fn an_outside_backend_learns_of_tls_or_the_url_is_refused() {
+    assert!(store("mine", "endpoints = ['https://db:1']").unwrap().tls.is_some());
+    assert!(store("mine", "endpoints = ['tcp://db:1']").unwrap().tls.is_none());
+    let error = store("mine", "endpoints = ['mines://db:1']").unwrap_err();
+    assert!(error.to_string().contains("scheme"), "{error}");
 }
 
 #[test]
 fn a_password_arrives_as_written() {
     let odd = " p@ss:w/ö#rd?$(x)%41\\ ";
-    let password = |settings: Settings| settings.password.unwrap().expose_secret().to_owned();
+    let password = |settings: Settings| settings.password.unwrap().expose().to_owned();
     assert_eq!(password(store("etcd", &format!("endpoints = 'a'\npassword = '{odd}'")).unwrap()), odd);
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("secret"), format!("\u{feff}{odd}\r\n")).unwrap();
@@ -191,7 +199,7 @@ fn the_environment_overrides_a_files_keys() {
     if std::env::var_os("LEASEHOLD__STORES__DEFAULT__TTL").is_some() {
         let overridden = settings(Config::from_file("config/memory.toml").unwrap(), "etcd").unwrap();
         assert_eq!((overridden.ttl.as_secs(), addresses(&overridden).as_str()), (45, "a:1 b:2379"));
-        assert_eq!(overridden.password.unwrap().expose_secret(), "007");
+        assert_eq!(overridden.password.unwrap().expose(), "007");
         return;
     }
     let mut test = Command::new(std::env::current_exe().unwrap());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use leasehold::testing::TestStore;
-use leasehold::{ErrorKind, Locks, MAX_NAMES, MAX_PERMITS, Result};
+use leasehold::{ErrorKind, Locks, MAX_LOCKS_PER_REQUEST, MAX_PERMITS, Result};
 
 use crate::{client, kind, namespace};
 
@@ -29,7 +29,7 @@ async fn bad_input_is_refused_with_its_limit_and_claims_nothing() -> Result<()> 
     assert_eq!(kind(locks.lock_all((0_u64..).map(|n| n.to_string())).await), ErrorKind::InvalidInput);
     assert!(locks.list("").next_page().await?.is_none());
     assert_eq!(locks.lock_all(["a", "b", "a"]).await?.guards().len(), 2);
-    assert!(locks.lock_all((0..MAX_NAMES).map(|n| n.to_string())).await?.is_held());
+    assert!(locks.lock_all((0..MAX_LOCKS_PER_REQUEST).map(|n| n.to_string())).await?.is_held());
     Ok(())
 }
 

@@ -85,6 +85,18 @@ impl Failure {
         Self { message: format!("{endpoint}: {}", self.message), ..self }
     }
 
+    /// A server refuses a client's certificate after the handshake, and the alert that says so races with the
+    /// reset of the connection.
+    pub fn over_tls(mut self) -> Self {
+        let message = self.message.to_lowercase();
+        if self.cause == Cause::Member
+            && ["broken pipe", "reset", "closed"].iter().any(|it| message.contains(it))
+        {
+            self.message += "; if that recurs, check tls.cert_file and tls.key_file";
+        }
+        self
+    }
+
     /// Whether another member is worth a try.
     pub fn blames_member(&self) -> bool {
         matches!(self.cause, Cause::Member | Cause::Certificate(_))
@@ -123,6 +135,7 @@ impl From<etcd_client::Error> for Failure {
     }
 }
 
+#[doc(hidden)]
 impl From<Failure> for Error {
     fn from(Failure { cause, message }: Failure) -> Self {
         let (kind, advice) = match cause {

@@ -10,7 +10,10 @@ use crate::store::Store;
 pub(crate) async fn scan(store: &Store, scan: &Scan) -> Result<Page> {
     let (entries, next) = match scan {
         Scan::Name(name) => (read_queue(store, name).await?, None),
-        Scan::Prefix { prefix, cursor, size } => read_page(store, prefix, cursor.as_deref(), *size).await?,
+        Scan::Prefix { prefix, cursor, size, .. } => {
+            read_page(store, prefix, cursor.as_deref(), *size).await?
+        }
+        other => return Err(other.unsupported()),
     };
     let layout = &store.layout;
     let mut queues = Vec::new();

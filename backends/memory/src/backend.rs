@@ -103,7 +103,7 @@ impl LockBackend for MemoryBackend {
         let mut state = self.store.reach()?;
         let (names, next) = match scan {
             Scan::Name(name) => (vec![name.clone()], None),
-            Scan::Prefix { prefix, cursor, size } => {
+            Scan::Prefix { prefix, cursor, size, .. } => {
                 let start = cursor.as_ref().map_or(Bound::Included(prefix), Bound::Excluded);
                 let names = state.queues.range::<String, _>((start, Bound::Unbounded)).map(|(name, _)| name);
                 let names: Vec<_> =
@@ -111,6 +111,7 @@ impl LockBackend for MemoryBackend {
                 let next = names.last().filter(|_| names.len() == *size).cloned();
                 (names, next)
             }
+            other => return Err(other.unsupported()),
         };
         let queues = names.into_iter().map(|name| {
             let claims = state.with_queue(&name, |queue| queue.stored());

@@ -31,6 +31,7 @@ impl MemoryStore {
     }
 
     #[doc(hidden)]
+    #[doc(hidden)]
     pub fn with_clock(clock: Clock) -> Self {
         // Counting on from the time keeps tokens rising when the process starts again.
         let micros = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
@@ -67,6 +68,7 @@ impl MemoryStore {
     }
 
     /// How many names the store keeps anything for.
+    #[doc(hidden)]
     pub fn name_count(&self) -> usize {
         self.0.lock().queues.len()
     }

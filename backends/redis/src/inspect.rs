@@ -19,7 +19,8 @@ const SCANS_PER_PAGE: usize = 16;
 pub(crate) async fn inspect(pool: &Pool, scan: &Scan) -> Result<Page> {
     let (names, next) = match scan {
         Scan::Name(name) => (BTreeSet::from([name.clone()]), None),
-        Scan::Prefix { prefix, cursor, size } => page(pool, prefix, cursor.as_deref(), *size).await?,
+        Scan::Prefix { prefix, cursor, size, .. } => page(pool, prefix, cursor.as_deref(), *size).await?,
+        other => return Err(other.unsupported()),
     };
     Ok(Page::new(read(pool, &names).await?, next))
 }

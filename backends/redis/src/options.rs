@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use leasehold_core::backend::{SecretString, Settings};
+use leasehold_core::backend::{Secret, Settings};
 use leasehold_core::{Error, Result};
 
 /// How the Redis servers are arranged.
@@ -33,7 +33,7 @@ pub struct RedisOptions {
     /// The user to log in to the sentinels as.
     pub sentinel_username: Option<String>,
     /// The password to log in to the sentinels with.
-    pub sentinel_password: Option<SecretString>,
+    pub sentinel_password: Option<Secret>,
 }
 
 impl RedisOptions {

@@ -16,7 +16,7 @@ pub async fn inspect(store: &Arc<Store>, scan: &Scan) -> Result<Page> {
     link.check(&layout.root).await?;
     let (names, next) = match scan {
         Scan::Name(name) => (vec![name.clone()], None),
-        Scan::Prefix { prefix, cursor, size } => {
+        Scan::Prefix { prefix, cursor, size, .. } => {
             let prefix = encode_name(prefix);
             let mut children = queue::children(&link, &layout.locks).await?;
             children.retain(|child| child.starts_with(&*prefix) && Some(child) > cursor.as_ref());
@@ -26,6 +26,7 @@ pub async fn inspect(store: &Arc<Store>, scan: &Scan) -> Result<Page> {
             let names = children.iter().filter_map(|child| decode_name(child)).collect();
             (names, children.pop().filter(|_| more))
         }
+        other => return Err(other.unsupported()),
     };
     Ok(Page::new(queues(layout, &link, names).await?, next))
 }

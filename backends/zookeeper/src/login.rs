@@ -1,7 +1,7 @@
 //! A login by the `digest` scheme, and the ACL that admits it alone.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use leasehold_core::backend::{ExposeSecret, SecretString, Settings};
+use leasehold_core::backend::{Secret, Settings};
 use leasehold_core::{Error, Result};
 use sha1_smol::Sha1;
 use zookeeper_client::{Acl, AuthId, Connector, Permission};
@@ -11,7 +11,7 @@ const SCHEME: &str = "digest";
 pub struct Login {
     user: String,
     /// `user:password`.
-    proof: SecretString,
+    proof: Secret,
 }
 
 impl Login {
@@ -19,7 +19,7 @@ impl Login {
         match (&settings.username, &settings.password) {
             (None, None) => Ok(None),
             (Some(user), Some(password)) if !user.contains(':') => {
-                let proof = format!("{user}:{}", password.expose_secret()).into();
+                let proof = format!("{user}:{}", password.expose()).into();
                 Ok(Some(Self { user: user.clone(), proof }))
             }
             _ => Err(Error::misconfigured(
@@ -29,12 +29,12 @@ impl Login {
     }
 
     pub fn equip(&self, connector: Connector) -> Connector {
-        connector.with_auth(SCHEME, self.proof.expose_secret().as_bytes())
+        connector.with_auth(SCHEME, self.proof.expose().as_bytes())
     }
 
     /// The server's `auth` scheme would admit the client's certificate too, and with it any password.
     pub fn acl(&self) -> Acl {
-        let digest = BASE64_STANDARD.encode(Sha1::from(self.proof.expose_secret()).digest().bytes());
+        let digest = BASE64_STANDARD.encode(Sha1::from(self.proof.expose()).digest().bytes());
         Acl::new(Permission::ALL, AuthId::new(SCHEME, &format!("{}:{digest}", self.user)))
     }
 }

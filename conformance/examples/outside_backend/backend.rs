@@ -92,9 +92,10 @@ impl LockBackend for TableBackend {
     async fn inspect(&self, scan: &Scan) -> Result<Page> {
         let (wanted, size): (&(dyn Fn(&String) -> bool + Sync), _) = match scan {
             Scan::Name(only) => (&move |name| name == only, usize::MAX),
-            Scan::Prefix { prefix, cursor, size } => {
+            Scan::Prefix { prefix, cursor, size, .. } => {
                 (&move |name| name.starts_with(prefix) && Some(name) > cursor.as_ref(), *size)
             }
+            other => return Err(other.unsupported()),
         };
         let rows = self.table.begin();
         let found = rows.queues.iter().filter(|(name, _)| wanted(name)).take(size);

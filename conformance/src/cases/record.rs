@@ -12,6 +12,8 @@ list!("record":
     a_higher_generation_waits_for_the_holder_of_a_lower[Settings],
     erasing_a_namespace_forgets_its_generation[Settings],
     a_client_works_on_after_its_namespace_was_erased,
+    an_outdated_copy_does_not_overwrite_the_record[Settings],
+    a_copy_from_before_an_erasure_is_outdated[Settings],
 );
 
 async fn of_generation(stage: &Stage, generation: u8) -> Checked<Locks> {
@@ -80,4 +82,22 @@ async fn a_client_works_on_after_its_namespace_was_erased(stage: &Stage) -> Chec
     let _guard = stage.rival.lock(NAME).await?;
     ensure!(other.try_lock(NAME).await?.is_none(), "a lock taken after the erasure does not exclude");
     Ok(())
+}
+
+async fn an_outdated_copy_does_not_overwrite_the_record(stage: &Stage) -> Checked {
+    let older = stage.open(stage.lasting().with_route("routed/", 1)).await?;
+    older.lock(NAME).await?.release().await?;
+    of_generation(stage, 2).await?.lock(NAME).await?.release().await?;
+    // Its first lock on the route makes it record that generation, on top of the record that it knows.
+    refused(ErrorKind::Misconfigured, "a lock of a lower generation", older.lock("routed/1").await).map(drop)
+}
+
+async fn a_copy_from_before_an_erasure_is_outdated(stage: &Stage) -> Checked {
+    let older = of_generation(stage, 1).await?;
+    older.lock(NAME).await?.release().await?;
+    stage.settles_at(NAME, 0).await?;
+    stage.rival.erase_namespace().await?;
+    // As many writes as before, so that versions which begin again end up the same.
+    of_generation(stage, 2).await?.lock(NAME).await?.release().await?;
+    refused(ErrorKind::Misconfigured, "a lock of a lower generation", older.lock(NAME).await).map(drop)
 }

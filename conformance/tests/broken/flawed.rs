@@ -32,6 +32,10 @@ pub enum Flaw {
     RepeatMakesTwoClaims,
     /// An acquire takes no notice of a changed record.
     IgnoresRecord,
+    /// A write replaces the record whatever its version.
+    OverwritesRecord,
+    /// The record's versions begin again after an erasure.
+    VersionsRestart,
     /// Every claim is stored as a reader.
     IgnoresLimits,
     /// Waiters look every two seconds.
@@ -149,7 +153,13 @@ impl LockBackend for Flawed {
     }
 
     async fn write_record(&self, expected: Option<u64>, text: &str) -> Result<bool> {
-        self.1.write_record(expected, text).await
+        let current = self.1.read_record().await?.map(|record| record.version);
+        let expected = if self.0 == Flaw::OverwritesRecord { current } else { expected };
+        let written = self.1.write_record(expected, text).await?;
+        if written && self.0 == Flaw::VersionsRestart {
+            self.1.table.begin().record = Some(Record::new(expected.unwrap_or(0) + 1, text));
+        }
+        Ok(written)
     }
 
     async fn erase(&self) -> Result<()> {

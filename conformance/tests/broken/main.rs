@@ -15,7 +15,7 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use table::Table;
 
 /// Each flaw, the case that catches it, and a part of what that case says.
-const CATCHES: [(Flaw, &str, &str); 13] = [
+const CATCHES: [(Flaw, &str, &str); 15] = [
     (Flaw::NoRenewal, "renewal::a_lock_outlasts_its_ttl", "granted while another held it"),
     (
         Flaw::ReleaseWithoutOwnerCheck,
@@ -31,6 +31,8 @@ const CATCHES: [(Flaw, &str, &str); 13] = [
     (Flaw::OverstatedLease, "loss::a_silenced_holder_knows_first", "still reported it held"),
     (Flaw::RepeatMakesTwoClaims, "lost_replies::an_unanswered_waiter_has_one_place_in_the_queue", "claims"),
     (Flaw::IgnoresRecord, "record::a_running_client_of_a_lower_generation_is_refused", "succeeded"),
+    (Flaw::OverwritesRecord, "record::an_outdated_copy_does_not_overwrite_the_record", "succeeded"),
+    (Flaw::VersionsRestart, "record::a_copy_from_before_an_erasure_is_outdated", "succeeded"),
     (Flaw::IgnoresLimits, "exclusion::a_held_lock_is_busy_until_it_is_released", "granted while another"),
     (Flaw::Polls, "order::waiters_are_woken_within_a_second", "waiters were woken after"),
 ];

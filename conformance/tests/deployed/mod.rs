@@ -136,6 +136,7 @@ impl Link for Proxied {
             Fault::HoldReplies => link.hold_replies(),
             Fault::DropReplies => link.drop_replies(),
             Fault::DelayReplies(delay) => link.delay_replies(delay),
+            other => panic!("the proxy cannot stage {other:?}"),
         }
     }
 

@@ -22,6 +22,7 @@ pub struct ClaimId(u128);
 
 impl ClaimId {
     /// A random id.
+    #[doc(hidden)]
     pub fn random() -> Self {
         Self(Uuid::new_v4().as_u128())
     }

@@ -1,13 +1,16 @@
 //! Claims as read back from a store.
 
 use super::{ClaimId, Limit};
+use crate::{Error, ErrorKind};
 
 /// Which claims to list.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Scan {
     /// The queue of exactly this name, in one page.
     Name(String),
     /// One page of the queues whose names start with `prefix`, in any order.
+    #[non_exhaustive]
     Prefix {
         /// Literal text, possibly empty.
         prefix: String,
@@ -16,6 +19,13 @@ pub enum Scan {
         /// About how many names to examine. A page may hold fewer, even none, or somewhat more.
         size: usize,
     },
+}
+
+impl Scan {
+    /// The answer of a backend to a kind of scan that it does not know.
+    pub fn unsupported(&self) -> Error {
+        Error::new(ErrorKind::Unsupported, format_args!("the backend cannot list by {self:?}"))
+    }
 }
 
 /// A part of a listing. A queue is never split over pages.

@@ -9,6 +9,7 @@ mod listing;
 mod name;
 mod queue;
 mod runtime;
+mod secret;
 mod settings;
 
 use std::sync::Arc;
@@ -20,10 +21,12 @@ pub use diagnosis::{Diagnosis, Finding, Severity};
 pub use listing::{Page, Scan, StoredClaim, StoredQueue};
 pub use name::{decode_name, encode_name};
 pub use queue::{Limit, granted_count};
+#[doc(hidden)]
+pub use runtime::Clock;
 pub(crate) use runtime::Engine;
-pub use runtime::{Clock, Moment, Runtime};
-pub use secrecy::{ExposeSecret, SecretString};
-pub use settings::{Endpoint, Settings, Tls};
+pub use runtime::{Moment, Runtime};
+pub use secret::Secret;
+pub use settings::{Endpoint, Identity, Settings, Tls};
 
 use crate::{Guarantees, Result};
 
@@ -52,7 +55,7 @@ pub trait LockBackend: Send + Sync + 'static {
     fn guarantees(&self) -> Guarantees;
 
     /// Puts the claim at the back of its name's queue, unless it is there already, and
-    /// [confirms](Claim::confirm) it.
+    /// [confirms](Claim::confirm) it. A claim that is there already keeps its place, and its lease is extended.
     ///
     /// The answer is [`Placement::Stale`] unless the namespace's record still had the version of `record`
     /// when the claim entered the queue, or at some time after that.
@@ -89,8 +92,9 @@ pub trait LockBackend: Send + Sync + 'static {
     /// Replaces the record if its version is `expected`, or creates it if there is none and none is expected.
     /// Returns whether it did.
     ///
-    /// Every write makes a new version, also of the same text. Once it has returned `true`, no later
-    /// [`acquire`](Self::acquire) of any name accepts an earlier version.
+    /// Every write makes a version that the namespace never had, also of the same text or after an
+    /// [`erase`](Self::erase). Once it has returned `true`, no later [`acquire`](Self::acquire) of any name
+    /// accepts an earlier version.
     async fn write_record(&self, expected: Option<u64>, text: &str) -> Result<bool>;
 
     /// Removes all that the store keeps for a namespace that has no claims: its record, counters and parents.

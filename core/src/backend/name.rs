@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
-/// Writes a name or namespace with ASCII letters, digits, `-`, `_` and `%XX` only.
+/// Writes a name or namespace with ASCII letters, digits, `-`, `_` and `%XX` only, in up to three times its bytes.
 ///
 /// Different names stay different, and one name starts with another exactly if its encoding does.
 pub fn encode_name(name: &str) -> Cow<'_, str> {

@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 
 use crate::{Error, Result};
 
-/// A reading of one [`Clock`]. Arithmetic on it saturates.
+/// A reading of a [`Runtime`]'s clock. Arithmetic on it saturates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(Duration);
 
@@ -98,6 +98,7 @@ impl Runtime {
     }
 
     /// Awaits a request, and fails as [unavailable](crate::ErrorKind::Unavailable) if it takes longer than `limit`.
+    /// The request is dropped then, and when this is cancelled.
     pub async fn timeout<T>(&self, limit: Duration, request: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             biased;
@@ -107,6 +108,7 @@ impl Runtime {
     }
 
     /// For tests: moves the clock forward while timers stand still, as a suspend of the machine does.
+    #[doc(hidden)]
     pub fn simulate_suspend(&self, duration: Duration) {
         self.0
             .skipped_ms

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use secrecy::SecretString;
+use super::Secret;
 
 /// The validated settings that every backend takes. `Debug` shows no secret.
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ pub struct Settings {
     /// The user to log in as.
     pub username: Option<String>,
     /// The password to log in with.
-    pub password: Option<SecretString>,
+    pub password: Option<Secret>,
     /// Set if connections use TLS.
     pub tls: Option<Tls>,
 }
@@ -72,6 +72,23 @@ impl fmt::Display for Endpoint {
 pub struct Tls {
     /// The authorities to trust, in place of the system's.
     pub ca: Option<String>,
-    /// The client's certificate chain, and its private key.
-    pub identity: Option<(String, SecretString)>,
+    /// The client's own certificate.
+    pub identity: Option<Identity>,
+}
+
+/// A client's certificate, as PEM text.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Identity {
+    /// The certificate and its chain.
+    pub chain: String,
+    /// The private key.
+    pub key: Secret,
+}
+
+impl Identity {
+    /// A certificate chain and its private key.
+    pub fn new(chain: String, key: Secret) -> Self {
+        Self { chain, key }
+    }
 }

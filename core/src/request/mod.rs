@@ -16,7 +16,7 @@ pub const MAX_NAME_BYTES: usize = 512;
 /// The longest label, in bytes of UTF-8.
 pub const MAX_LABEL_BYTES: usize = 256;
 /// The most locks that one request can take.
-pub const MAX_NAMES: usize = 128;
+pub const MAX_LOCKS_PER_REQUEST: usize = 128;
 
 /// A request for a lock, or with `G` = [`MultiGuard`] for several. Nothing happens until it is acquired or run.
 #[must_use = "a request does nothing until it is acquired or run"]
@@ -51,8 +51,10 @@ fn checked_names(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec
     let mut distinct = BTreeSet::new();
     for name in names {
         distinct.insert(checked_name(name.as_ref())?);
-        if distinct.len() > MAX_NAMES {
-            return Err(Error::invalid(format_args!("a request takes at most {MAX_NAMES} locks")));
+        if distinct.len() > MAX_LOCKS_PER_REQUEST {
+            return Err(Error::invalid(format_args!(
+                "a request takes at most {MAX_LOCKS_PER_REQUEST} locks"
+            )));
         }
     }
     if distinct.is_empty() {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leasehold_core::backend::{Endpoint, SecretString, Settings, Tls};
+use leasehold_core::backend::{Endpoint, Secret, Settings, Tls};
 use leasehold_core::{Error, Result};
 use tonic::transport;
 
@@ -15,7 +15,8 @@ pub(super) struct Route {
     pub transport: transport::Endpoint,
     /// How long connecting and logging in may take.
     pub timeout: Duration,
-    pub login: Option<(String, SecretString)>,
+    pub is_secure: bool,
+    pub login: Option<(String, Secret)>,
 }
 
 pub(super) fn routes(settings: &Settings) -> Result<Vec<Arc<Route>>> {
@@ -41,6 +42,7 @@ pub(super) fn routes(settings: &Settings) -> Result<Vec<Arc<Route>>> {
         }
         Ok(Arc::new(Route {
             timeout: settings.request_timeout,
+            is_secure: settings.tls.is_some(),
             address: address.clone(),
             transport,
             login: login.clone(),
@@ -51,7 +53,6 @@ pub(super) fn routes(settings: &Settings) -> Result<Vec<Arc<Route>>> {
 
 #[cfg(feature = "tls")]
 fn secure(transport: transport::Endpoint, address: &Endpoint, tls: &Tls) -> Result<transport::Endpoint> {
-    use leasehold_core::backend::ExposeSecret;
     use transport::{Certificate, ClientTlsConfig, Identity};
 
     // Named here, as the URL has an IPv6 address in brackets, which no certificate matches.
@@ -60,8 +61,8 @@ fn secure(transport: transport::Endpoint, address: &Endpoint, tls: &Tls) -> Resu
         Some(ca) => config.ca_certificate(Certificate::from_pem(ca)),
         None => config.with_native_roots(),
     };
-    if let Some((chain, key)) = &tls.identity {
-        config = config.identity(Identity::from_pem(chain, key.expose_secret()));
+    if let Some(own) = &tls.identity {
+        config = config.identity(Identity::from_pem(&own.chain, own.key.expose()));
     }
     transport.tls_config(config).map_err(|error| {
         Error::misconfigured(format_args!("the tls settings cannot be used: {}", root_cause(&error)))

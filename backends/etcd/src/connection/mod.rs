@@ -53,7 +53,10 @@ impl Connection {
     }
 
     async fn within<T>(&self, timeout: Duration, request: impl Future<Output = Reply<T>>) -> Reply<T> {
-        let at_member = |failure: Failure| failure.at(&self.member.route.address);
+        let at_member = |failure: Failure| {
+            let Route { address, is_secure, .. } = &*self.member.route;
+            if *is_secure { failure.over_tls() } else { failure }.at(address)
+        };
         tokio::select! {
             biased;
             failure = self.left.wait() => Err(failure.clone()),

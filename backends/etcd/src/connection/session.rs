@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use etcd_client::{Channel, Client, ConnectOptions, KvClient, StatusResponse, WatchOptions};
 use http::HeaderValue;
-use leasehold_core::backend::ExposeSecret;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 use tonic::client::Grpc;
@@ -79,7 +78,7 @@ impl Session {
             return Ok(());
         }
         let mut auth = self.anonymous.auth_client();
-        let reply = auth.authenticate(username.clone(), password.expose_secret().into()).await;
+        let reply = auth.authenticate(username.clone(), password.expose().into()).await;
         *self.token.lock() = match reply.map_err(Failure::from) {
             Ok(reply) => {
                 let token = HeaderValue::from_str(reply.token());

@@ -1,6 +1,6 @@
 //! Opens connections: login, database and TLS.
 
-use leasehold_core::backend::{Endpoint, ExposeSecret, SecretString, Tls};
+use leasehold_core::backend::{Endpoint, Secret, Tls};
 use leasehold_core::{Error, Result};
 use redis::aio::{MultiplexedConnection, PubSub};
 use redis::io::tcp::TcpSettings;
@@ -12,7 +12,7 @@ use crate::error::from_client;
 #[derive(Clone, Debug)]
 pub(crate) struct Dialer {
     pub(crate) username: Option<String>,
-    pub(crate) password: Option<SecretString>,
+    pub(crate) password: Option<Secret>,
     pub(crate) database: u16,
     pub(crate) tls: Option<Tls>,
 }
@@ -29,7 +29,7 @@ impl Dialer {
             login = login.set_username(username).set_password("");
         }
         if let Some(password) = &self.password {
-            login = login.set_password(password.expose_secret());
+            login = login.set_password(password.expose());
         }
         let (host, port) = (server.host.clone(), server.port);
         let address = match self.tls {
@@ -68,9 +68,11 @@ fn secure_client(info: redis::ConnectionInfo, tls: &Tls) -> Result<Client> {
     }
     let certificates = redis::TlsCertificates {
         root_cert: tls.ca.clone().map(String::into_bytes),
-        client_tls: tls.identity.as_ref().map(|(chain, key)| redis::ClientTlsConfig {
-            client_cert: chain.clone().into_bytes(),
-            client_key: key.expose_secret().as_bytes().to_vec(),
+        client_tls: tls.identity.as_ref().map(|leasehold_core::backend::Identity { chain, key, .. }| {
+            redis::ClientTlsConfig {
+                client_cert: chain.clone().into_bytes(),
+                client_key: key.expose().as_bytes().to_vec(),
+            }
         }),
     };
     // The parser's own words could quote the key.

@@ -34,7 +34,8 @@ impl Redlock {
     pub(crate) async fn inspect(&self, scan: &Scan) -> Result<Page> {
         let (names, next) = match scan {
             Scan::Name(name) => (BTreeSet::from([name.clone()]), None),
-            Scan::Prefix { prefix, cursor, size } => self.page(prefix, cursor.as_deref(), *size).await?,
+            Scan::Prefix { prefix, cursor, size, .. } => self.page(prefix, cursor.as_deref(), *size).await?,
+            other => return Err(other.unsupported()),
         };
         let names = Arc::new(names);
         let votes = self.ask(|node| {

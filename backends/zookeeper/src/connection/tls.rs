@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 
-use leasehold_core::backend::{Endpoint, ExposeSecret, Tls};
+use leasehold_core::backend::{Endpoint, Identity, Tls};
 use leasehold_core::{Error, ErrorKind, Result};
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
@@ -37,10 +37,10 @@ impl Certificates {
         let config = config.with_root_certificates(roots);
         let config = match &tls.identity {
             None => config.with_no_client_auth(),
-            Some((chain, key)) => {
+            Some(Identity { chain, key, .. }) => {
                 // A parser's message can quote the key.
                 let no_key = || bad("key_file")("it holds no private key in PEM form");
-                let key = key.expose_secret();
+                let key = key.expose();
                 let parsed = PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| no_key())?;
                 let config = config.with_client_auth_cert(certificates(chain, "cert_file")?, parsed);
                 let config = config.map_err(bad("cert_file"))?;
