@@ -23,6 +23,8 @@ pub(crate) enum Cause {
     AuthDisabled,
     /// The lease has expired or was revoked.
     LeaseGone,
+    /// The lease is from the time of another leader. A txn was not applied.
+    LeaseOutdated,
     /// The database has reached its quota.
     Full,
     /// The txn exceeds the server's limits, and was not applied.
@@ -97,6 +99,10 @@ impl Failure {
         self
     }
 
+    pub fn needs_new_lease(&self) -> bool {
+        matches!(self.cause, Cause::LeaseGone | Cause::LeaseOutdated)
+    }
+
     /// Whether another member is worth a try.
     pub fn blames_member(&self) -> bool {
         matches!(self.cause, Cause::Member | Cause::Certificate(_))
@@ -147,7 +153,9 @@ impl From<Failure> for Error {
             ),
             Cause::Full => (ErrorKind::Unavailable, FULL_ADVICE),
             Cause::TooLarge => (ErrorKind::Misconfigured, "raise --max-txn-ops or --max-request-bytes"),
-            Cause::Member | Cause::LeaseGone | Cause::Compacted => return Self::unavailable(message),
+            Cause::Member | Cause::LeaseGone | Cause::LeaseOutdated | Cause::Compacted => {
+                return Self::unavailable(message);
+            }
         };
         Self::new(kind, format_args!("{message}; {advice}"))
     }

@@ -71,5 +71,5 @@ pub(crate) async fn evict(store: &Store, name: &str, id: ClaimId) -> Result<bool
     // Its client may have released it by now, and put another claim under the same key.
     let same = Compare::value(entry.key(), CompareOp::Equal, entry.value());
     let txn = Txn::new().when([same]).and_then([TxnOp::delete(entry.key(), None)]);
-    Ok(store.cluster.txn(&txn).await?.succeeded())
+    Ok(store.cluster.txn(store.cluster.timeout, &txn).await?.succeeded())
 }

@@ -3,6 +3,7 @@
 //! ```text
 //! <namespace>/record                              the record's text
 //! <namespace>/claims/<name>/<limit>-<claimant>    <claim id> <details>
+//! <namespace>/sealed/<lease>                      nothing
 //! ```
 
 use std::sync::Arc;
@@ -22,16 +23,26 @@ pub(crate) type Key = Arc<[u8]>;
 pub(crate) struct Layout {
     record: String,
     claims: String,
+    sealed: String,
 }
 
 impl Layout {
     pub fn new(namespace: &str) -> Self {
         let namespace = encode_name(namespace);
-        Self { record: format!("{namespace}/record"), claims: format!("{namespace}/claims/") }
+        Self {
+            record: format!("{namespace}/record"),
+            claims: format!("{namespace}/claims/"),
+            sealed: format!("{namespace}/sealed/"),
+        }
     }
 
     pub fn record(&self) -> &str {
         &self.record
+    }
+
+    /// While this key exists, no other is put on the lease.
+    pub fn seal(&self, lease: i64) -> String {
+        format!("{}{lease:x}", self.sealed)
     }
 
     /// What starts the keys of every name that starts with `prefix`.

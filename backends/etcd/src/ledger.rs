@@ -41,7 +41,7 @@ pub(crate) struct Assignment {
     pub key: Key,
     /// The key was never sent for this claim, so the put creates it.
     pub is_new: bool,
-    /// The claim's earlier key, on a lease that has been retired.
+    /// The claim's earlier key, on a lease that is no longer in use.
     pub replaces: Option<Key>,
 }
 
@@ -65,8 +65,10 @@ impl Ledger {
             entry.until = until;
             return Assignment { key: entry.key.clone(), is_new: false, replaces: None };
         }
-        // The old key is not moved to the new lease: a late put would move it back.
+        // The old key is not moved to the new lease: the old one may be unsealed, and a late put would move it back.
         let replaces = self.forget(claim).map(|entry| entry.key);
+        // Should its delete fail after a transfer has moved it, the sweep takes it.
+        self.series += u64::from(replaces.is_some());
         let key_at = |slot| Claimant { lease: lease.id, series: self.series, slot }.key(queue, claim.limit());
         let key = (0..REUSED_SLOTS).map(key_at).find(|key| !self.owned.contains(key)).unwrap_or_else(|| {
             self.extra_slots += 1;

@@ -20,7 +20,7 @@ pub(crate) async fn write(store: &Store, expected: Option<u64>, text: &str) -> R
     // A key that does not exist compares as revision 0.
     let unchanged = Compare::mod_revision(key, CompareOp::Equal, expected.unwrap_or(0).cast_signed());
     let txn = Txn::new().when([unchanged]).and_then([TxnOp::put(key, text, None)]);
-    Ok(store.cluster.txn(&txn).await?.succeeded())
+    Ok(store.cluster.txn(store.cluster.timeout, &txn).await?.succeeded())
 }
 
 pub(crate) async fn erase(Store { cluster, layout, .. }: &Store) -> Result<()> {

@@ -7,4 +7,5 @@ mod leases;
 mod members;
 mod quota;
 mod scene;
+mod terms;
 mod watches;

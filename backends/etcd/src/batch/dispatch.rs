@@ -11,16 +11,13 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::flight::{Flight, Landing, fail_release};
 use super::txn::OPS_PER_PUT;
-use super::{Acquire, Release, Request};
+use super::{Acquire, MAX_OPS, Release, Request};
 use crate::error::{Cause, Failure};
 use crate::lease::Lease;
 use crate::store::Store;
 
 /// With two, the client prepares one transaction while the server commits the other. More make them smaller.
 const MAX_FLIGHTS: usize = 2;
-
-/// etcd's default `--max-txn-ops`, less one for a nested transaction.
-const MAX_OPS: usize = 127;
 
 /// A call that has been sent and not answered.
 struct Sent {

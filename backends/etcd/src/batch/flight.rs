@@ -80,8 +80,14 @@ impl Flight {
         if self.acquires.is_empty() && self.releases.len() == 1 {
             return delete_singly(store, self.releases).await;
         }
-        let txn = mem::take(&mut self.draft).finish();
-        let failure = match store.cluster.txn(&txn).await.and_then(|reply| self.read(Replies::new(&reply)?)) {
+        let unsealed = self.lease.as_ref().map(|lease| lease.is_unsealed(&store.layout));
+        let txn = mem::take(&mut self.draft).finish(unsealed);
+        let failure = match store
+            .cluster
+            .txn(store.cluster.timeout, &txn)
+            .await
+            .and_then(|reply| self.read(Replies::new(&reply)?))
+        {
             Ok(outcome) => {
                 self.answer(store, outcome);
                 return Landing::Answered;
@@ -92,6 +98,10 @@ impl Flight {
             Cause::TooLarge => Landing::Refused(failure, self),
             Cause::LeaseGone => {
                 self.lease.iter().for_each(|lease| lease.retire());
+                Landing::Refused(failure, self)
+            }
+            Cause::LeaseOutdated => {
+                self.lease.iter().for_each(|lease| lease.outdate());
                 Landing::Refused(failure, self)
             }
             Cause::Full => {

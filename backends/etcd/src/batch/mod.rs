@@ -15,6 +15,9 @@ use self::dispatch::Dispatcher;
 use crate::error::stopped;
 use crate::store::Store;
 
+/// etcd's default `--max-txn-ops`, less one for a nested transaction.
+pub(crate) const MAX_OPS: usize = 127;
+
 /// A call that awaits its answer.
 struct Call<T> {
     claim: Arc<Claim>,

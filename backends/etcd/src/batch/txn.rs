@@ -7,7 +7,7 @@ use etcd_client::{
 };
 use leasehold_core::backend::{Claim, Limit, Placement, Record, granted_count};
 
-use crate::error::{Failure, Reply};
+use crate::error::{Cause, Failure, Reply};
 use crate::layout::{self, Key, limit_in};
 use crate::lease::Lease;
 use crate::ledger::{Assignment, Place};
@@ -89,8 +89,9 @@ impl Draft {
         Question { form, limit, replaces_a_key: replaces.is_some() }
     }
 
-    pub fn finish(self) -> Txn {
-        Txn::new().and_then(self.0)
+    /// `unsealed` is the condition of the lease that keys are put on, if any are.
+    pub fn finish(self, unsealed: Option<Compare>) -> Txn {
+        Txn::new().when(Vec::from_iter(unsealed)).and_then(self.0)
     }
 }
 
@@ -106,6 +107,9 @@ fn garbled() -> Failure {
 
 impl Replies {
     pub fn new(reply: &TxnResponse) -> Reply<Self> {
+        if !reply.succeeded() {
+            return Err(Failure::new(Cause::LeaseOutdated, "the lease has been sealed"));
+        }
         let revision = reply.header().ok_or_else(garbled)?.revision();
         Ok(Self { revision, parts: reply.op_responses().into_iter() })
     }

@@ -1,7 +1,6 @@
 //! The two lease calls of a renewal, made directly.
 //!
-//! etcd-client discards the first keepalive reply of a stream, with its Raft term, and cannot read a list of
-//! keys above 4 MB.
+//! etcd-client needs a stream for a keepalive, and cannot read a list of keys above 4 MB.
 
 use http::uri::PathAndQuery;
 use prost::Message;
@@ -24,29 +23,21 @@ struct LeaseRequest {
 /// `LeaseKeepAliveResponse` and `LeaseTimeToLiveResponse`, likewise.
 #[derive(Message)]
 struct LeaseResponse {
-    #[prost(message, required, tag = "1")]
-    header: Header,
     #[prost(int64, tag = "3")]
     ttl: i64,
     #[prost(bytes = "bytes", repeated, tag = "5")]
     keys: Vec<Bytes>,
 }
 
-#[derive(Message)]
-struct Header {
-    #[prost(uint64, tag = "4")]
-    raft_term: u64,
-}
-
 impl Session {
-    /// Restarts the lease's TTL. Returns the Raft term that the member was in.
-    pub async fn keep_alive(&self, lease: i64) -> Reply<u64> {
+    /// Restarts the lease's TTL.
+    pub async fn keep_alive(&self, lease: i64) -> Reply<()> {
         let request = LeaseRequest { id: lease, keys: false };
         let reply = self.lease_call("/etcdserverpb.Lease/LeaseKeepAlive", request).await?;
         if reply.ttl <= 0 {
             return Err(Failure::new(Cause::LeaseGone, "the lease has expired or was revoked"));
         }
-        Ok(reply.header.raft_term)
+        Ok(())
     }
 
     /// The keys on a lease, as the leader sees them. Writes that another member has answered may be missing.

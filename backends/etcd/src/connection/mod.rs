@@ -171,7 +171,7 @@ impl Cluster {
             .await
     }
 
-    pub async fn txn(&self, txn: &Txn) -> Reply<TxnResponse> {
-        self.call(self.timeout, |session| async move { Ok(session.kv().txn(txn.clone()).await?) }).await
+    pub async fn txn(&self, timeout: Duration, txn: &Txn) -> Reply<TxnResponse> {
+        self.call(timeout, |session| async move { Ok(session.kv().txn(txn.clone()).await?) }).await
     }
 }

@@ -1,5 +1,7 @@
 //! Renewal: keeps the lease alive, sees which claims still exist, and sweeps up keys without an owner.
 
+mod transfer;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +13,7 @@ use futures_util::stream::FuturesUnordered;
 use leasehold_core::backend::{Claim, Moment};
 use leasehold_core::{Error, Result};
 
-use crate::error::Cause;
+use self::transfer::transfer;
 use crate::layout::Key;
 use crate::lease::Lease;
 use crate::ledger::Entry;
@@ -26,10 +28,11 @@ pub(crate) async fn renew(store: &Store, claims: &[Arc<Claim>], timeout: Duratio
     store.ledger.lock().abandon_overdue(now);
     let lease = store.leases.current(now);
     let renewal = async {
-        match &lease {
+        let renewed = match &lease {
             Some(lease) => renew_on(lease, store, claims, timeout).await,
             None => Ok(()),
-        }
+        };
+        renewed.and(transfer(store, claims, timeout).await)
     };
     let (renewed, ()) = join(renewal, store.leases.revoke_lapsed(store, timeout)).await;
 
@@ -66,7 +69,7 @@ async fn renew_on(lease: &Lease, store: &Store, claims: &[Arc<Claim>], timeout: 
         store.cluster.call(timeout, |session| async move { session.lease_keys(lease.id).await }).await
     };
     let (sent, keys) = match join(lease.keep_alive(store, timeout), listing).await {
-        (Err(failure), _) if failure.cause == Cause::LeaseGone => return Ok(()),
+        (Err(failure), _) if failure.needs_new_lease() => return Ok(()),
         (sent, keys) => (sent?, keys?),
     };
 
@@ -82,7 +85,7 @@ async fn renew_on(lease: &Lease, store: &Store, claims: &[Arc<Claim>], timeout: 
         };
         with_live_entry(store, claim, check).flatten()
     });
-    let checks = in_time(store, timeout, in_doubt.collect(), |(claim, key, revision)| {
+    let checks = in_time(store, timeout, WIDTH, Vec::from_iter(in_doubt), |(claim, key, revision)| {
         check(store, claim, key, revision, sent, timeout)
     });
 
@@ -91,7 +94,7 @@ async fn renew_on(lease: &Lease, store: &Store, claims: &[Arc<Claim>], timeout: 
         let ledger = store.ledger.lock();
         orphans.extend(keys.iter().filter(|key| ledger.is_orphan(key)).cloned());
     }
-    let sweep = in_time(store, timeout, orphans, |key| async move {
+    let sweep = in_time(store, timeout, WIDTH, orphans, |key| async move {
         store.cluster.delete(timeout, &key).await?;
         Ok(())
     });
@@ -122,7 +125,8 @@ async fn check(
 async fn in_time<T, F>(
     store: &Store,
     timeout: Duration,
-    items: Vec<T>,
+    width: usize,
+    items: impl IntoIterator<Item = T>,
     request: impl Fn(T) -> F,
 ) -> Result<()>
 where
@@ -131,11 +135,11 @@ where
     let end = store.runtime.now() + timeout;
     let mut under_way = FuturesUnordered::new();
     for item in items {
-        if under_way.len() == WIDTH {
+        if under_way.len() == width {
             under_way.try_next().await?;
         }
         if store.runtime.now() >= end {
-            return Err(Error::unavailable(format_args!("not all keys were checked within {timeout:?}")));
+            return Err(Error::unavailable(format_args!("not all keys were seen to within {timeout:?}")));
         }
         under_way.push(request(item));
     }
