@@ -66,9 +66,12 @@ impl Ledger {
             return Assignment { key: entry.key.clone(), is_new: false, replaces: None };
         }
         // The old key is not moved to the new lease: the old one may be unsealed, and a late put would move it back.
-        let replaces = self.forget(claim).map(|entry| entry.key);
-        // Should its delete fail after a transfer has moved it, the sweep takes it.
-        self.series += u64::from(replaces.is_some());
+        let replaces = self.forget(claim).map(|entry| {
+            // Should its delete not be applied, the sweep takes it.
+            entry.lease.suspect_orphans();
+            self.series += 1;
+            entry.key
+        });
         let key_at = |slot| Claimant { lease: lease.id, series: self.series, slot }.key(queue, claim.limit());
         let key = (0..REUSED_SLOTS).map(key_at).find(|key| !self.owned.contains(key)).unwrap_or_else(|| {
             self.extra_slots += 1;

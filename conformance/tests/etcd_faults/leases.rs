@@ -95,6 +95,26 @@ async fn a_put_that_lands_after_its_clean_up_is_swept_off_the_live_lease() {
 }
 
 #[tokio::test]
+async fn an_orphan_on_the_lease_of_an_earlier_term_is_swept_before_that_lease_ends() {
+    let scene = Scene::new(Topology::etcd(1).durable()).await;
+    let (locks, link) = scene.linked(10 * SHORT, &format!("{HASTY}retry_attempts = 0\n")).await;
+    let anchor = locks.lock("anchor").await.unwrap();
+    let at_the_put = GetOptions::new().with_prefix().with_revision(scene.revision().await + 1);
+
+    swallow_next_reply(&link);
+    assert_eq!(locks.lock("job").await.unwrap_err().kind(), ErrorKind::Unavailable);
+    scene.until_queue_is("job", 0).await;
+    let put =
+        scene.admin().await.get("shop/claims/job/", Some(at_the_put)).await.unwrap().take_kvs().remove(0);
+    scene.etcd.member(0).restart().await.unwrap();
+    land_late(&scene, &put).await;
+
+    scene.until_queue_is("job", 0).await;
+    assert!(scene.admin().await.lease_time_to_live(put.lease(), None).await.unwrap().ttl() > 0);
+    assert!(anchor.is_held());
+}
+
+#[tokio::test]
 async fn a_repeated_put_that_lands_late_does_not_revive_an_evicted_claim() {
     let scene = Scene::single().await;
     let ttl = 4 * SHORT;

@@ -9,7 +9,7 @@ mod succession;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp};
+use etcd_client::{Compare, CompareOp, PutOptions, ResponseHeader, Txn, TxnOp};
 use leasehold_core::backend::Moment;
 use parking_lot::Mutex;
 
@@ -23,7 +23,7 @@ pub(crate) struct Lease {
     pub id: i64,
     /// What the server granted.
     pub ttl: Duration,
-    /// The Raft term just before the grant.
+    /// A Raft term that was seen before the grant.
     term: u64,
     standing: Mutex<Standing>,
     outdated: AtomicBool,
@@ -45,6 +45,11 @@ impl Lease {
         // Its claims are lost by then.
         standing.retired |= now - standing.renewed >= self.ttl - self.ttl / 10;
         (!standing.retired).then_some(standing.renewed)
+    }
+
+    /// No leader lets the lease expire before this.
+    pub fn end(&self) -> Moment {
+        self.standing.lock().renewed + self.ttl
     }
 
     /// For a lease that the server no longer has.
@@ -100,7 +105,7 @@ impl Lease {
                 self.retire();
             }
         })?;
-        if current_term(store, timeout).await? != self.term {
+        if committed_term(store, timeout).await? != self.term {
             self.outdate();
             return Err(Failure::new(Cause::LeaseOutdated, "the leader has changed"));
         }
@@ -117,8 +122,15 @@ impl Lease {
     }
 }
 
-/// By a linearizable read.
-async fn current_term(Store { cluster, layout, .. }: &Store, timeout: Duration) -> Reply<u64> {
-    let reply = cluster.get(timeout, layout.record().as_bytes(), GetOptions::new().with_count_only()).await?;
-    reply.header().map(|header| header.raft_term()).ok_or_else(|| Failure::member("a reply has no term"))
+/// The term that a write is committed in. It deletes a key that never exists, which works on a full database and
+/// leaves no history. A read would not do: a member that was paused, or has just loaded a snapshot, can answer it
+/// with an earlier term.
+async fn committed_term(Store { cluster, layout, .. }: &Store, timeout: Duration) -> Reply<u64> {
+    let absent = &*layout.seal(0);
+    let delete = cluster.call(timeout, |session| async move { Ok(session.kv().delete(absent, None).await?) });
+    term_in(delete.await?.header())
+}
+
+fn term_in(header: Option<&ResponseHeader>) -> Reply<u64> {
+    header.map(ResponseHeader::raft_term).ok_or_else(|| Failure::member("a reply has no term"))
 }

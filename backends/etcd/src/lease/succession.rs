@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use etcd_client::GetOptions;
 use futures_util::future::{join_all, try_join_all};
 use leasehold_core::backend::Moment;
 use parking_lot::Mutex;
 
-use super::{Lease, Standing, current_term};
+use super::{Lease, Standing, term_in};
 use crate::error::{Failure, Reply};
 use crate::store::Store;
 
@@ -66,14 +67,18 @@ impl Leases {
         Ok(self.current.lock().get_or_insert(lease).clone())
     }
 
-    /// Seals every lease that is no longer in use.
+    /// The leases that are no longer in use, and that the server may still have.
+    pub fn earlier(&self) -> Vec<Arc<Lease>> {
+        self.retired.lock().clone()
+    }
+
     pub async fn seal_earlier(&self, store: &Store, timeout: Duration) -> Reply<()> {
-        let earlier = self.retired.lock().clone();
-        try_join_all(earlier.iter().map(|lease| lease.seal(store, timeout))).await.map(drop)
+        try_join_all(self.earlier().iter().map(|lease| lease.seal(store, timeout))).await.map(drop)
     }
 
     async fn grant(&self, store: &Store, timeout: Duration) -> Reply<Lease> {
-        let term = current_term(store, timeout).await?;
+        let (record, count) = (store.layout.record().as_bytes(), GetOptions::new().with_count_only());
+        let term = term_in(store.cluster.get(timeout, record, count).await?.header())?;
         let seconds = (self.asked.as_secs() + u64::from(self.asked.subsec_nanos() > 0)).cast_signed();
         let grant = store.cluster.call(timeout, |session| async move {
             let renewed = store.runtime.now();
@@ -102,7 +107,7 @@ impl Leases {
     /// them, and their keys would block others for another TTL.
     pub async fn revoke_lapsed(&self, store: &Store, timeout: Duration) {
         let now = store.runtime.now();
-        let has_lapsed = |lease: &mut Arc<Lease>| lease.standing.lock().renewed + lease.ttl <= now;
+        let has_lapsed = |lease: &mut Arc<Lease>| lease.end() <= now;
         let lapsed: Vec<_> = self.retired.lock().extract_if(.., has_lapsed).collect();
         let revokes = lapsed.into_iter().map(|lease| async {
             if lease.revoke(store, timeout).await.is_err_and(|failure| failure.blames_member()) {

@@ -12,8 +12,10 @@ use futures_util::future::join;
 use futures_util::stream::FuturesUnordered;
 use leasehold_core::backend::{Claim, Moment};
 use leasehold_core::{Error, Result};
+use prost::bytes::Bytes;
 
 use self::transfer::transfer;
+use crate::error::Reply;
 use crate::layout::Key;
 use crate::lease::Lease;
 use crate::ledger::Entry;
@@ -32,7 +34,8 @@ pub(crate) async fn renew(store: &Store, claims: &[Arc<Claim>], timeout: Duratio
             Some(lease) => renew_on(lease, store, claims, timeout).await,
             None => Ok(()),
         };
-        renewed.and(transfer(store, claims, timeout).await)
+        renewed.and(transfer(store, claims, timeout).await)?;
+        sweep_outdated(store, timeout).await
     };
     let (renewed, ()) = join(renewal, store.leases.revoke_lapsed(store, timeout)).await;
 
@@ -66,7 +69,7 @@ async fn renew_on(lease: &Lease, store: &Store, claims: &[Arc<Claim>], timeout: 
         if claims.is_empty() && !lease.may_have_orphans() {
             return Ok(Vec::new());
         }
-        store.cluster.call(timeout, |session| async move { session.lease_keys(lease.id).await }).await
+        keys_on(lease, store, timeout).await
     };
     let (sent, keys) = match join(lease.keep_alive(store, timeout), listing).await {
         (Err(failure), _) if failure.needs_new_lease() => return Ok(()),
@@ -89,17 +92,33 @@ async fn renew_on(lease: &Lease, store: &Store, claims: &[Arc<Claim>], timeout: 
         check(store, claim, key, revision, sent, timeout)
     });
 
-    let mut orphans = Vec::new();
-    if lease.may_have_orphans() {
-        let ledger = store.ledger.lock();
-        orphans.extend(keys.iter().filter(|key| ledger.is_orphan(key)).cloned());
-    }
-    let sweep = in_time(store, timeout, WIDTH, orphans, |key| async move {
-        store.cluster.delete(timeout, &key).await?;
-        Ok(())
-    });
-    let (checked, swept) = join(checks, sweep).await;
+    let suspects = if lease.may_have_orphans() { &keys[..] } else { &[] };
+    let (checked, swept) = join(checks, sweep(store, suspects, timeout)).await;
     checked.and(swept)
+}
+
+async fn keys_on(lease: &Lease, store: &Store, timeout: Duration) -> Reply<Vec<Bytes>> {
+    store.cluster.call(timeout, |session| async move { session.lease_keys(lease.id).await }).await
+}
+
+/// Deletes those of this client's keys that have no owner.
+async fn sweep(store: &Store, keys: &[Bytes], timeout: Duration) -> Result<()> {
+    let orphans: Vec<_> = {
+        let ledger = store.ledger.lock();
+        keys.iter().filter(|key| ledger.is_orphan(key)).cloned().collect()
+    };
+    let delete = |key: Bytes| async move { Ok(store.cluster.delete(timeout, &key).await.map(drop)?) };
+    in_time(store, timeout, WIDTH, orphans, delete).await
+}
+
+/// An outdated lease stays until its end, and an orphan on it would block others for as long.
+async fn sweep_outdated(store: &Store, timeout: Duration) -> Result<()> {
+    for lease in store.leases.earlier() {
+        if lease.is_outdated() && lease.may_have_orphans() {
+            sweep(store, &keys_on(&lease, store, timeout).await?, timeout).await?;
+        }
+    }
+    Ok(())
 }
 
 /// The leader's list may lag behind a write, and does not tell a key from one that was put again.

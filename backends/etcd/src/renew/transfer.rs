@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp, TxnOpResponse};
-use leasehold_core::backend::Claim;
+use leasehold_core::backend::{Claim, Moment};
 use leasehold_core::{Error, Result};
 
 use super::{confirm, in_time, with_live_entry};
@@ -24,6 +24,8 @@ struct Stranded<'a> {
     claim: &'a Claim,
     key: Key,
     revision: i64,
+    /// The end of the outdated lease.
+    until: Moment,
 }
 
 /// Takes no request unless the leader has changed.
@@ -33,6 +35,10 @@ pub(super) async fn transfer(store: &Store, claims: &[Arc<Claim>], timeout: Dura
         return Ok(());
     }
     let lease = store.leases.current_or_new(store, timeout).await?;
+    // A grant that was slow to return. Its next keepalive mends that.
+    if stranded.iter().any(|claim| claim.until > lease.end()) {
+        return Err(Error::unavailable("the new lease would end before the old one"));
+    }
     store.leases.seal_earlier(store, timeout).await?;
     // A key may arrive on the new lease after its claim has ended.
     lease.suspect_orphans();
@@ -43,7 +49,7 @@ pub(super) async fn transfer(store: &Store, claims: &[Arc<Claim>], timeout: Dura
 fn stranded<'a>(store: &Store, claim: &'a Claim) -> Option<Stranded<'a>> {
     let describe = |entry: &mut Entry| {
         let place = entry.place.filter(|_| entry.lease.is_outdated() && claim.loss().is_none())?;
-        Some(Stranded { claim, key: entry.key.clone(), revision: place.revision })
+        Some(Stranded { claim, key: entry.key.clone(), revision: place.revision, until: entry.lease.end() })
     };
     with_live_entry(store, claim, describe).flatten()
 }
