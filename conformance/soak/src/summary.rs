@@ -87,7 +87,6 @@ impl Summary {
 
 impl Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Soak { target, seed, duration } = self.soak;
         let faults = self.tally(|entry| match &entry.event {
             Event::Struck { fault, .. } => Some(fault),
             _ => None,
@@ -120,19 +119,12 @@ impl Display for Summary {
         for violation in self.failures().take(VIOLATIONS_SHOWN).chain(example) {
             writeln!(f, "\n{}", violation.evidence(&self.history))?;
         }
-        let ttl = target.ttl();
+        let ttl = self.soak.target.ttl();
         writeln!(f, "\nservers       {}, TTL {ttl:?}\nfaults        {faults}", self.version)?;
         writeln!(f, "grants        {grants}\nlost guards   {losses}\nviolations    {violations}")?;
         writeln!(f, "updates       {} accepted", updates.total())?;
         writeln!(f, "stale writes  {fenced} refused by fencing, {fenced_doubles} of them in double grants")?;
         writeln!(f, "dead holder   {recovery}: median, worst (kills)\n")?;
-        writeln!(
-            f,
-            "| `{target}` | {seed} | {} | {ttl:?} | {} | {} | {violations} | {fenced} ({fenced_doubles}) | {recovery} |\n",
-            humantime::format_duration(duration),
-            faults.total(),
-            grants.total(),
-        )?;
         if let Some(trouble) = &self.trouble {
             writeln!(f, "The testbed could not go on: {trouble}")?;
         }

@@ -81,8 +81,7 @@ impl Cutover {
                 (self.observer)(CutoverProgress { remaining: &remaining });
                 let left = deadline.map_or(SCAN_INTERVAL, |deadline| deadline - runtime.now());
                 if left.is_zero() {
-                    let message =
-                        format_args!("clients of the old config have {} claims left", remaining.len());
+                    let message = format!("clients of the old config have {} claims left", remaining.len());
                     return Err(Error::new(ErrorKind::Busy, message).in_store(&step.old.name));
                 }
                 runtime.sleep(left.min(SCAN_INTERVAL)).await;
