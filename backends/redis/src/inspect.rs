@@ -96,7 +96,7 @@ pub(crate) async fn scan(
 }
 
 /// The queues of those names that have a claim.
-pub(crate) async fn read(pool: &Pool, names: &BTreeSet<String>) -> Result<Vec<StoredQueue>> {
+async fn read(pool: &Pool, names: &BTreeSet<String>) -> Result<Vec<StoredQueue>> {
     let mut shards = BTreeMap::<Shard, Vec<&str>>::new();
     for name in names {
         shards.entry(pool.keyspace.layout.shard(name)).or_default().push(name);
@@ -106,18 +106,34 @@ pub(crate) async fn read(pool: &Pool, names: &BTreeSet<String>) -> Result<Vec<St
 }
 
 async fn read_shard(pool: &Pool, shard: Shard, names: &[&str]) -> Result<Vec<StoredQueue>> {
-    type Fields = (String, u64, u32, String);
+    let queue = |(name, claims): (&&str, Vec<Listed>)| {
+        let mut claims: Vec<_> = claims.into_iter().map(|listed| listed.claim).collect();
+        claims.sort_by_key(|claim| claim.sequence);
+        StoredQueue::new((*name).to_owned(), claims)
+    };
+    Ok(names.iter().zip(list(pool, shard, names).await?).map(queue).collect())
+}
+
+/// A claim as one server has it.
+pub(crate) struct Listed {
+    pub(crate) claim: StoredClaim,
+    /// On a Redlock node, whether a grant or a renewal has counted on it.
+    pub(crate) counted: bool,
+}
+
+/// The claims of each name, in no order.
+pub(crate) async fn list(pool: &Pool, shard: Shard, names: &[impl AsRef<str>]) -> Result<Vec<Vec<Listed>>> {
+    type Fields = (String, u64, u32, String, bool);
     let mut call = INSPECT.call(names.len());
     for name in names {
-        call.arg(pool.keyspace.layout.lock(name));
+        call.arg(pool.keyspace.layout.lock(name.as_ref()));
     }
     let locks: Vec<Vec<Fields>> = pool.query(&Request::script(shard, &INSPECT, call)).await?;
-    let claim = |(id, sequence, limit, details): Fields| {
-        Ok(StoredClaim::new(id.parse()?, Limit::from_stored(limit), sequence, details))
+    let listed = |(id, sequence, limit, details, counted): Fields| {
+        Ok(Listed {
+            claim: StoredClaim::new(id.parse()?, Limit::from_stored(limit), sequence, details),
+            counted,
+        })
     };
-    let queue = |(name, mut claims): (&&str, Vec<Fields>)| {
-        claims.sort_by_key(|(_, sequence, ..)| *sequence);
-        Ok(StoredQueue::new((*name).to_owned(), claims.into_iter().map(claim).collect::<Result<_>>()?))
-    };
-    names.iter().zip(locks).map(queue).collect()
+    locks.into_iter().map(|claims| claims.into_iter().map(listed).collect()).collect()
 }

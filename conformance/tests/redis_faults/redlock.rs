@@ -57,6 +57,25 @@ async fn tokens_rise_after_a_node_that_was_ahead_of_time_has_gone() {
 }
 
 #[tokio::test]
+async fn a_holder_is_listed_with_its_token_although_a_node_has_yet_to_get_that() {
+    let scene = Scene::new(Topology::redlock(3)).await;
+    scene.redis.member(2).kill();
+    let locks = scene.client(LONG).await;
+    let held = locks.lock("job").await.unwrap();
+
+    // The first node as it would be between the try and the write-back, had its clock been ahead.
+    let mut node = scene.redis.member(0).redis().await.unwrap();
+    let keys: Vec<String> = redis::cmd("KEYS").arg("*:lock:job").query_async(&mut node).await.unwrap();
+    let state: String = redis::cmd("HGET").arg(&keys).arg("state").query_async(&mut node).await.unwrap();
+    let own = state.replace(&held.token().get().to_string(), "4000000000000000");
+    assert_ne!(own, state);
+    let mut undo = redis::pipe();
+    undo.hset(&keys[0], "state", own).hdel(&keys[0], "counted").exec_async(&mut node).await.unwrap();
+
+    assert_eq!(locks.inspect("job").await.unwrap()[0].token, held.token());
+}
+
+#[tokio::test]
 async fn a_hold_survives_one_empty_restart_and_a_second_is_a_loss() {
     let scene = Scene::new(Topology::redlock(3)).await;
     let held = scene.client(SHORT).await.lock("job").await.unwrap();

@@ -4,30 +4,39 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use leasehold_core::Result;
-use leasehold_core::backend::{Diagnosis, Finding, Page, Scan, Severity, StoredClaim, StoredQueue};
+use leasehold_core::backend::{Diagnosis, Finding, Page, Scan, Severity, StoredQueue};
 
 use super::Redlock;
 use super::quorum::Votes;
-use crate::{diagnose, inspect};
+use crate::diagnose;
+use crate::inspect::{self, Listed};
 
 /// How many keys one `SCAN` looks at.
 const SCAN_SIZE: usize = 1000;
 
-type Holders = BTreeMap<String, StoredClaim>;
+type Holders = BTreeMap<String, Listed>;
 
-/// The claim on a name that most nodes have, and on how many. A node that missed the write-back of its token
-/// has another sequence, and is outvoted.
-fn leader<'a>(votes: &'a Votes<Holders>, name: &str) -> Option<(usize, &'a StoredClaim)> {
-    let support =
-        |claim: &StoredClaim| votes.count(|node| node.get(name).is_some_and(|it| it.id == claim.id));
-    let claims = votes.answers.iter().filter_map(|node| node.get(name));
-    let agreeing = |claim: &StoredClaim| {
-        votes
-            .count(|node| node.get(name).is_some_and(|it| (it.id, it.sequence) == (claim.id, claim.sequence)))
+/// The claim on a name that most nodes have.
+struct Leader<'a> {
+    listed: &'a Listed,
+    /// How many nodes have the claim.
+    support: usize,
+    /// How many of them have it with this sequence.
+    agreeing: usize,
+}
+
+/// A node that has not had the write-back of a token has another sequence. Unless a renewal has reached it, it
+/// has not counted the claim either, and otherwise it is outvoted.
+fn leader<'a>(votes: &'a Votes<Holders>, name: &str) -> Option<Leader<'a>> {
+    let candidate = |listed: &'a Listed| {
+        let copies = || {
+            votes.answers.iter().filter_map(|node| node.get(name)).filter(|it| it.claim.id == listed.claim.id)
+        };
+        let agreeing = copies().filter(|it| it.claim.sequence == listed.claim.sequence).count();
+        Leader { listed, support: copies().count(), agreeing }
     };
-    claims
-        .map(|claim| (support(claim), claim))
-        .max_by_key(|(count, claim)| (*count, agreeing(claim), claim.sequence))
+    let candidates = votes.answers.iter().filter_map(|node| node.get(name)).map(candidate);
+    candidates.max_by_key(|it| (it.support, it.listed.counted, it.agreeing, it.listed.claim.sequence))
 }
 
 impl Redlock {
@@ -37,26 +46,22 @@ impl Redlock {
             Scan::Prefix { prefix, cursor, size, .. } => self.page(prefix, cursor.as_deref(), *size).await?,
             other => return Err(other.unsupported()),
         };
-        let names = Arc::new(names);
+        let names = Arc::new(Vec::from_iter(names));
         let votes = self.ask(|node| {
             let names = names.clone();
             async move {
-                let queues = inspect::read(node.pool(), &names).await?;
-                Ok(queues
-                    .into_iter()
-                    .filter_map(|mut queue| Some((queue.name, queue.claims.pop()?)))
-                    .collect())
+                let locks = names.iter().zip(inspect::list(node.pool(), 0, &names).await?);
+                Ok(locks.filter_map(|(name, mut claims)| Some((name.clone(), claims.pop()?))).collect())
             }
         });
         let mut votes: Votes<Holders> = votes.majority().await?;
         let is_decided = |votes: &Votes<Holders>, name: &str| {
-            leader(votes, name).is_none_or(|(count, _)| count >= votes.quorum())
+            leader(votes, name).is_none_or(|leader| leader.agreeing >= votes.quorum())
         };
         votes.linger(&self.runtime, |votes| names.iter().all(|name| is_decided(votes, name))).await;
         let queue = |name: &String| {
-            let (_, claim) =
-                leader(&votes, name).filter(|(count, _)| count + votes.unheard() >= votes.quorum())?;
-            Some(StoredQueue::new(name.clone(), vec![claim.clone()]))
+            let leader = leader(&votes, name).filter(|it| it.support + votes.unheard() >= votes.quorum())?;
+            Some(StoredQueue::new(name.clone(), vec![leader.listed.claim.clone()]))
         };
         Ok(Page::new(names.iter().filter_map(queue).collect(), next))
     }
