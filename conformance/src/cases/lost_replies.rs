@@ -52,7 +52,9 @@ async fn an_unanswered_release_frees_the_lock_and_is_no_loss(stage: &Stage) -> C
     let guard = locks.lock(NAME).await?;
     link.inject(Fault::DropReplies);
     let release = Waiter::start(guard.release());
-    let next = soon("an unanswered release to take effect", stage.rival.lock(NAME)).await??;
+    // Before the next claim joins: a store may refuse a release that it has overtaken, and that takes a reply.
+    stage.settles_at(NAME, 0).await?;
+    let next = soon("the lock after an unanswered release", stage.rival.lock(NAME)).await??;
     link.heal();
     if let failed @ Err(_) = release.outcome().await? {
         refused(ErrorKind::Unavailable, "an unanswered release", failed)?;
