@@ -167,3 +167,23 @@ async fn dropped_replies_never_arrive_while_requests_do() -> Result<()> {
     assert_eq!(client.read(&mut [0]).await?, 0);
     Ok(())
 }
+
+#[tokio::test]
+async fn an_idle_connection_is_forgotten_for_good_while_a_used_one_works() -> Result<()> {
+    let (listener, link, mut idle, idle_end) = connected().await?;
+    let mut used = TcpStream::connect(link.address_of(0)).await?;
+    let (mut used_end, _) = listener.accept().await?;
+    link.forget_idle(Duration::from_secs(1));
+    for round in 0..20 {
+        if round == 15 {
+            link.heal();
+            idle.write_all(b"lost").await?;
+            idle.shutdown().await?;
+        }
+        used.write_all(b"ping").await?;
+        assert_eq!(receive(&mut used_end, 4).await?, "ping");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    assert!(idle_end.try_read(&mut [0]).is_err(), "neither the request nor the close has arrived");
+    Ok(())
+}

@@ -112,6 +112,18 @@ impl Link {
         self.change(|faults| (faults.requests.gate, faults.replies.gate) = (Gate::Hold, Gate::Hold));
     }
 
+    /// Forgets the open connections, as a restarted firewall does: nothing gets through them again, not even a
+    /// close, and the heal does not bring them back. New ones work.
+    pub fn forget_connections(&self) {
+        self.change(|faults| faults.forgotten_below = faults.next_connection);
+    }
+
+    /// [Forgets](Self::forget_connections) each connection that carries nothing either way for `limit`, as a load
+    /// balancer does. TCP keepalives end at the proxy, and do not count.
+    pub fn forget_idle(&self, limit: Duration) {
+        self.change(|faults| faults.forget_after = Some(limit));
+    }
+
     /// Holds requests back. The heal delivers them, even if the client has closed its socket by then.
     pub fn hold_requests(&self) {
         self.change(|faults| faults.requests.gate = Gate::Hold);
@@ -152,8 +164,8 @@ impl Link {
     /// Ends every fault, and delivers what was held back or delayed.
     pub fn heal(&self) {
         self.change(|faults| {
-            let Faults { next_connection, closed_below, .. } = *faults;
-            *faults = Faults { next_connection, closed_below, ..Faults::default() };
+            let Faults { next_connection, closed_below, forgotten_below, .. } = *faults;
+            *faults = Faults { next_connection, closed_below, forgotten_below, ..Faults::default() };
         });
     }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
@@ -43,6 +44,8 @@ pub(super) struct Faults {
     pub next_connection: u64,
     pub closed_below: u64,
     pub spared_from: Option<u64>,
+    pub forgotten_below: u64,
+    pub forget_after: Option<Duration>,
 }
 
 impl Faults {
@@ -104,7 +107,8 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>) {
             faults.next_connection += 1;
             false
         });
-        connections.spawn(Connection { shared: shared.clone(), number }.serve(client));
+        let last_used = Mutex::new(Some(Instant::now()));
+        connections.spawn(Connection { shared: shared.clone(), number, last_used }.serve(client));
         while connections.try_join_next().is_some() {}
     }
 }
@@ -115,6 +119,8 @@ type Chunk = (Instant, Vec<u8>);
 struct Connection {
     shared: Arc<Shared>,
     number: u64,
+    /// When it last carried anything. `None` once it was forgotten for being idle.
+    last_used: Mutex<Option<Instant>>,
 }
 
 impl Connection {
@@ -124,6 +130,30 @@ impl Connection {
 
     async fn until(&self, condition: impl Fn(Faults) -> bool) {
         let _ = self.shared.faults.subscribe().wait_for(|faults| condition(faults.on(self.number))).await;
+    }
+
+    async fn forget_when_idle(&self) {
+        loop {
+            self.until(|faults| faults.forget_after.is_some()).await;
+            let limit = self.faults().forget_after;
+            let Some(due) = self.last_used.lock().zip(limit).map(|(used, limit)| used + limit) else {
+                continue;
+            };
+            if due <= Instant::now() {
+                *self.last_used.lock() = None;
+                return;
+            }
+            tokio::select! {
+                () = tokio::time::sleep_until(due.into()) => {}
+                () = self.until(|faults| faults.forget_after != limit) => {}
+            }
+        }
+    }
+
+    /// Counts as a use of the connection, unless it is forgotten.
+    fn is_remembered(&self) -> bool {
+        let used = self.last_used.lock().as_mut().map(|used| *used = Instant::now());
+        used.is_some() && self.number >= self.shared.faults.borrow().forgotten_below
     }
 
     async fn serve(self, client: TcpStream) {
@@ -136,7 +166,7 @@ impl Connection {
             chunk.to_vec()
         };
         let listen = async {
-            read(from_client, request_queue, count).await;
+            tokio::join!(read(from_client, request_queue, count), self.forget_when_idle());
             std::future::pending().await
         };
         tokio::select! {
@@ -184,6 +214,9 @@ impl Connection {
                 }
             }
             self.until(|faults| flow(faults).gate != Gate::Hold).await;
+            if !self.is_remembered() {
+                return std::future::pending().await;
+            }
             if flow(self.faults()).gate == Gate::Drop {
                 return self.until(|faults| flow(faults).gate == Gate::Open).await;
             }
