@@ -66,6 +66,8 @@ pub struct Claim {
 struct State {
     lease: Option<Lease>,
     max_hold: Option<Moment>,
+    ahead: Option<u64>,
+    given_up: bool,
     loss: Option<Loss>,
     /// Set while a guard holds the claim, so that its loss is reported once.
     witness: Option<Arc<RouteMetrics>>,
@@ -160,6 +162,24 @@ impl Claim {
                 self.changed.notify_waiters();
             }
         }
+    }
+
+    /// Reports, during `acquire`, that the claim directly ahead of this one is this client's own exclusive claim
+    /// with that sequence: the store has shown that no other lies between them.
+    ///
+    /// This claim is then granted as soon as that one's guard ends, with no call of `wait`, and while its release is
+    /// still on its way.
+    pub fn follows(&self, sequence: u64) {
+        self.state.lock().ahead = Some(sequence);
+    }
+
+    /// Whether a call still wants the claim. If not, an `acquire` that has sent nothing yet should send nothing.
+    pub fn is_wanted(&self) -> bool {
+        !self.state.lock().given_up
+    }
+
+    pub(crate) fn give_up(&self) {
+        self.state.lock().given_up = true;
     }
 
     /// Reports that the store no longer has the claim.

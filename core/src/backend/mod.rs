@@ -5,6 +5,7 @@
 
 mod claim;
 mod diagnosis;
+pub mod kit;
 mod listing;
 mod name;
 mod queue;
@@ -108,6 +109,11 @@ pub trait LockBackend: Send + Sync + 'static {
     /// Stops background work and disconnects. Nothing is called afterwards.
     async fn close(&self, _remains: Remains) {}
 
+    /// Which of the store's [partitions](Schedule::partitions) serves a name.
+    fn partition(&self, _name: &str) -> usize {
+        0
+    }
+
     /// When and where this backend wants to be called.
     fn schedule(&self) -> Schedule {
         Schedule::default()
@@ -171,10 +177,13 @@ pub struct Schedule {
     /// up is finished on the client's runtime. So these futures may hold nothing that `renew` needs, take
     /// their timers from [`Runtime`] only, and must bound their own time. Off by default.
     pub on_caller: bool,
+    /// How many parts of the store can fail apart, such as the shards of a cluster. Each has a circuit breaker and a
+    /// share of the calls under way of its own. The default is 1.
+    pub partitions: usize,
 }
 
 impl Default for Schedule {
     fn default() -> Self {
-        Self { renewals_per_ttl: 4, on_caller: false }
+        Self { renewals_per_ttl: 4, on_caller: false, partitions: 1 }
     }
 }

@@ -21,6 +21,7 @@ pub(crate) use stake::Stake;
 use tokio::sync::Notify;
 
 use crate::Guarantees;
+use crate::backend::kit::shrink;
 use crate::backend::{Engine, LockBackend, Runtime, Schedule};
 
 /// How a client treats a store, whatever its backend.
@@ -116,12 +117,5 @@ impl Store {
             store.runtime.clone(),
         ));
         store
-    }
-}
-
-/// Gives back the memory of a table that has mostly emptied.
-fn shrink<K: Eq + std::hash::Hash, V>(table: &mut std::collections::HashMap<K, V>) {
-    if table.capacity() > 1024 && table.capacity() / 8 > table.len() {
-        table.shrink_to(table.len() * 2);
     }
 }

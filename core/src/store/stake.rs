@@ -82,6 +82,7 @@ impl Stake {
 impl Drop for Stake {
     fn drop(&mut self) {
         let Some(pass) = self.pass.take() else { return };
+        self.claim.give_up();
         if let Some(mut departure) = Departure::begin(&self.store, &self.claim, Some(Exit::begin(pass))) {
             departure.placing = self.placing.get_mut().take();
         }

@@ -1,0 +1,262 @@
+//! Lets the calls that are waiting share a request. Nothing is ever held back for more to come.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::backend::runtime::Unfinished;
+use crate::backend::{Claim, Moment, Runtime};
+use crate::{Error, Result};
+
+/// What a [`Batcher`] sends its batches with.
+pub trait Carrier: Send + Sync + Sized + 'static {
+    /// One call's part of a batch.
+    type Request: Send + 'static;
+    /// The answer to that.
+    type Reply: Send + 'static;
+
+    /// How much of [`Window::batch`] a request takes up.
+    fn weight(&self, _request: &Self::Request) -> usize {
+        1
+    }
+
+    /// Whether a request can go with those in a batch. One that cannot goes with a later batch.
+    fn fits(&self, _batch: &[Job<Self>], _request: &Self::Request) -> bool {
+        true
+    }
+
+    /// Sends a batch and [answers](Job::answer) its jobs, in bounded time. Returns those that are to be sent again.
+    fn carry(&self, batch: Vec<Job<Self>>) -> impl Future<Output = Vec<Job<Self>>> + Send;
+}
+
+/// How much a [`Batcher`] has under way.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Window {
+    /// The most [weight](Carrier::weight) in a batch of several requests.
+    pub batch: usize,
+    /// With this many batches under way, further requests gather. The default is 2.
+    pub partial: usize,
+    /// With this many, they wait even if one batch cannot take them all. The default is 16.
+    pub full: usize,
+    /// A request that has waited this long fails as unavailable, and is not sent.
+    pub patience: Duration,
+    /// Whether a request that finds nothing under way is carried by its own task, on whatever executor that has.
+    pub inline: bool,
+}
+
+impl Window {
+    /// A window with the defaults, and nothing inline.
+    pub fn new(batch: usize, patience: Duration) -> Self {
+        Self { batch, partial: 2, full: 16, patience, inline: false }
+    }
+}
+
+/// A request, and the way back to its caller.
+pub struct Job<C: Carrier> {
+    /// What is asked for.
+    pub request: C::Request,
+    /// The claim that it would place, unless it is urgent.
+    placing: Option<Arc<Claim>>,
+    since: Moment,
+    reply: oneshot::Sender<Result<C::Reply>>,
+}
+
+impl<C: Carrier> Job<C> {
+    /// Answers the caller. A job that is dropped instead fails as unavailable.
+    pub fn answer(self, reply: Result<C::Reply>) {
+        let _ = self.reply.send(reply);
+    }
+
+    /// Whether it is still to be sent. An urgent job always is.
+    pub fn is_wanted(&self) -> bool {
+        self.placing.as_ref().is_none_or(|claim| claim.is_wanted() && !self.reply.is_closed())
+    }
+}
+
+/// Sends requests in batches, urgent ones first. Its clones are the same batcher.
+pub struct Batcher<C: Carrier>(Arc<Shared<C>>);
+
+struct Shared<C: Carrier> {
+    carrier: C,
+    window: Window,
+    runtime: Runtime,
+    state: Mutex<State<C>>,
+}
+
+struct State<C: Carrier> {
+    /// The urgent jobs, and the rest.
+    waiting: [VecDeque<Job<C>>; 2],
+    /// Tasks that carry a batch, or are about to.
+    couriers: usize,
+    /// A courier has yet to take its first batch, and will take what arrives until then.
+    summoned: bool,
+    /// One batch cannot take all that waits.
+    pressing: bool,
+}
+
+impl<C: Carrier> Batcher<C> {
+    /// A batcher whose batches are carried on `runtime`.
+    pub fn new(carrier: C, window: Window, runtime: Runtime) -> Self {
+        let state = State { waiting: Default::default(), couriers: 0, summoned: false, pressing: false };
+        Self(Arc::new(Shared { carrier, window, runtime, state: Mutex::new(state) }))
+    }
+
+    /// What it sends with.
+    pub fn carrier(&self) -> &C {
+        &self.0.carrier
+    }
+
+    /// Queues a request that places a claim. It is never sent once the claim is not [wanted](Claim::is_wanted), or
+    /// the future is dropped. A batch that is under way is seen through in any case.
+    pub fn place(
+        &self,
+        claim: &Arc<Claim>,
+        request: C::Request,
+    ) -> impl Future<Output = Result<C::Reply>> + Send + use<C> {
+        self.submit(Some(claim.clone()), request)
+    }
+
+    /// Queues a request ahead of all that place claims, such as a release. It is sent even if the future is dropped.
+    pub fn urgent(&self, request: C::Request) -> impl Future<Output = Result<C::Reply>> + Send + use<C> {
+        self.submit(None, request)
+    }
+
+    fn submit(
+        &self,
+        placing: Option<Arc<Claim>>,
+        request: C::Request,
+    ) -> impl Future<Output = Result<C::Reply>> + Send + use<C> {
+        let Shared { window, runtime, state, .. } = &*self.0;
+        let (reply, answer) = oneshot::channel();
+        let job = Job { request, placing, since: runtime.now(), reply };
+        let mut state = state.lock();
+        let inline = (window.inline && state.couriers == 0).then(|| {
+            state.couriers += 1;
+            Courier(self.0.clone())
+        });
+        let inline = match inline {
+            Some(courier) => Some(Unfinished::new(runtime, courier.carry_own(job).boxed())),
+            None => {
+                state.waiting[usize::from(job.placing.is_some())].push_back(job);
+                state.pressing |= state.waiting.iter().map(VecDeque::len).sum::<usize>() >= window.batch;
+                self.0.summon(state);
+                None
+            }
+        };
+        async move {
+            if let Some(flight) = inline {
+                flight.await;
+            }
+            answer.await.unwrap_or_else(|_| Err(Error::unavailable("the request could not be sent in time")))
+        }
+    }
+}
+
+impl<C: Carrier> Shared<C> {
+    fn has_room(&self, state: &State<C>, others: usize) -> bool {
+        others < if state.pressing { self.window.full } else { self.window.partial }
+    }
+
+    /// Starts a courier if jobs wait, and the window has room for one.
+    fn summon(self: &Arc<Self>, mut state: parking_lot::MutexGuard<'_, State<C>>) {
+        let waits = state.waiting.iter().any(|jobs| !jobs.is_empty());
+        if waits && !state.summoned && self.has_room(&state, state.couriers) {
+            (state.summoned, state.couriers) = (true, state.couriers + 1);
+            drop(state);
+            self.runtime.spawn(Courier(self.clone()).serve());
+        }
+    }
+
+    /// Takes the next batch, after putting back the jobs that are to go again.
+    fn board(self: &Arc<Self>, again: Vec<Job<C>>) -> Vec<Job<C>> {
+        let (now, mut state) = (self.runtime.now(), self.state.lock());
+        let (mut batch, mut weight) = (Vec::new(), 0);
+        state.put_back(again);
+        if !self.has_room(&state, state.couriers - 1) {
+            return batch;
+        }
+        for jobs in &mut state.waiting {
+            jobs.retain(|job| job.is_wanted() && now - job.since < self.window.patience);
+            let mut next = 0;
+            while let Some(Job { request, .. }) = jobs.get(next) {
+                let with_it = weight + self.carrier.weight(request);
+                if !batch.is_empty() && with_it > self.window.batch {
+                    break;
+                } else if batch.is_empty() || self.carrier.fits(&batch, request) {
+                    batch.extend(jobs.remove(next));
+                    weight = with_it;
+                } else {
+                    next += 1;
+                }
+            }
+        }
+        state.pressing = state.waiting.iter().any(|jobs| !jobs.is_empty());
+        self.summon(state);
+        batch
+    }
+}
+
+impl<C: Carrier> State<C> {
+    fn put_back(&mut self, jobs: Vec<Job<C>>) {
+        for job in jobs.into_iter().rev() {
+            self.waiting[usize::from(job.placing.is_some())].push_front(job);
+        }
+    }
+}
+
+/// A place in the window.
+struct Courier<C: Carrier>(Arc<Shared<C>>);
+
+impl<C: Carrier> Courier<C> {
+    async fn serve(self) {
+        self.0.state.lock().summoned = false;
+        let mut batch = self.0.board(Vec::new());
+        while !batch.is_empty() {
+            batch = self.0.board(self.0.carrier.carry(batch).await);
+        }
+    }
+
+    async fn carry_own(self, job: Job<C>) {
+        if job.is_wanted() {
+            let again = self.0.carrier.carry(vec![job]).await;
+            self.0.state.lock().put_back(again);
+        }
+    }
+}
+
+impl<C: Carrier> Drop for Courier<C> {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.couriers -= 1;
+        // Only a runtime that has ended drops a courier that is summoned and the last. Nothing is sent any more.
+        if state.summoned && state.couriers == 0 {
+            state.waiting = Default::default();
+            state.summoned = false;
+        }
+        self.0.summon(state);
+    }
+}
+
+impl<C: Carrier> Clone for Batcher<C> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<C: Carrier> fmt::Debug for Batcher<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batcher").field("window", &self.0.window).finish_non_exhaustive()
+    }
+}
+
+impl<C: Carrier> fmt::Debug for Job<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").field("placing", &self.placing).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,19 @@
+//! The parts that backends are built from, so that each is only its layout, its requests and its safety argument.
+//!
+//! | part | job |
+//! |---|---|
+//! | [`Batcher`] | Lets the calls that are waiting share a request, releases first. |
+//! | [`ClaimTable`] | Keeps what a backend knows of each claim that it has placed. |
+//! | [`Endpoints`] | Finds an address that answers, among all those of the configured names. |
+//! | [`blockers`] | Says whom a waiter must watch. |
+
+mod batcher;
+mod blockers;
+mod endpoints;
+mod table;
+
+pub use batcher::{Batcher, Carrier, Job, Window};
+pub use blockers::blockers;
+pub use endpoints::{Address, Endpoints};
+pub use table::ClaimTable;
+pub(crate) use table::shrink;
