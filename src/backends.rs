@@ -4,42 +4,125 @@ use std::sync::Arc;
 
 use leasehold_memory::{MemoryBackend, MemoryStore};
 
+use crate::Result;
 use crate::backend::{LockBackend, Runtime, Settings};
-use crate::config::{Fault, StoreTable};
 
-pub(crate) fn built_in(
-    store: &StoreTable,
-    settings: Settings,
-    runtime: Runtime,
-) -> Result<Arc<dyn LockBackend>, Fault> {
-    let lacks = |key, feature: &str| {
-        Fault::at(
-            key,
-            format_args!(
-                "this build has no {feature}; turn on the `{feature}` feature of the leasehold crate"
-            ),
-        )
+type Open = fn(Settings, Runtime) -> Result<Arc<dyn LockBackend>>;
+
+/// What a config may say of a backend, whether or not this build has it.
+pub(crate) struct BuiltIn {
+    /// The value of `backend`, and the cargo feature.
+    pub(crate) name: &'static str,
+    pub(crate) title: &'static str,
+    /// Its own keys, which it reads with [`Settings::options`].
+    pub(crate) keys: &'static [&'static str],
+    pub(crate) dialect: Dialect,
+}
+
+/// How a backend's endpoints and login are usually written.
+#[derive(Clone, Copy)]
+pub(crate) struct Dialect {
+    pub(crate) port: Option<u16>,
+    /// The URL schemes without TLS.
+    pub(crate) plain: &'static [&'static str],
+    /// Those with it.
+    pub(crate) secure: &'static [&'static str],
+    /// Whether a username is of no use without a password.
+    pub(crate) needs_password: bool,
+}
+
+impl Dialect {
+    /// Any other scheme might mean TLS, and the backend would not learn of it.
+    pub(crate) const OUTSIDE: Self =
+        Self { port: None, plain: &["tcp", "http"], secure: &["tcp+tls", "https"], needs_password: false };
+
+    const fn new(port: u16, plain: &'static [&'static str], secure: &'static [&'static str]) -> Self {
+        Self { port: Some(port), plain, secure, needs_password: true }
+    }
+}
+
+pub(crate) const BUILT_IN: &[BuiltIn] = &[
+    BuiltIn { name: "memory", title: "memory", keys: &[], dialect: Dialect::OUTSIDE },
+    BuiltIn {
+        name: "redis",
+        title: "Redis",
+        keys: &["mode", "master_name", "min_replicas", "sentinel_username", "sentinel_password"],
+        dialect: Dialect::new(6379, &["redis", "valkey"], &["rediss", "valkeys"]),
+    },
+    BuiltIn {
+        name: "etcd",
+        title: "etcd",
+        keys: &[],
+        dialect: Dialect::new(2379, &["etcd", "http"], &["etcds", "https"]),
+    },
+    BuiltIn {
+        name: "zookeeper",
+        title: "ZooKeeper",
+        keys: &[],
+        dialect: Dialect::new(2181, &["zk", "zookeeper", "tcp"], &["tcp+tls"]),
+    },
+];
+
+pub(crate) fn find(name: &str) -> Option<&'static BuiltIn> {
+    BUILT_IN.iter().find(|backend| backend.name == name)
+}
+
+impl BuiltIn {
+    /// How it is made, if this build has it.
+    pub(crate) fn open(&self) -> Option<Open> {
+        Some(match self.name {
+            "memory" => |settings, runtime| {
+                let scratch = settings.scratch.map(|id| format!("\0{id}")).unwrap_or_default();
+                let store = MemoryStore::of_namespace(&(settings.namespace + &scratch));
+                Ok(Arc::new(MemoryBackend::new(store, settings.ttl, runtime)))
+            },
+            #[cfg(feature = "redis")]
+            "redis" => |settings, runtime| {
+                let options = redis_options(&settings)?;
+                Ok(Arc::new(leasehold_redis::RedisBackend::new(settings, options, runtime)?))
+            },
+            #[cfg(feature = "etcd")]
+            "etcd" => |settings, runtime| Ok(Arc::new(leasehold_etcd::EtcdBackend::new(settings, runtime)?)),
+            #[cfg(feature = "zookeeper")]
+            "zookeeper" => |settings, runtime| {
+                Ok(Arc::new(leasehold_zookeeper::ZooKeeperBackend::new(settings, runtime)?))
+            },
+            _ => return None,
+        })
+    }
+}
+
+#[cfg(feature = "redis")]
+fn redis_options(settings: &Settings) -> Result<leasehold_redis::RedisOptions> {
+    use leasehold_redis::{RedisOptions, Topology};
+
+    #[derive(serde::Deserialize)]
+    #[serde(rename_all = "lowercase")]
+    enum Mode {
+        Standalone,
+        Sentinel,
+        Cluster,
+        Redlock,
+    }
+    #[derive(serde::Deserialize)]
+    struct Keys {
+        mode: Option<Mode>,
+        master_name: Option<String>,
+        min_replicas: Option<u32>,
+        sentinel_username: Option<String>,
+        sentinel_password: Option<crate::backend::Secret>,
+    }
+    let keys: Keys = settings.options()?;
+    let mut options = RedisOptions::default();
+    options.topology = match keys.mode {
+        None | Some(Mode::Standalone) => Topology::Standalone,
+        Some(Mode::Sentinel) => Topology::Sentinel,
+        Some(Mode::Cluster) => Topology::Cluster,
+        Some(Mode::Redlock) => Topology::Redlock,
     };
-    Ok(match store.backend() {
-        "memory" => Arc::new(MemoryBackend::new(
-            MemoryStore::of_namespace(&settings.namespace),
-            settings.ttl,
-            runtime,
-        )),
-        "redis" | "etcd" | "zookeeper" if settings.tls.is_some() && !cfg!(feature = "tls") => {
-            return Err(lacks("tls", "tls"));
-        }
-        #[cfg(feature = "redis")]
-        "redis" => Arc::new(leasehold_redis::RedisBackend::new(settings, store.redis_options(), runtime)?),
-        #[cfg(feature = "etcd")]
-        "etcd" => Arc::new(leasehold_etcd::EtcdBackend::new(settings, runtime)?),
-        #[cfg(feature = "zookeeper")]
-        "zookeeper" => Arc::new(leasehold_zookeeper::ZooKeeperBackend::new(settings, runtime)?),
-        other if ["redis", "etcd", "zookeeper"].contains(&other) => return Err(lacks("backend", other)),
-        other => {
-            let cause =
-                format_args!("there is no backend {other:?}; choose memory, redis, etcd or zookeeper");
-            return Err(Fault::at("backend", cause));
-        }
-    })
+    options.master_name = keys.master_name.map(|name| name.trim().into());
+    options.min_replicas = keys.min_replicas.unwrap_or(0);
+    options.sentinel_username = keys.sentinel_username.map(|name| name.trim().into());
+    options.sentinel_password = keys.sentinel_password;
+    Ok(options)
 }

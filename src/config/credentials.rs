@@ -1,16 +1,22 @@
-//! Passwords and certificates, from wherever the config says they are.
+//! Passwords and certificates, from wherever the config says they are, and again at each login.
 
 use std::env::{self, VarError};
-use std::path::Path;
+use std::path::{self, Path, PathBuf};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use secrecy::ExposeSecret;
 use serde::Deserialize;
+use tokio::sync::oneshot;
 
 use super::Fault;
 use super::load::read_text;
-use super::store::StoreTable;
-use super::values::Hidden;
-use crate::backend::{Identity, Secret, Tls};
+use crate::backend::{Credentials, Identity, Secret, Settings, Tls};
+use crate::{Error, Result};
+
+type Answer = Result<Credentials, Box<dyn std::error::Error + Send + Sync>>;
+
+/// The application's source of credentials.
+pub(crate) type Callback = Arc<dyn Fn(Credentials) -> Pin<Box<dyn Future<Output = Answer>>> + Send + Sync>;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -18,59 +24,52 @@ pub(super) struct TlsTable {
     ca_file: Option<String>,
     cert_file: Option<String>,
     key_file: Option<String>,
+    server_name: Option<String>,
 }
 
 impl TlsTable {
-    pub(super) fn read(&self, folder: &Path) -> Result<Tls, Fault> {
-        let pem = |key: &str, file: &Option<String>, section: &str| {
-            let Some(file) = file else { return Ok(None) };
-            match read_file(key, folder, file)? {
-                text if text.contains(&format!("{section}-----")) => Ok(Some(text)),
-                _ => Err(Fault::at(key, format_args!("{} holds no PEM {section}", file.trim()))),
-            }
+    pub(super) fn read(&self, folder: &Path, files: &mut SecretFiles) -> Result<Tls, Fault> {
+        let mut read = |content, file: &Option<String>| {
+            file.as_ref().map(|file| files.read(content, folder, file)).transpose()
         };
         let mut tls = Tls::default();
-        tls.ca = pem("tls.ca_file", &self.ca_file, "CERTIFICATE")?;
-        let certificate = pem("tls.cert_file", &self.cert_file, "CERTIFICATE")?;
-        tls.identity = match (certificate, pem("tls.key_file", &self.key_file, "PRIVATE KEY")?) {
-            (Some(certificate), Some(key)) => Some(Identity::new(certificate, key.into())),
+        tls.ca = read(Content::Authorities, &self.ca_file)?.map(|ca| ca.expose().into());
+        tls.identity = match (read(Content::Chain, &self.cert_file)?, read(Content::Key, &self.key_file)?) {
+            (Some(chain), Some(key)) => Some(Identity::new(chain.expose().into(), key)),
             (None, None) => None,
             _ => return Err(Fault::at("tls", "a client certificate needs both cert_file and key_file")),
         };
+        tls.server_name = self.server_name.as_deref().map(|name| name.trim().to_lowercase());
         Ok(tls)
     }
 }
 
-impl StoreTable {
+impl super::store::StoreTable {
     /// The one password among the three keys and the endpoints' URL.
     pub(super) fn read_password(
         &self,
         in_url: Option<String>,
         folder: &Path,
+        files: &mut SecretFiles,
     ) -> Result<Option<Secret>, Fault> {
         let (key, password): (_, Secret) =
             match (in_url, &self.password, &self.password_env, &self.password_file) {
                 (None, None, None, None) => return Ok(None),
                 (Some(password), None, None, None) => ("endpoints", password.into()),
-                (None, Some(Hidden::Text(password)), None, None) => {
-                    ("password", password.expose_secret().into())
-                }
+                (None, Some(password), None, None) => ("password", password.clone()),
                 // The variable's name is not shown: a password is easily put there by mistake.
-                (None, None, Some(Hidden::Text(variable)), None) => {
-                    match env::var(variable.expose_secret().trim()) {
-                        Ok(password) => ("password_env", password.into()),
-                        Err(VarError::NotPresent) => {
-                            return Err(Fault::at("password_env", "the variable that it names is not set"));
-                        }
-                        Err(VarError::NotUnicode(_)) => {
-                            return Err(Fault::at("password_env", "the variable is not UTF-8"));
-                        }
+                (None, None, Some(variable), None) => match env::var(variable.expose().trim()) {
+                    Ok(password) => ("password_env", password.into()),
+                    Err(VarError::NotPresent) => {
+                        return Err(Fault::at("password_env", "the variable that it names is not set"));
                     }
+                    Err(VarError::NotUnicode(_)) => {
+                        return Err(Fault::at("password_env", "the variable is not UTF-8"));
+                    }
+                },
+                (None, None, None, Some(file)) => {
+                    return files.read(Content::Password, folder, file).map(Some);
                 }
-                (None, None, None, Some(file)) => (
-                    "password_file",
-                    read_file("password_file", folder, file)?.trim_end_matches(['\r', '\n']).into(),
-                ),
                 _ => {
                     let cause =
                         "give only one of password, password_env, password_file and a password in a URL";
@@ -84,7 +83,114 @@ impl StoreTable {
     }
 }
 
-fn read_file(key: &str, folder: &Path, file: &str) -> Result<String, Fault> {
-    let path = folder.join(file.trim());
-    read_text(&path).map_err(|cause| Fault::at(key, format_args!("cannot read {}: {cause}", path.display())))
+/// What a file holds.
+#[derive(Clone, Copy)]
+enum Content {
+    Password,
+    Authorities,
+    Chain,
+    Key,
+}
+
+impl Content {
+    fn read(self, path: &Path) -> Result<Secret, Fault> {
+        let (key, section) = match self {
+            Self::Password => ("password_file", None),
+            Self::Authorities => ("tls.ca_file", Some("CERTIFICATE")),
+            Self::Chain => ("tls.cert_file", Some("CERTIFICATE")),
+            Self::Key => ("tls.key_file", Some("PRIVATE KEY")),
+        };
+        let file = path.display();
+        let text =
+            read_text(path).map_err(|cause| Fault::at(key, format_args!("cannot read {file}: {cause}")))?;
+        match (section, text.trim_end_matches(['\r', '\n'])) {
+            (None, "") => Err(Fault::at(key, "the password is empty")),
+            (None, password) => Ok(password.into()),
+            // A file that is still being written has no last line yet.
+            (Some(section), _) if text.matches(&format!("{section}-----")).count() > 1 => Ok(text.into()),
+            (Some(section), _) => Err(Fault::at(key, format_args!("{file} holds no PEM {section}"))),
+        }
+    }
+
+    fn put(self, text: Secret, login: &mut Credentials) {
+        match (self, &mut login.tls) {
+            (Self::Password, _) => login.password = Some(text),
+            (Self::Authorities, Some(tls)) => tls.ca = Some(text.expose().into()),
+            (Self::Chain, Some(Tls { identity: Some(own), .. })) => own.chain = text.expose().into(),
+            (Self::Key, Some(Tls { identity: Some(own), .. })) => own.key = text,
+            _ => {}
+        }
+    }
+}
+
+/// The files that are read again at each login, each with what it last held.
+#[derive(Default)]
+pub(super) struct SecretFiles(Vec<(Content, PathBuf, Mutex<Secret>)>);
+
+impl SecretFiles {
+    fn read(&mut self, content: Content, folder: &Path, file: &str) -> Result<Secret, Fault> {
+        let path = folder.join(file.trim());
+        let text = content.read(&path)?;
+        // A pipe can be read only once.
+        if path.is_file() {
+            self.0.push((content, path::absolute(&path).unwrap_or(path), Mutex::new(text.clone())));
+        }
+        Ok(text)
+    }
+
+    /// Makes the settings' credentials follow the files, and then the callback.
+    pub(super) fn refresh(self, settings: &mut Settings, callback: Option<Callback>) {
+        if self.0.is_empty() && callback.is_none() {
+            return;
+        }
+        let files = Arc::new(self);
+        settings.set_refresh(move |first| {
+            let (files, callback) = (files.clone(), callback.clone());
+            on_own_thread(move || async move {
+                let login = files.read_again(first);
+                let Some(callback) = callback else { return Ok(login) };
+                let configured = login.tls.clone();
+                let mut login = callback(login).await?;
+                login.tls = configured.map(|configured| login.tls.take().unwrap_or(configured));
+                Ok(login)
+            })
+        });
+    }
+
+    /// A file may be gone or empty for a moment while it is replaced, or for good once the process has given
+    /// up its rights. What it last held is then the best guess, and the store is the judge of it.
+    fn read_again(&self, mut login: Credentials) -> Credentials {
+        for (content, path, last) in &self.0 {
+            let read = content.read(path).inspect_err(|fault| {
+                tracing::warn!(target: "leasehold", "logging in with a file's earlier content: {}", fault.cause());
+            });
+            let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Ok(text) = read {
+                *last = text;
+            }
+            content.put(last.clone(), &mut login);
+        }
+        login
+    }
+}
+
+/// A disk or a callback may block or panic, and the thread that asks is the one that renews every lock.
+async fn on_own_thread<F: Future<Output = Answer>>(
+    work: impl FnOnce() -> F + Send + 'static,
+) -> Result<Credentials> {
+    let (mut reply, replied) = oneshot::channel();
+    let run = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Err(cause) => drop(reply.send(Err(cause.into()))),
+        Ok(runtime) => runtime.block_on(async {
+            tokio::select! {
+                answer = work() => drop(reply.send(answer)),
+                () = reply.closed() => {}
+            }
+        }),
+    };
+    let answer = match std::thread::Builder::new().name("leasehold-login".into()).spawn(run) {
+        Ok(_) => replied.await.unwrap_or_else(|_| Err("the callback panicked".into())),
+        Err(cause) => Err(cause.into()),
+    };
+    answer.map_err(|cause| Error::unavailable(format_args!("no credentials could be had: {cause}")))
 }

@@ -1,20 +1,11 @@
 //! Reads endpoints. An entry may hold a password, so no error quotes one.
 
 use percent_encoding::percent_decode_str;
-use secrecy::{ExposeSecret, SecretString};
 use url::{Host, Url};
 
 use super::Fault;
-use crate::backend::Endpoint;
-
-/// How a backend's endpoints are usually written.
-pub(super) struct Dialect {
-    pub(super) port: Option<u16>,
-    /// The URL schemes without TLS.
-    pub(super) plain: &'static [&'static str],
-    /// Those with it.
-    pub(super) secure: &'static [&'static str],
-}
+use crate::backend::{Endpoint, Secret};
+use crate::backends::Dialect;
 
 /// What a store's endpoints say together.
 #[derive(Default)]
@@ -26,10 +17,10 @@ pub(super) struct Addresses {
     pub(super) tls: Option<bool>,
 }
 
-pub(super) fn read(entries: &[SecretString], dialect: &Dialect) -> Result<Addresses, Fault> {
+pub(super) fn read(entries: &[Secret], dialect: &Dialect) -> Result<Addresses, Fault> {
     let mut addresses = Addresses::default();
     let pieces = entries.iter().flat_map(|entry| {
-        let entry = entry.expose_secret();
+        let entry = entry.expose();
         // In a single URL with a login, a comma belongs to the password.
         let login = entry.contains('@') && entry.matches("://").count() <= 1;
         entry.split(move |c| c == ',' && !login)

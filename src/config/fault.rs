@@ -10,6 +10,10 @@ impl Fault {
     pub(crate) fn at(key: impl fmt::Display, cause: impl fmt::Display) -> Self {
         Self(format!(".{key}: {cause}"))
     }
+
+    pub(super) fn cause(&self) -> &str {
+        self.0.trim_start_matches(['.', ':', ' '])
+    }
 }
 
 /// A backend's own refusal of its settings.

@@ -12,9 +12,10 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub(crate) use credentials::Callback;
 pub(crate) use fault::Fault;
 use leasehold_core::RouteSpec;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 pub(crate) use store::{StoreTable, check_ttl};
 use values::{Span, Word};
 
@@ -46,7 +47,7 @@ use crate::{Error, Result};
 /// |---|---|
 /// | any store | `backend`, `endpoints`, `namespace`, `ttl`, `generation`, `request_timeout`, `retry_attempts`, `retry_interval`, `breaker_threshold`, `max_waiters`, `warn_after_wait`, `warn_after_hold`, `username`, one of `password`, `password_env` and `password_file`, and `tls` |
 /// | a Redis store | `mode`, `master_name`, `min_replicas`, `sentinel_username`, `sentinel_password` |
-/// | `tls` | `ca_file`, `cert_file`, `key_file` |
+/// | `tls` | `ca_file`, `cert_file`, `key_file`, `server_name` |
 /// | a route | `prefix`, `store`, `require`, `max_hold`, `generation`, `from` |
 ///
 /// It is `Deserialize`, so it can be a field of an application's own settings. Pass that to
@@ -54,7 +55,7 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
-    #[serde(default)]
+    #[serde(default, deserialize_with = "known_stores")]
     stores: BTreeMap<String, StoreTable>,
     #[serde(default)]
     routes: Vec<RouteTable>,
@@ -71,6 +72,14 @@ struct RouteTable {
     require: Option<Word>,
     max_hold: Option<Span>,
     generation: Option<u8>,
+}
+
+fn known_stores<'de, D: Deserializer<'de>>(tables: D) -> Result<BTreeMap<String, StoreTable>, D::Error> {
+    let stores = BTreeMap::<String, StoreTable>::deserialize(tables)?;
+    for (name, store) in &stores {
+        store.check_keys().map_err(|fault| de::Error::custom(format_args!("stores.{name}{fault}")))?;
+    }
+    Ok(stores)
 }
 
 impl Config {
@@ -97,6 +106,15 @@ impl Config {
             .ok_or_else(|| self.in_file(format_args!("there is no store {store:?}")))?;
         let stores = BTreeMap::from([("default".into(), table.isolated(namespace, ttl))]);
         Ok(Self { stores, routes: Vec::new(), file: self.file.clone() })
+    }
+
+    /// As [`isolate`](Self::isolate), but in a throwaway namespace of this id inside the store's own. The id
+    /// is letters, digits and `-`. Only a built-in backend has such namespaces.
+    #[doc(hidden)]
+    pub fn scratch(&self, store: &str, id: &str, ttl: Option<Duration>) -> Result<Self> {
+        let mut config = self.isolate(store, self.namespace(store).unwrap_or_default(), ttl)?;
+        config.stores.values_mut().for_each(|table| table.scratch = Some(id.into()));
+        Ok(config)
     }
 
     pub(crate) fn store_tables(&self) -> &BTreeMap<String, StoreTable> {

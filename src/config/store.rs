@@ -1,5 +1,6 @@
 //! One store's table, and the settings that it stands for.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -7,17 +8,17 @@ use leasehold_core::StorePolicy;
 use serde::Deserialize;
 
 use super::Fault;
-use super::credentials::TlsTable;
-use super::endpoints::{self, Dialect};
-use super::values::{EndpointList, Hidden, Span, Word};
+use super::credentials::{Callback, SecretFiles, TlsTable};
+use super::endpoints;
+use super::values::{EndpointList, Span, Word};
 use crate::MAX_GENERATION;
-use crate::backend::{Settings, Tls};
+use crate::backend::{Secret, Settings, Tls, Value};
+use crate::backends::{self, Dialect};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_NAMESPACE_BYTES: usize = 64;
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub(crate) struct StoreTable {
     backend: Word,
     endpoints: Option<EndpointList>,
@@ -32,15 +33,15 @@ pub(crate) struct StoreTable {
     warn_after_wait: Option<Span>,
     warn_after_hold: Option<Span>,
     username: Option<String>,
-    pub(super) password: Option<Hidden>,
-    pub(super) password_env: Option<Hidden>,
+    pub(super) password: Option<Secret>,
+    pub(super) password_env: Option<Secret>,
     pub(super) password_file: Option<String>,
     tls: Option<TlsTable>,
-    mode: Option<Word>,
-    master_name: Option<String>,
-    min_replicas: Option<u32>,
-    sentinel_username: Option<String>,
-    sentinel_password: Option<Hidden>,
+    /// The backend's own keys.
+    #[serde(flatten)]
+    options: BTreeMap<String, Value>,
+    #[serde(skip)]
+    pub(super) scratch: Option<String>,
 }
 
 pub(crate) fn check_ttl(ttl: Duration) -> Result<Duration, String> {
@@ -68,8 +69,11 @@ impl StoreTable {
         }
     }
 
-    pub(crate) fn resolve(&self, folder: &Path) -> Result<(Settings, StorePolicy), Fault> {
-        self.check_redis_keys()?;
+    pub(crate) fn resolve(
+        &self,
+        folder: &Path,
+        callback: Option<Callback>,
+    ) -> Result<(Settings, StorePolicy), Fault> {
         let policy = self.policy()?;
         let mut settings = Settings::default();
         (settings.ttl, settings.request_timeout) = (policy.ttl, policy.request_timeout);
@@ -77,6 +81,11 @@ impl StoreTable {
         if !(1..=MAX_NAMESPACE_BYTES).contains(&settings.namespace.len()) {
             return Err(Fault::at("namespace", format_args!("is 1 to {MAX_NAMESPACE_BYTES} bytes long")));
         }
+
+        settings.scratch = self.scratch.clone();
+        let mut options = self.options.clone();
+        options.retain(|_, value| *value != Value::Unset);
+        settings.set_options(options);
 
         let dialect = self.dialect();
         let addresses =
@@ -87,20 +96,26 @@ impl StoreTable {
         }
         (settings.endpoints, settings.path) = (addresses.endpoints, addresses.path);
 
-        settings.password = self.read_password(addresses.password, folder)?;
+        let mut files = SecretFiles::default();
+        settings.password = self.read_password(addresses.password, folder, &mut files)?;
         settings.username = match (self.username.as_deref().map(str::trim), addresses.username) {
             (Some(key), Some(url)) if key != url => {
                 return Err(Fault::at("username", "differs from the URL's"));
             }
             (key, url) => key.map(Into::into).or(url),
         };
-        if settings.username.is_some() && settings.password.is_none() {
+        if settings.username.is_some()
+            && settings.password.is_none()
+            && callback.is_none()
+            && dialect.needs_password
+        {
             return Err(Fault::at("password", "is missing, and a username needs one"));
         }
         settings.tls = match &self.tls {
-            Some(table) => Some(table.read(folder)?),
+            Some(table) => Some(table.read(folder, &mut files)?),
             None => (addresses.tls == Some(true)).then(Tls::default),
         };
+        files.refresh(&mut settings, callback);
         Ok((settings, policy))
     }
 
@@ -134,65 +149,28 @@ impl StoreTable {
         Ok(policy)
     }
 
-    fn mode(&self) -> &str {
-        self.mode.as_ref().map_or("standalone", Word::as_str)
-    }
-
     fn dialect(&self) -> Dialect {
-        let (port, plain, secure): (_, &[_], &[_]) = match self.backend() {
-            "redis" => (
-                if self.mode() == "sentinel" { 26379 } else { 6379 },
-                &["redis", "valkey"],
-                &["rediss", "valkeys"],
-            ),
-            "etcd" => (2379, &["http"], &["https"]),
-            "zookeeper" => (2181, &["zk", "zookeeper", "tcp"], &["tcp+tls"]),
-            // Any other scheme might mean TLS, and the backend would not learn of it.
-            _ => return Dialect { port: None, plain: &["tcp", "http"], secure: &["tcp+tls", "https"] },
-        };
-        Dialect { port: Some(port), plain, secure }
+        let mut dialect = backends::find(self.backend()).map_or(Dialect::OUTSIDE, |backend| backend.dialect);
+        let mode = self.options.get("mode").and_then(Value::text).map(Word::from);
+        if self.backend() == "redis" && mode.is_some_and(|mode| mode.as_str() == "sentinel") {
+            dialect.port = Some(26379);
+        }
+        dialect
     }
 
-    fn check_redis_keys(&self) -> Result<(), Fault> {
-        let keys = [
-            ("mode", self.mode.is_some()),
-            ("master_name", self.master_name.is_some()),
-            ("min_replicas", self.min_replicas.is_some()),
-            ("sentinel_username", self.sentinel_username.is_some()),
-            ("sentinel_password", self.sentinel_password.is_some()),
-        ];
-        if let Some((key, _)) = keys.iter().find(|(_, set)| *set && self.backend() != "redis") {
-            return Err(Fault::at(
-                key,
-                format_args!("is a key of Redis stores, and this one is {:?}", self.backend()),
-            ));
+    /// Refuses a key that the store's backend does not have. An outside backend's are known once it is made.
+    pub(super) fn check_keys(&self) -> Result<(), Fault> {
+        let Some(backend) = backends::find(self.backend()) else { return Ok(()) };
+        for (key, value) in self.options.iter().filter(|(key, _)| !backend.keys.contains(&key.as_str())) {
+            let cause = match backends::BUILT_IN.iter().find(|other| other.keys.contains(&key.as_str())) {
+                Some(_) if *value == Value::Unset => continue,
+                Some(other) => {
+                    format!("is a key of {} stores, and this one is {:?}", other.title, backend.name)
+                }
+                None => "is an unknown key".into(),
+            };
+            return Err(Fault::at(key, cause));
         }
-        match self.mode() {
-            "standalone" | "sentinel" | "cluster" | "redlock" => Ok(()),
-            other => Err(Fault::at(
-                "mode",
-                format_args!("is standalone, sentinel, cluster or redlock, not {other:?}"),
-            )),
-        }
-    }
-
-    #[cfg(feature = "redis")]
-    pub(crate) fn redis_options(&self) -> leasehold_redis::RedisOptions {
-        use leasehold_redis::{RedisOptions, Topology};
-        use secrecy::ExposeSecret;
-
-        let mut options = RedisOptions::default();
-        options.topology = match self.mode() {
-            "sentinel" => Topology::Sentinel,
-            "cluster" => Topology::Cluster,
-            "redlock" => Topology::Redlock,
-            _ => Topology::Standalone,
-        };
-        options.master_name = self.master_name.as_deref().map(|name| name.trim().into());
-        options.min_replicas = self.min_replicas.unwrap_or(0);
-        options.sentinel_username = self.sentinel_username.as_deref().map(|name| name.trim().into());
-        options.sentinel_password =
-            self.sentinel_password.as_ref().map(|Hidden::Text(password)| password.expose_secret().into());
-        options
+        Ok(())
     }
 }

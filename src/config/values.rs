@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use secrecy::SecretString;
 use serde::Deserialize;
+
+use crate::backend::Secret;
 
 /// One of a few fixed words, in any letter case.
 #[derive(Clone, Debug, Deserialize)]
@@ -40,23 +41,16 @@ impl TryFrom<String> for Span {
     }
 }
 
-/// Text that no error and no `Debug` shows. It must be text in the file too, since `007` is the number 7.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(untagged, expecting = "expected text in quotes")]
-pub(super) enum Hidden {
-    Text(SecretString),
-}
-
 /// Endpoints, as a list or as one comma-separated text. A URL may hold a password.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(untagged, expecting = "expected a list of endpoints, such as [\"127.0.0.1:6379\"]")]
 pub(super) enum EndpointList {
-    One(SecretString),
-    Many(Vec<SecretString>),
+    One(Secret),
+    Many(Vec<Secret>),
 }
 
 impl EndpointList {
-    pub(super) fn entries(&self) -> &[SecretString] {
+    pub(super) fn entries(&self) -> &[Secret] {
         match self {
             Self::One(entry) => std::slice::from_ref(entry),
             Self::Many(entries) => entries,

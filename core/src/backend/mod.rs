@@ -27,7 +27,9 @@ pub use runtime::Clock;
 pub(crate) use runtime::Engine;
 pub use runtime::{Moment, Runtime};
 pub use secret::Secret;
-pub use settings::{Endpoint, Identity, Settings, Tls};
+#[doc(hidden)]
+pub use settings::Value;
+pub use settings::{Credentials, Endpoint, Identity, Settings, Tls};
 
 use crate::{Guarantees, Result};
 

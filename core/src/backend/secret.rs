@@ -1,6 +1,7 @@
 //! Text that must not be shown.
 
 use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Deserializer};
 
 /// A password or a key. `Debug` hides it, and it is wiped from memory when dropped.
 #[derive(Clone, Debug)]
@@ -22,5 +23,18 @@ impl From<String> for Secret {
 impl From<&str> for Secret {
     fn from(text: &str) -> Self {
         Self(text.into())
+    }
+}
+
+/// It must be text in a config too, since `007` is the number 7.
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // Unlike other types, an untagged enum does not quote what it refuses.
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "expected text in quotes")]
+        enum Quoted {
+            Text(String),
+        }
+        Quoted::deserialize(deserializer).map(|Quoted::Text(text)| text.into())
     }
 }

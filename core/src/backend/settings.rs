@@ -1,9 +1,23 @@
 //! How to reach a store.
 
+mod credentials;
+mod value;
+
+use std::collections::BTreeMap;
 use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use credentials::Source;
+pub use credentials::{Credentials, Identity, Tls};
+use futures_util::FutureExt;
+use serde::de::DeserializeOwned;
+pub use value::Value;
+
 use super::Secret;
+use crate::{Error, Result};
 
 /// The validated settings that every backend takes. `Debug` shows no secret.
 #[derive(Clone, Debug)]
@@ -19,12 +33,79 @@ pub struct Settings {
     pub ttl: Duration,
     /// How long one request, or one attempt to connect, may take.
     pub request_timeout: Duration,
-    /// The user to log in as.
+    /// The user, as it was when the client was made. Log in with [`credentials`](Self::credentials).
     pub username: Option<String>,
-    /// The password to log in with.
+    /// The password, as it was when the client was made.
     pub password: Option<Secret>,
-    /// Set if connections use TLS.
+    /// Set if connections use TLS, with the certificates as they were when the client was made.
     pub tls: Option<Tls>,
+    /// The id, in letters, digits and `-`, of a throwaway namespace to use inside `namespace`. Only built-in
+    /// backends get one. The least rights for `namespace` cover it, no client of `namespace` sees it, and
+    /// `erase` removes all of it.
+    #[doc(hidden)]
+    pub scratch: Option<String>,
+    source: Option<Source>,
+    options: Arc<Options>,
+}
+
+/// The keys of a store's table that not every backend has.
+#[derive(Debug, Default)]
+struct Options {
+    keys: BTreeMap<String, Value>,
+    asked_for: AtomicBool,
+}
+
+impl Settings {
+    /// The login and certificates as they are now: files are read again, and the application's callback is
+    /// asked. Call it for each new login, within that login's time limit. It blocks no thread.
+    ///
+    /// It fails as [`Unavailable`](crate::ErrorKind::Unavailable) if the callback does.
+    pub async fn credentials(&self) -> Result<Credentials> {
+        let Self { username, password, tls, .. } = self.clone();
+        let first = Credentials { username, password, tls };
+        match &self.source {
+            Some(source) => (source.0.0)(first).await,
+            None => Ok(first),
+        }
+    }
+
+    /// Reads the backend's own keys of the store's table. Call it while the backend is made: if it is not
+    /// called by then, every such key is refused as unknown.
+    ///
+    /// Text is read as a number or a truth value where `T` wants one, since variables and URLs know only
+    /// text, and an enum's variants match in any letter case. Give a secret the type [`Secret`].
+    ///
+    /// It fails as [`Misconfigured`](crate::ErrorKind::Misconfigured) on a value of the wrong form, or a key
+    /// that `T` does not have. The error names the key.
+    pub fn options<T: DeserializeOwned>(&self) -> Result<T> {
+        self.options.asked_for.store(true, Ordering::Relaxed);
+        Value::Table(self.options.keys.clone()).read().map_err(|(key, cause)| match key.as_str() {
+            "" => Error::misconfigured(cause),
+            _ => Error::misconfigured(format_args!("{key}: {cause}")),
+        })
+    }
+
+    /// Sets what [`options`](Self::options) reads.
+    #[doc(hidden)]
+    pub fn set_options(&mut self, keys: BTreeMap<String, Value>) {
+        self.options = Arc::new(Options { keys, asked_for: AtomicBool::new(false) });
+    }
+
+    /// One of the backend's own keys, if neither these settings nor a clone were asked for them.
+    #[doc(hidden)]
+    pub fn unread_option(&self) -> Option<&str> {
+        let unread = !self.options.asked_for.load(Ordering::Relaxed);
+        self.options.keys.keys().next().filter(|_| unread).map(String::as_str)
+    }
+
+    /// Sets how [`credentials`](Self::credentials) brings those of the fields up to date.
+    #[doc(hidden)]
+    pub fn set_refresh<F>(&mut self, refresh: impl Fn(Credentials) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<Credentials>> + Send + 'static,
+    {
+        self.source = Some(Source(Arc::new(AssertUnwindSafe(Box::new(move |first| refresh(first).boxed())))));
+    }
 }
 
 impl Default for Settings {
@@ -38,6 +119,9 @@ impl Default for Settings {
             username: None,
             password: None,
             tls: None,
+            scratch: None,
+            source: None,
+            options: Arc::default(),
         }
     }
 }
@@ -63,32 +147,5 @@ impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, port } = self;
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
-    }
-}
-
-/// Certificates, as PEM text.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Tls {
-    /// The authorities to trust, in place of the system's.
-    pub ca: Option<String>,
-    /// The client's own certificate.
-    pub identity: Option<Identity>,
-}
-
-/// A client's certificate, as PEM text.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Identity {
-    /// The certificate and its chain.
-    pub chain: String,
-    /// The private key.
-    pub key: Secret,
-}
-
-impl Identity {
-    /// A certificate chain and its private key.
-    pub fn new(chain: String, key: Secret) -> Self {
-        Self { chain, key }
     }
 }
