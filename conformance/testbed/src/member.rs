@@ -102,6 +102,11 @@ impl Member {
         self.process.lock().as_ref().is_some_and(|process| !process.frozen)
     }
 
+    /// Its process's id, unless it was killed.
+    pub fn process_id(&self) -> Option<u32> {
+        self.process.lock().as_ref().map(|process| process.child.id())
+    }
+
     /// Ends it with KILL, and returns once it is gone.
     pub fn kill(&self) {
         if let Some(mut process) = self.process.lock().take() {
