@@ -48,6 +48,7 @@ async fn everything(deployment: &Deployment) -> Result<BTreeSet<String>> {
             found.kvs().iter().map(|entry| String::from_utf8_lossy(entry.key()).into_owned()).collect()
         }
         Store::ZooKeeper => member.zookeeper().await?.list_children("/").await?.into_iter().collect(),
+        Store::Postgres => deployment.keys_from("").await?.into_iter().collect(),
     })
 }
 

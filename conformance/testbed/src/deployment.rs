@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::port::Port;
 use crate::runtime::{PATIENCE, briefly, eventually};
 use crate::sandbox::Sandbox;
-use crate::stores::{cluster, etcd, redis, sentinel, zookeeper};
+use crate::stores::{cluster, etcd, postgres, redis, sentinel, zookeeper};
 use crate::topology::Shape;
 use crate::{Certificates, Credentials, Link, Member, Result, Store, Topology, store_table};
 
@@ -171,6 +171,7 @@ impl Deployment {
                 Shape::Redis { .. } => redis::replicates(self).await?,
                 Shape::Sentinel { .. } => sentinel::settled(self).await? && redis::replicates(self).await?,
                 Shape::Cluster { .. } => cluster::settled(self).await? && redis::replicates(self).await?,
+                Shape::Postgres { standby: true, .. } => postgres::replicates(self).await?,
                 _ => true,
             };
             Ok(settled.then_some(()))
@@ -191,6 +192,7 @@ impl Deployment {
                     Shape::Redis { .. } | Shape::Redlock { .. } => redis::is_primary(member).await,
                     Shape::Etcd { .. } => briefly(etcd::leads(member)).await,
                     Shape::ZooKeeper { .. } => zookeeper::leads(member).await,
+                    Shape::Postgres { .. } => postgres::leads(member).await,
                 };
                 if leads.unwrap_or(false) {
                     return Ok(Some(member.index()));
@@ -235,12 +237,13 @@ impl Deployment {
         Ok(sum)
     }
 
-    /// Every key or node path of a namespace, sorted. On Redis, those of all running primaries.
+    /// Every key, node path or row of a namespace, sorted. On Redis, those of all running primaries.
     pub async fn keys(&self, namespace: &str) -> Result<Vec<String>> {
         let keys: BTreeSet<String> = match self.store() {
             Store::Redis => redis::keys(self, &format!("{namespace}:")).await?,
             Store::Etcd => etcd::keys(self.any_running()?, &format!("{namespace}/")).await?,
             Store::ZooKeeper => zookeeper::nodes(self.any_running()?, namespace).await?.into_keys().collect(),
+            Store::Postgres => postgres::rows(self, &format!("{namespace}/")).await?,
         };
         Ok(keys.into_iter().collect())
     }
@@ -250,6 +253,7 @@ impl Deployment {
         Ok(match self.store() {
             Store::Redis => redis::keys(self, prefix).await?.into_iter().collect(),
             Store::Etcd => etcd::keys(self.any_running()?, prefix).await?.into_iter().collect(),
+            Store::Postgres => postgres::rows(self, prefix).await?.into_iter().collect(),
             Store::ZooKeeper => {
                 let tops = self.any_running()?.zookeeper().await?.list_children("/").await?;
                 tops.into_iter().filter(|top| top.starts_with(prefix)).collect()

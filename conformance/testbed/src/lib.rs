@@ -1,4 +1,4 @@
-//! Throwaway Redis, etcd and ZooKeeper servers, and a fault proxy, for testing leasehold.
+//! Throwaway Redis, etcd, ZooKeeper and PostgreSQL servers, and a fault proxy, for testing leasehold.
 //!
 //! A [`Deployment`] runs the real servers of a [`Topology`] on free loopback ports in a temporary folder.
 //! They end when it is dropped, or else with the process, however that ends. A [`Link`] carries one client's
@@ -16,7 +16,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! `TESTBED_REDIS_SERVER`, `TESTBED_ETCD` and `TESTBED_ZOOKEEPER_CLASSPATH` choose other builds of the servers.
+//! `TESTBED_REDIS_SERVER`, `TESTBED_ETCD`, `TESTBED_ZOOKEEPER_CLASSPATH` and `TESTBED_POSTGRES_BIN` (a folder)
+//! choose other builds of the servers.
 
 mod certificates;
 mod deployment;

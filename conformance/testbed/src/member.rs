@@ -12,7 +12,7 @@ use crate::deployment::Site;
 use crate::port::loopback;
 use crate::runtime::{PATIENCE, briefly, eventually};
 use crate::sandbox::Launch;
-use crate::stores::{etcd, redis, zookeeper};
+use crate::stores::{etcd, postgres, redis, zookeeper};
 use crate::{Result, Store};
 
 #[derive(Debug)]
@@ -36,6 +36,7 @@ impl Member {
             Store::Redis => redis::launch(&site, index),
             Store::Etcd => etcd::launch(&site, index),
             Store::ZooKeeper => zookeeper::launch(&site, index)?,
+            Store::Postgres => postgres::launch(&site, index),
         };
         let member = Self { site, index, launch, process: Mutex::new(None) };
         member.furnish()?;
@@ -47,6 +48,9 @@ impl Member {
         fs::create_dir(self.folder())?;
         for (name, content) in &self.launch.files {
             fs::write(self.folder().join(name), content)?;
+        }
+        if self.site.topology.store() == Store::Postgres {
+            postgres::furnish(&self.site, self.index)?;
         }
         Ok(())
     }
@@ -107,9 +111,21 @@ impl Member {
         self.process.lock().as_ref().map(|process| process.child.id())
     }
 
-    /// Ends it with KILL, and returns once it is gone.
+    fn has_children(&self) -> bool {
+        self.site.topology.store() == Store::Postgres && self.index < self.site.topology.data_members()
+    }
+
+    /// Ends it with KILL, and returns once it is gone. PostgreSQL gets QUIT: that is a crash too, after which
+    /// none of its processes or shared memory is left.
     pub fn kill(&self) {
         if let Some(mut process) = self.process.lock().take() {
+            while self.has_children() && matches!(process.child.try_wait(), Ok(None)) {
+                let _ = kill_process(Pid::from_child(&process.child), Signal::QUIT);
+                if process.frozen {
+                    self.stop_or_continue(&mut process, false);
+                }
+                std::thread::sleep(std::time::Duration::from_millis(5));
+            }
             let _ = process.child.kill();
             let _ = process.child.wait();
         }
@@ -131,12 +147,19 @@ impl Member {
         if let Some(process) = self.process.lock().as_mut()
             && matches!(process.child.try_wait(), Ok(None))
         {
-            let _ = kill_process(
-                Pid::from_child(&process.child),
-                if frozen { Signal::STOP } else { Signal::CONT },
-            );
-            process.frozen = frozen;
+            self.stop_or_continue(process, frozen);
         }
+    }
+
+    fn stop_or_continue(&self, process: &mut Process, frozen: bool) {
+        let pid = Pid::from_child(&process.child);
+        if self.has_children() {
+            // While it is stopped, it neither starts nor reaps a child.
+            let _ = kill_process(pid, Signal::STOP);
+            postgres::set_children_frozen(pid, &self.folder(), frozen);
+        }
+        let _ = kill_process(pid, if frozen { Signal::STOP } else { Signal::CONT });
+        process.frozen = frozen;
     }
 
     /// Kills it if need be, starts it with its data, and waits until it is [ready](Self::wait_ready). To bring
@@ -175,6 +198,7 @@ impl Member {
                 Store::Redis => briefly(redis::ping(self)).await?,
                 Store::Etcd => briefly(etcd::ping(self)).await?,
                 Store::ZooKeeper => drop(zookeeper::statistic(self, "Mode").await?),
+                Store::Postgres => drop(postgres::version(self).await?),
             }
             Ok(Some(Ok(())))
         });
@@ -191,16 +215,19 @@ impl Member {
             Store::Redis => redis::version(self).await,
             Store::Etcd => etcd::version(self).await,
             Store::ZooKeeper => zookeeper::version(self).await,
+            Store::Postgres => postgres::version(self).await,
         }
     }
 
     /// What it has been asked since it started, the testbed's own questions included: commands on Redis
-    /// (those inside scripts too), gRPC messages on etcd, and packets on ZooKeeper.
+    /// (those inside scripts too), gRPC messages on etcd, packets on ZooKeeper, and on PostgreSQL the
+    /// transactions that wrote.
     pub async fn requests(&self) -> Result<u64> {
         match self.site.topology.store() {
             Store::Redis => Ok(redis::info(self, "total_commands_processed").await?.parse()?),
             Store::Etcd => etcd::requests(self).await,
             Store::ZooKeeper => Ok(zookeeper::statistic(self, "Received").await?.parse()?),
+            Store::Postgres => postgres::writes(self).await,
         }
     }
 

@@ -10,8 +10,10 @@ use crate::Result;
 /// Leads the servers' group, and kills it when its input closes. The kernel sends HUP to a group that is
 /// orphaned with a frozen member, which must not end the reaper first.
 const REAPER: &str = "trap '' HUP; read -r _; kill -s KILL 0";
-/// Its input closes when the reaper has died, and the servers with it.
-const SWEEPER: &str = r#"read -r _; rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#;
+/// Its input closes when the reaper has died, and the servers with it. Files named `*.frozen` list the stopped
+/// processes outside that group, which cannot end by themselves.
+const SWEEPER: &str =
+    r#"read -r _; kill -s KILL $(cat "$1"/*.frozen); rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#;
 
 #[derive(Debug)]
 pub(crate) struct Sandbox {

@@ -26,6 +26,10 @@ pub(crate) fn render(site: &Site, endpoints: &[String], namespace: &str, ttl: Du
         }
         Shape::Cluster { .. } => lines.push("mode = \"cluster\"".into()),
         Shape::Redlock { .. } => lines.push("mode = \"redlock\"".into()),
+        Shape::Postgres { standby, .. } => {
+            lines.push(format!("failover = {:?}", if standby { "synchronous" } else { "none" }));
+            lines.extend((!topology.auth).then(|| format!("username = {:?}", Credentials::CLIENT.username)));
+        }
         _ => {}
     }
     if topology.min_replicas > 0 {

@@ -9,6 +9,8 @@ pub enum Store {
     Etcd,
     /// ZooKeeper.
     ZooKeeper,
+    /// PostgreSQL.
+    Postgres,
 }
 
 impl Store {
@@ -18,6 +20,7 @@ impl Store {
             Self::Redis => "redis",
             Self::Etcd => "etcd",
             Self::ZooKeeper => "zookeeper",
+            Self::Postgres => "postgres",
         }
     }
 }
@@ -56,6 +59,7 @@ pub(crate) enum Shape {
     Redlock { nodes: usize },
     Etcd { members: usize },
     ZooKeeper { members: usize },
+    Postgres { standby: bool, pooler: bool },
 }
 
 pub(crate) const SENTINELS: usize = 3;
@@ -127,6 +131,22 @@ impl Topology {
         Self::new(Shape::ZooKeeper { members })
     }
 
+    /// One PostgreSQL server. The client is no superuser, and owns an empty database of its own name.
+    pub fn postgres() -> Self {
+        Self::new(Shape::Postgres { standby: false, pooler: false })
+    }
+
+    /// A PostgreSQL primary (member 0) and its synchronous standby, which can be
+    /// [promoted](crate::Deployment::promote).
+    pub fn postgres_standby() -> Self {
+        Self::new(Shape::Postgres { standby: true, pooler: false })
+    }
+
+    /// A PostgreSQL server (member 0), which clients reach through PgBouncer in transaction mode (member 1).
+    pub fn postgres_pooled() -> Self {
+        Self::new(Shape::Postgres { standby: false, pooler: true })
+    }
+
     /// Syncs each write to disk before answering: `appendfsync always` on Redis.
     pub fn durable(self) -> Self {
         Self { durable: true, ..self }
@@ -161,7 +181,8 @@ impl Topology {
     }
 
     /// Adds settings, which override the testbed's: command-line arguments for Redis (not its sentinels) and
-    /// etcd; for ZooKeeper, `key=value` lines of `zoo.cfg` and JVM options that start with `-`.
+    /// etcd; for ZooKeeper, `key=value` lines of `zoo.cfg` and JVM options that start with `-`; for PostgreSQL,
+    /// `name=value`.
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.args.extend(args.into_iter().map(Into::into));
         self
@@ -172,14 +193,16 @@ impl Topology {
         match self.shape {
             Shape::Etcd { .. } => Store::Etcd,
             Shape::ZooKeeper { .. } => Store::ZooKeeper,
+            Shape::Postgres { .. } => Store::Postgres,
             _ => Store::Redis,
         }
     }
 
-    /// How many members hold data. Only sentinels come after them.
+    /// How many members hold data. Only sentinels or a pooler come after them.
     pub fn data_members(&self) -> usize {
         match self.shape {
             Shape::Redis { replicas } | Shape::Sentinel { replicas } => 1 + replicas,
+            Shape::Postgres { standby, .. } => 1 + usize::from(standby),
             Shape::Cluster { replicas_each } => SHARDS * (1 + replicas_each),
             Shape::Redlock { nodes: members } | Shape::Etcd { members } | Shape::ZooKeeper { members } => {
                 members
@@ -188,14 +211,21 @@ impl Topology {
     }
 
     pub(crate) fn members(&self) -> usize {
-        self.data_members() + if matches!(self.shape, Shape::Sentinel { .. }) { SENTINELS } else { 0 }
+        self.data_members()
+            + match self.shape {
+                Shape::Sentinel { .. } => SENTINELS,
+                Shape::Postgres { pooler, .. } => pooler.into(),
+                _ => 0,
+            }
     }
 
     /// The members that a client's config lists.
     pub(crate) fn entry_members(&self) -> std::ops::Range<usize> {
         match self.shape {
             Shape::Redis { .. } => 0..1,
-            Shape::Sentinel { .. } => self.data_members()..self.members(),
+            Shape::Sentinel { .. } | Shape::Postgres { pooler: true, .. } => {
+                self.data_members()..self.members()
+            }
             _ => 0..self.members(),
         }
     }

@@ -24,6 +24,7 @@ async fn survives_the_loss_of_its_leader(topology: Topology) -> Result<()> {
                 zookeeper_client::CreateMode::Persistent.with_acls(zookeeper_client::Acls::anyone_all());
             leader.zookeeper().await?.mkdir("/ns/a/b", &open).await?;
         }
+        Store::Postgres => return Err("PostgreSQL chooses no leader by itself".into()),
     }
     deployment.wait_ready().await?;
     assert!(deployment.requests().await? > 0);
@@ -49,6 +50,21 @@ async fn zookeeper_elects_another_leader() -> Result<()> {
 #[tokio::test]
 async fn sentinels_promote_a_replica() -> Result<()> {
     survives_the_loss_of_its_leader(Topology::redis_sentinel(1).auth().tls(Tls::Mutual)).await
+}
+
+#[tokio::test]
+async fn a_postgres_standby_takes_over_from_a_frozen_primary() -> Result<()> {
+    let postgres = Deployment::start(Topology::postgres_standby().auth().tls(Tls::Mutual)).await?;
+    let old = postgres.member(0).postgres().await?;
+    old.batch_execute("CREATE TABLE kept ()").await?;
+    postgres.member(0).freeze();
+    let answer = tokio::time::timeout(Duration::from_millis(300), old.batch_execute("SELECT")).await;
+    assert!(answer.is_err(), "an open connection is frozen too");
+    postgres.promote(1).await?;
+    postgres.demote(0).await?;
+    postgres.wait_ready().await?;
+    assert_eq!(postgres.leader().await?, 1);
+    Ok(postgres.member(1).postgres().await?.batch_execute("DROP TABLE kept").await?)
 }
 
 #[tokio::test]

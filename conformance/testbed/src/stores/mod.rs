@@ -2,6 +2,7 @@
 
 pub(crate) mod cluster;
 pub(crate) mod etcd;
+pub(crate) mod postgres;
 pub(crate) mod redis;
 pub(crate) mod sentinel;
 pub(crate) mod zookeeper;
