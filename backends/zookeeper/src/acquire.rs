@@ -2,55 +2,62 @@
 
 use std::sync::Arc;
 
+use leasehold_core::backend::kit::Batcher;
 use leasehold_core::backend::{Claim, Limit, Placement, granted_count};
 use leasehold_core::{Error, Result};
+use zookeeper_client::Client;
 
-use crate::backend::Store;
+use crate::batch::Transactions;
+use crate::change::{Aim, Change, Created, Outcome};
+use crate::claims::Stage;
 use crate::connection::Link;
-use crate::error::translate;
+use crate::ensemble::Ensemble;
 use crate::layout::{Node, stem};
-use crate::ledger::Stage;
-use crate::step::{Change, Created, Outcome};
-use crate::{queue, record};
+use crate::{keeper, queue, record};
 
-pub async fn acquire(store: &Arc<Store>, claim: &Arc<Claim>, record: u64) -> Result<Placement> {
-    let (link, stage) = board(store, claim).await?;
+pub async fn acquire(batcher: &Batcher<Transactions>, claim: &Arc<Claim>, record: u64) -> Result<Placement> {
+    let Transactions(ensemble) = batcher.carrier();
+    let (link, stage) = board(ensemble, claim).await?;
+    let create = || batcher.place(claim, Change::new(ensemble, &link, claim, Aim::Create { record }));
     let earlier = match stage {
         Stage::Unsent => None,
-        _ => Box::pin(recover(store, &link, claim, stage, record)).await?,
+        _ => Box::pin(recover(ensemble, &link, claim, stage, record)).await?,
     };
     let mut outcome = match earlier {
         Some(outcome) => outcome,
-        None => link.outbox.submit(claim, Change::Create { record }).await?,
+        None => create().await?,
     };
     if matches!(outcome, Outcome::NoParent) {
-        Box::pin(record::create_parents(&store.layout, &link)).await?;
-        outcome = link.outbox.submit(claim, Change::Create { record }).await?;
+        Box::pin(record::create_parents(&ensemble.layout, &link)).await?;
+        outcome = create().await?;
     }
-    match outcome {
-        Outcome::Created(created) => place(store, &link, claim, created).await,
-        _ => {
-            // This call has created nothing, so all is as it was.
-            store.ledger.advance(claim.id(), stage);
-            Ok(Placement::Stale)
-        }
-    }
+    let Outcome::Created(created) = outcome else {
+        // This call has created nothing, so all is as it was.
+        ensemble.claims.advance(claim.id(), stage);
+        return Ok(Placement::Stale);
+    };
+    let granted = is_granted(ensemble, &link, claim, &created).await?;
+    ensemble.claims.advance(claim.id(), Stage::Placed { number: created.number, granted });
+    let since = link.lease.lock().proven_by(created.sent);
+    ensemble.claims.confirm(claim, since, link.ttl());
+    let sequence = created.czxid.cast_unsigned();
+    Ok(if granted { Placement::Granted(sequence) } else { Placement::Queued(sequence) })
 }
 
 /// The link of the claim's session. A claim whose session has ended starts afresh in another.
-async fn board(store: &Arc<Store>, claim: &Claim) -> Result<(Arc<Link>, Stage)> {
+async fn board(ensemble: &Arc<Ensemble>, claim: &Claim) -> Result<(Arc<Link>, Stage)> {
     loop {
-        let known = store.ledger.find(claim.id()).filter(|(session, _)| !session.has_ended());
+        let known = ensemble.claims.find(claim.id()).filter(|(session, _)| !session.has_ended());
         let (session, stage) = match known {
             Some(known) => known,
             None => {
-                let berth = store.berth(store.layout.footprint(claim.name()))?;
-                let session = berth.session().clone();
-                store.ledger.enter(claim.id(), berth);
+                let berth = keeper::berth(ensemble, ensemble.layout.footprint(claim.name()))?;
+                let session = berth.session.clone();
+                ensemble.claims.enter(claim.id(), berth);
                 (session, Stage::Unsent)
             }
         };
-        if let Some(link) = store.link_of(&session).await? {
+        if let Some(link) = ensemble.sessions.link_of(&session).await? {
             return Ok((link, stage));
         }
     }
@@ -58,63 +65,37 @@ async fn board(store: &Arc<Store>, claim: &Claim) -> Result<(Arc<Link>, Stage)> 
 
 /// Looks for a node that an earlier request made. Only this session's nodes count: another's may go at any time.
 async fn recover(
-    store: &Store,
+    ensemble: &Ensemble,
     link: &Link,
     claim: &Claim,
     stage: Stage,
     record: u64,
 ) -> Result<Option<Outcome>> {
-    let container = store.layout.container(claim.name());
-    let (record, stem) = (store.layout.record(record), stem(&container, claim));
-    let sent = store.runtime.now();
-    let current = link.check(&record);
-    let paths = link.call(|client| client.list_ephemerals(&stem));
-    if !current.await? {
+    let container = ensemble.layout.container(claim.name());
+    let (record, stem, sent) =
+        (ensemble.layout.record(record), stem(&container, claim), ensemble.runtime.now());
+    let (current, paths) = tokio::try_join!(link.check(&record), link.ask(&stem, Client::list_ephemerals))?;
+    if !current {
         return Ok(Some(Outcome::Missing));
     }
-    let paths = paths.await.map_err(translate)?;
     let is_own = |node: &Node| !matches!(stage, Stage::Placed { number, .. } if number != node.number);
-    let Some(node) = paths.iter().filter_map(|path| Node::parse(path)).find(is_own) else { return Ok(None) };
+    let Some(node) = paths.iter().flatten().filter_map(|path| Node::parse(path)).find(is_own) else {
+        return Ok(None);
+    };
     let path = node.path(&container);
-    let stat = link.call(|client| client.check_stat(&path));
-    let children = queue::children(link, &container);
-    let Some(stat) = stat.await.map_err(translate)? else { return Ok(None) };
-    let children = Some(children.await?);
-    Ok(Some(Outcome::Created(Created {
-        number: node.number,
-        czxid: stat.czxid,
-        alone: false,
-        children,
-        sent,
-    })))
+    let (stat, queue) = tokio::try_join!(link.ask(&path, Client::check_stat), queue::read(link, &container))?;
+    let created = |czxid| Created { number: node.number, czxid, first: false, queue: Some(queue), sent };
+    Ok(stat.flatten().map(|stat| Outcome::Created(created(stat.czxid))))
 }
 
-async fn place(store: &Store, link: &Link, claim: &Claim, created: Created) -> Result<Placement> {
-    let Created { number, czxid, alone, children, sent } = created;
-    let granted = if alone || children.is_none() && claim.limit() == Limit::EXCLUSIVE {
-        alone
-    } else {
-        Box::pin(is_granted(store, link, claim, number, children)).await?
+async fn is_granted(ensemble: &Ensemble, link: &Link, claim: &Claim, created: &Created) -> Result<bool> {
+    let queue = match &created.queue {
+        _ if created.first => return Ok(true),
+        Some(queue) => queue.clone(),
+        None if claim.limit() == Limit::EXCLUSIVE => return Ok(false),
+        None => Box::pin(queue::read(link, &ensemble.layout.container(claim.name()))).await?,
     };
-    store.ledger.advance(claim.id(), Stage::Placed { number, granted });
-    store.ledger.confirm(claim, link.proven_by(sent), link.ttl());
-    let sequence = czxid.cast_unsigned();
-    Ok(if granted { Placement::Granted(sequence) } else { Placement::Queued(sequence) })
-}
-
-async fn is_granted(
-    store: &Store,
-    link: &Link,
-    claim: &Claim,
-    number: i64,
-    children: Option<Vec<String>>,
-) -> Result<bool> {
-    let container = store.layout.container(claim.name());
-    let children = match children {
-        Some(children) => children,
-        None => queue::children(link, &container).await?,
-    };
-    let queue = queue::up_to(link, &container, &children, Node::of(claim, number)).await?;
-    let queue = queue.ok_or_else(|| Error::unavailable("the new claim was removed at once"))?;
-    Ok(granted_count(queue.iter().map(|node| node.limit)) == queue.len())
+    let ahead = queue::ahead_of(&queue, Node::of(claim, created.number));
+    let ahead = ahead.ok_or_else(|| Error::unavailable("the new claim was removed at once"))?;
+    Ok(granted_count(ahead.iter().map(|node| node.limit).chain([claim.limit()])) > ahead.len())
 }

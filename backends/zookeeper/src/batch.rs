@@ -1,166 +1,132 @@
 //! Sends the creates and deletes that are waiting as one transaction.
 
-use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use futures_util::future::{join, join_all};
+use futures_util::future::{OptionFuture, join, join_all};
 use futures_util::stream::FuturesUnordered;
 use leasehold_core::Result;
-use leasehold_core::backend::Claim;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
-use zookeeper_client::Error as ZkError;
+use leasehold_core::backend::Limit;
+use leasehold_core::backend::kit::{Batcher, Carrier, Job, Window};
 
-use crate::backend::Store;
+use crate::change::{Change, Outcome};
+use crate::claims::Stage;
 use crate::connection::{Link, Verdict};
-use crate::error::translate;
-use crate::step::{Change, Outcome, Step};
+use crate::ensemble::Ensemble;
+use crate::queue::{self, Queue};
 
-/// Far below the 1 MiB above which a member drops the connection, and quick enough not to hold up a heartbeat.
-const BATCH_BYTES: usize = 128 * 1024;
+/// A heartbeat waits behind the transactions that are under way, so they are few and small.
+const MOST_UNDER_WAY: usize = 8;
+const BATCH_BYTES: usize = 32 * 1024;
 
-/// With two, a release does not wait for the answer to the next claim's create.
-const MAX_FLIGHTS: usize = 2;
+pub struct Transactions(pub Arc<Ensemble>);
 
-struct Request {
-    claim: Arc<Claim>,
-    change: Change,
-    reply: oneshot::Sender<Result<Outcome>>,
-}
+/// The jobs of one transaction, with those of one container next to each other.
+type Batch = Vec<Job<Transactions>>;
 
-/// The requests that wait for one link.
-pub struct Outbox {
-    /// `None` once the link is gone.
-    waiting: Mutex<Option<VecDeque<Request>>>,
-    arrived: Notify,
-}
+impl Carrier for Transactions {
+    type Request = Change;
+    type Reply = Outcome;
 
-impl Default for Outbox {
-    fn default() -> Self {
-        Self { waiting: Mutex::new(Some(VecDeque::new())), arrived: Notify::new() }
+    fn weight(&self, change: &Change) -> usize {
+        3 * (change.container.len() + 100) + change.claim.details().len()
     }
-}
 
-impl Outbox {
-    /// If this is dropped before the change was sent, it never is.
-    pub async fn submit(&self, claim: &Arc<Claim>, change: Change) -> Result<Outcome> {
-        let (reply, outcome) = oneshot::channel();
-        let request = Request { claim: claim.clone(), change, reply };
-        match &mut *self.waiting.lock() {
-            Some(waiting) => waiting.push_back(request),
-            None => drop(request),
+    /// Claims of one transaction share a `czxid`, which on one name only readers may.
+    fn fits(&self, batch: &[Job<Self>], change: &Change) -> bool {
+        let reads = |change: &Change| change.claim.limit() == Limit::SHARED;
+        batch.iter().map(|job| &job.request).all(|other| {
+            let rivals = change.creates() && other.creates() && !(reads(change) && reads(other));
+            Arc::ptr_eq(&change.link, &other.link) && !(rivals && change.container == other.container)
+        })
+    }
+
+    async fn carry(&self, mut batch: Batch) -> Batch {
+        batch.sort_by(|left, right| left.request.container.cmp(&right.request.container));
+        for jobs in batch.chunk_by_mut(same_container) {
+            let count = jobs.len();
+            jobs.iter_mut().take(1).for_each(|first| first.request.guess(&self.0, count));
         }
-        self.arrived.notify_one();
-        outcome.await.unwrap_or_else(|_| Err(translate(ZkError::ConnectionLoss)))
+        let mut attempts = FuturesUnordered::from_iter([self.attempt(batch)]);
+        while let Some(again) = attempts.next().await {
+            attempts.extend(again.into_iter().map(|batch| self.attempt(batch)));
+        }
+        Vec::new()
+    }
+}
+
+impl Transactions {
+    pub fn batcher(ensemble: Arc<Ensemble>) -> Batcher<Self> {
+        let mut window = Window::new(BATCH_BYTES, ensemble.dialer.settings.request_timeout);
+        (window.full, window.inline) = (MOST_UNDER_WAY, true);
+        let runtime = ensemble.runtime.clone();
+        Batcher::new(Self(ensemble), window, runtime)
     }
 
-    /// Fails the requests that wait, and all later ones.
-    pub fn close(&self) {
-        self.waiting.lock().take();
-    }
-
-    /// Takes requests from the front, up to the first that cannot go with those before it.
-    fn take(&self, store: &Store) -> Vec<Pending> {
-        let mut waiting = self.waiting.lock();
-        let Some(waiting) = &mut *waiting else { return Vec::new() };
-        let mut batch = Vec::<Pending>::new();
-        let mut by_container = HashMap::<String, Vec<usize>>::new();
-        let mut bytes = 0;
-        while bytes < BATCH_BYTES
-            && let Some(request) = waiting.pop_front()
-        {
-            let step = Step::plan(store, request.claim.clone(), request.change);
-            // Alone in the queue, a request has no company to check.
-            if !(batch.is_empty() && waiting.is_empty()) {
-                let company = by_container.entry(step.container().to_owned()).or_default();
-                if !company.iter().filter_map(|&at| batch.get(at)).all(|other| step.goes_with(&other.step)) {
-                    waiting.push_front(request);
-                    break;
+    /// Sends one transaction, and returns those that are to be sent in its place.
+    async fn attempt(&self, mut batch: Batch) -> Vec<Batch> {
+        let ensemble = &*self.0;
+        let begin =
+            |change: &Change| !change.creates() || ensemble.claims.advance(change.claim.id(), Stage::Unsure);
+        batch.retain(|job| job.is_wanted() && begin(&job.request));
+        let Some(link) = batch.first().map(|job| job.request.link.clone()) else { return Vec::new() };
+        let (mut writes, mut ends, mut checked) = (Vec::new(), Vec::new(), None);
+        for job in &batch {
+            job.request.write(ensemble, &mut writes, &mut checked);
+            ends.push(writes.len());
+        }
+        let sent = ensemble.runtime.now();
+        let verdict = link.commit(&writes);
+        let listings: Vec<_> = batch.chunk_by(same_container).map(|jobs| listing(&link, jobs)).collect();
+        let (verdict, queues) = join(verdict, join_all(listings)).await;
+        match verdict {
+            Ok(Verdict::Applied(results)) => {
+                for ((job, end), queue) in batch.into_iter().zip(ends).zip(queues.into_iter().flatten()) {
+                    let outcome =
+                        job.request.applied(ensemble, results.get(..end).unwrap_or_default(), queue, sent);
+                    job.answer(outcome);
                 }
-                company.push(batch.len());
+                Vec::new()
             }
-            bytes += step.size();
-            batch.push(Pending { step, reply: request.reply });
-        }
-        if waiting.is_empty() {
-            waiting.shrink_to(64);
-        }
-        batch
-    }
-}
-
-struct Pending {
-    step: Step,
-    reply: oneshot::Sender<Result<Outcome>>,
-}
-
-/// Sends for as long as it is polled. Requests gather while transactions are under way, never on a timer.
-pub async fn send_all(store: &Store, link: &Link) {
-    let mut flights = FuturesUnordered::new();
-    loop {
-        while flights.len() < MAX_FLIGHTS
-            && let batch = link.outbox.take(store)
-            && !batch.is_empty()
-        {
-            flights.push(fly(store, link, batch));
-        }
-        tokio::select! {
-            biased;
-            Some(()) = flights.next() => {}
-            () = link.outbox.arrived.notified() => {}
-        }
-    }
-}
-
-async fn fly(store: &Store, link: &Link, batch: Vec<Pending>) {
-    // One refused operation undoes its whole transaction, and hides which others would be. Apart, each
-    // request can correct its own guess.
-    let apart = attempt(store, link, batch).await.into_iter().map(|pending| async {
-        let mut alone = vec![pending];
-        while !alone.is_empty() {
-            alone = attempt(store, link, alone).await;
-        }
-    });
-    join_all(apart).await;
-}
-
-/// Sends one transaction, and returns the requests that are to be sent again.
-async fn attempt(store: &Store, link: &Link, mut batch: Vec<Pending>) -> Vec<Pending> {
-    batch.retain(|pending| !pending.reply.is_closed() && pending.step.begin(store));
-    if batch.is_empty() {
-        return batch;
-    }
-    let mut checked = None;
-    batch.iter_mut().for_each(|pending| pending.step.arrange(&mut checked));
-    let sent = store.runtime.now();
-    let verdict =
-        link.commit(|writer| batch.iter().try_for_each(|pending| pending.step.write(&store.layout, writer)));
-    let listings: Vec<_> = batch.iter().map(|pending| pending.step.listing(link)).collect();
-    let (verdict, listings) = join(verdict, join_all(listings)).await;
-    match verdict {
-        Ok(Verdict::Applied(results)) => {
-            let mut results = results.into_iter();
-            for (Pending { step, reply }, listing) in batch.into_iter().zip(listings) {
-                let _ = reply.send(step.applied(store, &mut results, listing, sent));
-            }
-            Vec::new()
-        }
-        Ok(Verdict::Refused(index, error)) => {
-            let mut first = 0;
-            let settle = |mut pending: Pending| {
-                let own = index.checked_sub(first).filter(|own| *own < pending.step.len());
-                first += pending.step.len();
-                match own.and_then(|own| pending.step.refused(store, own, &error)) {
-                    Some(outcome) => pending.reply.send(outcome).ok().and(None),
-                    None => Some(pending),
+            Ok(Verdict::Refused(index, error)) => {
+                let at = ends.partition_point(|end| *end <= index);
+                let Some((job, write)) = batch.get_mut(at).zip(writes.get(index)) else { return Vec::new() };
+                let outcome = job.request.refused(ensemble, write, error);
+                let guessed_wrong = outcome.is_none();
+                outcome.into_iter().for_each(|outcome| batch.remove(at).answer(outcome));
+                // One refused write undoes its whole transaction, and hides which others would be.
+                let mut apart = Vec::<Batch>::new();
+                for job in batch {
+                    match apart.last_mut() {
+                        Some(jobs)
+                            if guessed_wrong && jobs.iter().take(1).all(|it| same_container(it, &job)) =>
+                        {
+                            jobs.push(job)
+                        }
+                        _ => apart.push(vec![job]),
+                    }
                 }
-            };
-            batch.into_iter().filter_map(settle).collect()
-        }
-        Err(error) => {
-            batch.into_iter().for_each(|pending| drop(pending.reply.send(Err(error.clone()))));
-            Vec::new()
+                apart
+            }
+            Err(error) => {
+                batch.into_iter().for_each(|job| job.answer(Err(error.clone())));
+                Vec::new()
+            }
         }
     }
+}
+
+fn same_container(left: &Job<Transactions>, right: &Job<Transactions>) -> bool {
+    left.request.container == right.request.container
+}
+
+/// Reads a queue right behind the transaction, once for all of its jobs, if its length may not decide on a grant.
+fn listing<'a>(
+    link: &'a Link,
+    jobs: &'a [Job<Transactions>],
+) -> impl Future<Output = impl Iterator<Item = Option<Queue>> + use<>> {
+    let mut changes = jobs.iter().map(|job| &job.request).take_while(|change| !change.with_container);
+    let asker = changes.find(|change| change.creates() && change.claim.limit() != Limit::EXCLUSIVE);
+    let queue = OptionFuture::from(asker.map(|change| Box::pin(queue::read(link, &change.container))));
+    async { std::iter::repeat_n(queue.await.and_then(Result::ok), jobs.len()) }
 }

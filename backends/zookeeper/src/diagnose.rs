@@ -5,19 +5,18 @@ use std::time::Duration;
 
 use leasehold_core::Result;
 use leasehold_core::backend::{Diagnosis, Finding, Severity};
-use zookeeper_client::{Acl, AuthId};
+use zookeeper_client::{Acl, AuthId, Client};
 
-use crate::backend::Store;
 use crate::connection::Link;
-use crate::error::found;
-use crate::record;
+use crate::ensemble::Ensemble;
+use crate::{keeper, record};
 
-pub async fn diagnose(store: &Arc<Store>) -> Result<Diagnosis> {
-    let link = store.link().await?;
-    link.check(&store.layout.root).await?;
-    record::require_chroot(&store.layout, &link).await?;
-    let acl = found(link.call(|client| client.get_acl(&store.layout.root)).await)?;
-    let (status, settings) = tokio::join!(ask(store, &link, "srvr"), ask(store, &link, "conf"));
+pub async fn diagnose(ensemble: &Arc<Ensemble>) -> Result<Diagnosis> {
+    let link = keeper::link(ensemble).await?;
+    link.check(&ensemble.layout.root).await?;
+    record::require_chroot(&ensemble.layout, &link).await?;
+    let acl = link.ask(&ensemble.layout.root, Client::get_acl).await?;
+    let (status, settings) = tokio::join!(ask(ensemble, &link, "srvr"), ask(ensemble, &link, "conf"));
     let version = field(&status, "Zookeeper version:").and_then(|build| build.split(['-', ',']).next());
     let tick =
         field(&settings, "tickTime=").and_then(|millis| millis.parse().ok()).map(Duration::from_millis);
@@ -27,7 +26,7 @@ pub async fn diagnose(store: &Arc<Store>) -> Result<Diagnosis> {
     diagnosis.granted_ttl = Some(link.ttl());
     let findings = [
         version.is_none().then(|| unreadable("the server's version", "srvr")),
-        clamped(store.ttl, link.ttl()),
+        clamped(ensemble.dialer.settings.ttl, link.ttl()),
         match field(&status, "Mode:") {
             Some("standalone") => Some(Finding::new(
                 Severity::Note,
@@ -35,16 +34,17 @@ pub async fn diagnose(store: &Arc<Store>) -> Result<Diagnosis> {
             )),
             _ => too_few_ticks(tick, link.ttl()),
         },
-        acl.filter(|_| store.layout.acl.is_some()).and_then(|(acl, _)| open_to_all(&acl, &store.layout.root)),
+        acl.filter(|_| ensemble.dialer.settings.username.is_some())
+            .and_then(|(acl, _)| open_to_all(&acl, &ensemble.layout.root)),
     ];
     diagnosis.findings = findings.into_iter().flatten().collect();
     Ok(diagnosis)
 }
 
 /// The reply to a four-letter command. One that fails tells as little as one that the server does not allow.
-async fn ask(store: &Store, link: &Link, command: &str) -> String {
-    let reply = store.dialer.transport.ask(&link.endpoint, command);
-    store.runtime.timeout(store.request_timeout, reply).await.unwrap_or_default()
+async fn ask(ensemble: &Ensemble, link: &Link, command: &str) -> String {
+    let reply = ensemble.dialer.command(&link.address, command);
+    ensemble.runtime.timeout(ensemble.dialer.settings.request_timeout, reply).await.unwrap_or_default()
 }
 
 fn field<'a>(reply: &'a str, label: &str) -> Option<&'a str> {

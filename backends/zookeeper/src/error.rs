@@ -29,12 +29,3 @@ pub fn translate(error: ZkError) -> Error {
 pub fn ends_connection(error: &ZkError) -> bool {
     matches!(error, ZkError::Timeout | ZkError::SessionMoved | ZkError::SessionExpired)
 }
-
-/// Turns the answer that a node is missing into `None`.
-pub fn found<T>(answer: Result<T, ZkError>) -> Result<Option<T>, Error> {
-    match answer {
-        Ok(value) => Ok(Some(value)),
-        Err(ZkError::NoNode) => Ok(None),
-        Err(error) => Err(translate(error)),
-    }
-}

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use leasehold_core::Result;
 use leasehold_core::backend::{Page, Scan, StoredClaim, StoredQueue, decode_name, encode_name};
 
-use crate::backend::Store;
 use crate::connection::Link;
+use crate::ensemble::Ensemble;
 use crate::layout::{Layout, Node};
-use crate::queue;
+use crate::{keeper, queue};
 
-pub async fn inspect(store: &Arc<Store>, scan: &Scan) -> Result<Page> {
-    let (link, layout) = (store.link().await?, &store.layout);
+pub async fn inspect(ensemble: &Arc<Ensemble>, scan: &Scan) -> Result<Page> {
+    let (link, layout) = (keeper::link(ensemble).await?, &ensemble.layout);
     // A member can lag, or be cut off from the others.
     link.check(&layout.root).await?;
     let (names, next) = match scan {

@@ -8,9 +8,6 @@
 
 use leasehold_core::backend::{Claim, ClaimId, Limit, Settings, encode_name};
 use leasehold_core::{Error, Result};
-use zookeeper_client::{Acl, Acls, CreateMode, CreateOptions};
-
-use crate::login::Login;
 
 const RECORD: &str = "record-";
 
@@ -53,18 +50,16 @@ pub fn stem(container: &str, claim: &Claim) -> String {
     format!("{container}/{}_{}_", claim.id(), claim.limit().to_stored())
 }
 
-/// The paths of one namespace, and who may touch them.
+/// The paths of one namespace.
 pub struct Layout {
     /// Empty, or a path that must exist already.
     pub chroot: String,
     pub root: String,
     pub locks: String,
-    /// Who may touch new nodes, if not everyone.
-    pub acl: Option<[Acl; 1]>,
 }
 
 impl Layout {
-    pub fn new(settings: &Settings, login: Option<&Login>) -> Result<Self> {
+    pub fn new(settings: &Settings) -> Result<Self> {
         let chroot = settings.path.as_ref().map_or_else(String::new, |path| format!("/{path}"));
         if chroot.split('/').skip(1).any(|step| matches!(step, "" | "." | "..")) {
             return Err(Error::misconfigured(format_args!("the chroot {chroot:?} is no ZooKeeper path")));
@@ -75,7 +70,7 @@ impl Layout {
                 "/zookeeper is the server's own node; choose another namespace",
             ));
         }
-        Ok(Self { chroot, locks: format!("{root}/locks"), root, acl: login.map(|login| [login.acl()]) })
+        Ok(Self { chroot, locks: format!("{root}/locks"), root })
     }
 
     pub fn container(&self, name: &str) -> String {
@@ -97,10 +92,6 @@ impl Layout {
         const FRAMING_ID_LIMIT_AND_NUMBER: usize = 56;
         self.locks.len() + encode_name(name).len() + FRAMING_ID_LIMIT_AND_NUMBER
     }
-
-    pub fn options(&self, mode: CreateMode) -> CreateOptions<'_> {
-        mode.with_acls(self.acl.as_ref().map_or(Acls::anyone_all(), |acl| Acls::new(acl)))
-    }
 }
 
 #[cfg(test)]
@@ -121,7 +112,7 @@ mod tests {
         for (path, namespace) in [(None, "zookeeper"), (Some("a//b"), "shop"), (Some("a/.."), "shop")] {
             let mut settings = Settings::default();
             (settings.path, settings.namespace) = (path.map(String::from), namespace.into());
-            assert!(Layout::new(&settings, None).is_err(), "{path:?} {namespace}");
+            assert!(Layout::new(&settings).is_err(), "{path:?} {namespace}");
         }
     }
 }

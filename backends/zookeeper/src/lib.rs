@@ -1,26 +1,28 @@
-//! The ZooKeeper backend of leasehold.
-//!
-//! Applications turn on the `zookeeper` feature of the `leasehold` crate, and name the backend in their config.
+//! The ZooKeeper backend of leasehold, for ZooKeeper 3.6 or later. Applications turn on the `zookeeper` feature of
+//! the `leasehold` crate, and name the backend in their config.
 //!
 //! A claim is an ephemeral sequential node under its name's container, and its sequence is the node's `czxid`.
-//! It needs ZooKeeper 3.6 or later.
+//! A quorum orders all creates and claims only join at the back, so a stale read can only delay a grant. A lease
+//! counts only from when the leader has certainly heard of the session, and only for nodes that the session still
+//! has. `docs/stores/zookeeper.md` has the whole argument.
 
 mod acquire;
 mod backend;
 mod batch;
+mod change;
+mod claims;
 mod connection;
 mod diagnose;
+mod ensemble;
 mod error;
 mod hints;
 mod inspect;
+mod keeper;
 mod layout;
-mod ledger;
-mod login;
 mod queue;
 mod record;
 mod release;
 mod renew;
-mod step;
 mod wait;
 
 pub use backend::ZooKeeperBackend;

@@ -2,22 +2,22 @@
 
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::try_join_all;
 use leasehold_core::backend::Record;
 use leasehold_core::{Error, ErrorKind, Result};
-use zookeeper_client::{CreateMode, Error as ZkError};
+use zookeeper_client::{Client, CreateMode, Error as ZkError};
 
-use crate::backend::Store;
-use crate::connection::{Link, Verdict};
-use crate::error::{found, translate};
+use crate::connection::{Link, Verdict, Write};
+use crate::ensemble::Ensemble;
+use crate::error::translate;
 use crate::layout::Layout;
-use crate::queue;
+use crate::{keeper, queue};
 
 /// How many deletes are under way at once, few enough for the last to be answered in time.
 const DELETES_AT_ONCE: usize = 256;
 
-pub async fn read(store: &Arc<Store>) -> Result<Option<Record>> {
-    let (link, layout) = (store.link().await?, &store.layout);
+pub async fn read(ensemble: &Arc<Ensemble>) -> Result<Option<Record>> {
+    let (link, layout) = (keeper::link(ensemble).await?, &ensemble.layout);
     if !link.check(&layout.root).await? {
         return require_chroot(layout, &link).await.map(|()| None);
     }
@@ -26,35 +26,29 @@ pub async fn read(store: &Arc<Store>) -> Result<Option<Record>> {
         let Some(version) = children.iter().find_map(|child| Layout::record_version(child)) else {
             return Ok(None);
         };
-        let path = layout.record(version);
-        if let Some((text, _)) = found(link.call(|client| client.get_data(&path)).await)? {
+        if let Some((text, _)) = link.ask(&layout.record(version), Client::get_data).await? {
             return Ok(Some(Record::new(version, String::from_utf8_lossy(&text))));
         }
     }
 }
 
-pub async fn write(store: &Arc<Store>, expected: Option<u64>, text: &str) -> Result<bool> {
-    let (link, layout) = (store.link().await?, &store.layout);
-    let mut root_version = None;
-    if expected.is_none() {
-        create_parents(layout, &link).await?;
-        let root = link.call(|client| client.get_children(&layout.root));
-        let (children, stat) = root.await.map_err(translate)?;
-        if children.iter().any(|child| Layout::record_version(child).is_some()) {
-            return Ok(false);
+pub async fn write(ensemble: &Arc<Ensemble>, expected: Option<u64>, text: &str) -> Result<bool> {
+    let (link, layout) = (keeper::link(ensemble).await?, &ensemble.layout);
+    let condition = match expected {
+        Some(version) => Write::Delete(layout.record(version)),
+        None => {
+            create_parents(layout, &link).await?;
+            match link.ask(&layout.root, Client::get_children).await? {
+                // Of two clients that both saw no record, only the first finds the root unchanged.
+                Some((children, stat)) if children.iter().all(|it| Layout::record_version(it).is_none()) => {
+                    Write::Touch(layout.root.clone(), Some(stat.version))
+                }
+                _ => return Ok(false),
+            }
         }
-        root_version = Some(stat.version);
-    }
-    let verdict = link.commit(|writer| {
-        match expected {
-            Some(version) => writer.add_delete(&layout.record(version), None)?,
-            // Of two clients that both saw no record, only the first finds the root unchanged.
-            None => writer.add_set_data(&layout.root, &[], root_version)?,
-        }
-        let options = layout.options(CreateMode::Persistent);
-        writer.add_create(&layout.record(fastrand::u64(..)), text.as_bytes(), &options)
-    });
-    match verdict.await? {
+    };
+    let record = Write::Create(layout.record(fastrand::u64(..)), CreateMode::Persistent, text.into());
+    match link.commit(&[condition, record]).await? {
         Verdict::Applied(_) => Ok(true),
         Verdict::Refused(_, ZkError::NoNode | ZkError::BadVersion) => Ok(false),
         Verdict::Refused(_, error) => Err(translate(error)),
@@ -63,16 +57,17 @@ pub async fn write(store: &Arc<Store>, expected: Option<u64>, text: &str) -> Res
 
 /// Creates only what is missing, so that a login needs no right above a namespace that was made for it.
 pub async fn create_parents(layout: &Layout, link: &Link) -> Result<()> {
-    let options = layout.options(CreateMode::Persistent);
     for path in [&layout.root, &layout.locks] {
         if !link.check(path).await? {
-            match link.call(|client| client.create(path, &[], &options)).await {
-                Ok(_) | Err(ZkError::NodeExists) => {}
-                Err(ZkError::NoAuth) => {
+            match link.commit(&[Write::Create(path.clone(), CreateMode::Persistent, String::new())]).await? {
+                Verdict::Applied(_) | Verdict::Refused(_, ZkError::NodeExists) => {}
+                Verdict::Refused(_, ZkError::NoAuth) => {
                     let advice = format_args!("this client may not create {path}; create it for its login");
                     return Err(Error::new(ErrorKind::Denied, advice));
                 }
-                Err(error) => return require_chroot(layout, link).await.and(Err(translate(error))),
+                Verdict::Refused(_, error) => {
+                    return require_chroot(layout, link).await.and(Err(translate(error)));
+                }
             }
         }
     }
@@ -82,8 +77,7 @@ pub async fn create_parents(layout: &Layout, link: &Link) -> Result<()> {
 /// A mistyped chroot would give this client locks of its own, so it is never created.
 pub async fn require_chroot(layout: &Layout, link: &Link) -> Result<()> {
     let chroot = &layout.chroot;
-    if chroot.is_empty() || link.call(|client| client.check_stat(chroot)).await.map_err(translate)?.is_some()
-    {
+    if chroot.is_empty() || link.ask(chroot, Client::check_stat).await?.flatten().is_some() {
         return Ok(());
     }
     Err(Error::misconfigured(format_args!(
@@ -91,22 +85,25 @@ pub async fn require_chroot(layout: &Layout, link: &Link) -> Result<()> {
     )))
 }
 
-pub async fn erase(store: &Arc<Store>) -> Result<()> {
-    let (link, layout) = (store.link().await?, &store.layout);
+pub async fn erase(ensemble: &Arc<Ensemble>) -> Result<()> {
+    let (link, layout) = (keeper::link(ensemble).await?, &ensemble.layout);
     link.check(&layout.root).await?;
     for parent in [&layout.locks, &layout.root] {
-        let children = queue::children(&link, parent).await?;
-        let ours = |child: &&String| parent == &layout.locks || Layout::record_version(child).is_some();
-        let mut paths: Vec<_> =
-            children.iter().filter(ours).map(|child| format!("{parent}/{child}")).collect();
-        paths.push(parent.clone());
+        let mut children = queue::children(&link, parent).await?;
+        children.retain(|child| parent == &layout.locks || Layout::record_version(child).is_some());
+        let paths: Vec<_> =
+            children.iter().map(|child| format!("{parent}/{child}")).chain([parent.clone()]).collect();
         for chunk in paths.chunks(DELETES_AT_ONCE) {
-            let deletes = chunk.iter().map(|path| link.call(move |client| client.delete(path, None)));
-            for (path, deleted) in chunk.iter().zip(join_all(deletes).await) {
-                if deleted == Err(ZkError::NotEmpty) {
-                    return Err(Error::new(ErrorKind::Busy, format_args!("{path} is still in use")));
+            let deletes: Vec<_> =
+                chunk.iter().map(|path| link.commit(&[Write::Delete(path.clone())])).collect();
+            for (path, verdict) in chunk.iter().zip(try_join_all(deletes).await?) {
+                match verdict {
+                    Verdict::Applied(_) | Verdict::Refused(_, ZkError::NoNode) => {}
+                    Verdict::Refused(_, ZkError::NotEmpty) => {
+                        return Err(Error::new(ErrorKind::Busy, format_args!("{path} is still in use")));
+                    }
+                    Verdict::Refused(_, error) => return Err(translate(error)),
                 }
-                found(deleted)?;
             }
         }
     }

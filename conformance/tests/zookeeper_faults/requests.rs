@@ -36,8 +36,8 @@ async fn waiting_claims_share_a_transaction_unless_they_share_a_name() -> Outcom
     let transactions: BTreeSet<_> = guards.iter().map(|guard| guard.token()).collect();
     assert!(transactions.len() <= 16, "64 claims took {} transactions", transactions.len());
 
-    let readers = try_join_all((0..6).map(|_| locks.request("read").shared().acquire())).await?;
-    assert!(readers.is_sorted_by(|earlier, later| earlier.token() < later.token()));
+    let permits = try_join_all((0..6).map(|_| locks.request("pool").permits(6).acquire())).await?;
+    assert!(permits.is_sorted_by(|earlier, later| earlier.token() < later.token()));
     Ok(())
 }
 

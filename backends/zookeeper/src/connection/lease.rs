@@ -43,7 +43,8 @@ impl Exchanges {
 pub struct Lease {
     ttl: Duration,
     opened: Moment,
-    heard: Moment,
+    /// When the last request was sent that got an answer.
+    pub heard: Moment,
     requests: Exchanges,
     commits: Exchanges,
 }
@@ -65,9 +66,9 @@ impl Lease {
         self.commits.note(sent, answered, self.ttl);
     }
 
-    /// When the last request that got an answer was sent.
-    pub fn heard(&self) -> Moment {
-        self.heard
+    /// About when the last of those was sent.
+    pub fn committed(&self) -> Moment {
+        self.commits.0.back().map_or(self.opened, |(sent, _)| *sent)
     }
 
     /// The latest start of the session's timeout that a committed write, sent at `sent`, proves.

@@ -4,53 +4,68 @@ use std::future::poll_fn;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use leasehold_core::Result;
-use leasehold_core::backend::{Endpoint, Moment, Runtime};
+use leasehold_core::backend::kit::Address;
+use leasehold_core::backend::{Moment, Runtime};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 use zookeeper_client::{
-    Client, Error as ZkError, MultiWriteError, MultiWriteResult, MultiWriter, SessionInfo, SessionState,
+    Acl, Acls, Client, CreateMode, Error as ZkError, MultiWriteError, MultiWriteResult, SessionState,
 };
 
 use super::lease::Lease;
 use super::pump::Pump;
-use crate::batch::Outbox;
 use crate::error::{ends_connection, translate};
+
+/// One operation of a transaction, with the path of its node.
+pub enum Write {
+    /// Fails unless the node exists.
+    Check(String),
+    Create(String, CreateMode, String),
+    /// Raises the node's version, which must be this one if given, and is answered with its stat.
+    Touch(String, Option<i32>),
+    Delete(String),
+}
 
 /// What became of a transaction that the ensemble agreed on.
 pub enum Verdict {
     Applied(Vec<MultiWriteResult>),
-    /// The operation with this index failed, so none was applied.
+    /// The write with this index failed, so none was applied.
     Refused(usize, ZkError),
 }
 
 pub struct Link {
-    pub endpoint: Endpoint,
-    pub outbox: Outbox,
-    client: Client,
+    pub address: Address,
+    pub client: Client,
+    pub lease: Mutex<Lease>,
+    pub broken: CancellationToken,
     /// Lives as long as the link, because the client's futures panic if it is dropped under them.
-    pump: Mutex<Option<Pump>>,
-    lease: Mutex<Lease>,
-    broken: watch::Sender<bool>,
+    pub pump: Mutex<Option<Pump>>,
+    /// Who may touch new nodes.
+    acl: [Acl; 1],
     request_timeout: Duration,
     runtime: Runtime,
 }
 
 impl Link {
     pub(super) fn new(
-        endpoint: Endpoint,
+        address: Address,
         (client, pump): (Client, Pump),
+        acl: Acl,
         opened: Moment,
         request_timeout: Duration,
         runtime: Runtime,
     ) -> Self {
+        let (lease, pump) =
+            (Mutex::new(Lease::new(opened, client.session_timeout())), Mutex::new(Some(pump)));
         Self {
-            endpoint,
-            outbox: Outbox::default(),
-            lease: Mutex::new(Lease::new(opened, client.session_timeout())),
+            address,
             client,
-            pump: Mutex::new(Some(pump)),
-            broken: watch::Sender::new(false),
+            lease,
+            broken: CancellationToken::new(),
+            pump,
+            acl: [acl],
             request_timeout,
             runtime,
         }
@@ -61,76 +76,50 @@ impl Link {
         self.client.session_timeout()
     }
 
-    pub(super) fn session(&self) -> &SessionInfo {
-        self.client.session()
-    }
-
-    /// When the last request that got an answer was sent.
-    pub(super) fn heard(&self) -> Moment {
-        self.lease.lock().heard()
-    }
-
-    /// From when the session's timeout counts, given that a transaction sent at `sent` got a [`Verdict`].
-    pub fn proven_by(&self, sent: Moment) -> Moment {
-        self.lease.lock().proven_by(sent)
-    }
-
-    /// Queues a request at once, so requests are served in the order of these calls, awaited or not.
-    pub fn call<'a, T, F>(
+    /// Queues a request about a node at once, so requests are served in the order of these calls, awaited or not.
+    /// Gives `None` if the node is missing.
+    pub fn ask<'a, T, F: Future<Output = Result<T, ZkError>>>(
         &'a self,
-        request: impl FnOnce(&'a Client) -> F,
-    ) -> impl Future<Output = Result<T, ZkError>>
-    where
-        F: Future<Output = Result<T, ZkError>>,
-    {
-        let sent = self.runtime.now();
-        let answer = request(&self.client);
-        async move {
-            let answer = tokio::select! {
-                biased;
-                answer = answer => answer,
-                () = self.broken() => Err(ZkError::ConnectionLoss),
-                () = self.runtime.sleep(self.request_timeout) => Err(ZkError::Timeout),
-            };
-            match &answer {
-                Ok(_) => self.lease.lock().note(sent, self.runtime.now()),
-                Err(error) if ends_connection(error) => self.sever(),
-                Err(_) => {}
-            }
-            answer
-        }
+        path: &'a str,
+        request: impl FnOnce(&'a Client, &'a str) -> F,
+    ) -> impl Future<Output = Result<Option<T>>> {
+        let answer = self.answer(self.runtime.now(), request(&self.client, path));
+        answer.map_ok_or_else(
+            |error| if error == ZkError::NoNode { Ok(None) } else { Err(translate(error)) },
+            |value| Ok(Some(value)),
+        )
     }
 
-    /// Queues a transaction at once, as [`call`](Self::call) does a request.
-    pub fn commit<'a>(
-        &'a self,
-        fill: impl FnOnce(&mut MultiWriter<'a>) -> Result<(), ZkError>,
-    ) -> impl Future<Output = Result<Verdict>> {
-        let sent = self.runtime.now();
-        let verdict = self.call(|client| {
-            let mut writer = client.new_multi_writer();
-            let answer = fill(&mut writer).map(|()| writer.commit());
-            async move {
-                match answer?.await {
-                    Ok(results) => Ok(Verdict::Applied(results)),
-                    Err(MultiWriteError::OperationFailed { index, source }) if !ends_connection(&source) => {
-                        Ok(Verdict::Refused(index, source))
-                    }
-                    Err(error) => Err(error.into()),
-                }
+    /// Queues a transaction at once, as [`ask`](Self::ask) does a request.
+    pub fn commit<'a>(&'a self, writes: &[Write]) -> impl Future<Output = Result<Verdict>> + use<'a> {
+        let (sent, mut writer) = (self.runtime.now(), self.client.new_multi_writer());
+        let filled = writes.iter().try_for_each(|write| match write {
+            Write::Check(path) => writer.add_check_version(path, -1),
+            Write::Create(path, mode, data) => {
+                writer.add_create(path, data.as_bytes(), &mode.with_acls(Acls::new(&self.acl)))
             }
+            Write::Touch(path, version) => writer.add_set_data(path, &[], *version),
+            Write::Delete(path) => writer.add_delete(path, None),
         });
-        async move {
-            let verdict = verdict.await.map_err(translate)?;
+        let answer = filled.map(|()| writer.commit());
+        let verdict = async move {
+            let verdict = match answer?.await {
+                Ok(results) => Verdict::Applied(results),
+                Err(MultiWriteError::OperationFailed { index, source }) if !ends_connection(&source) => {
+                    Verdict::Refused(index, source)
+                }
+                Err(error) => return Err(error.into()),
+            };
             self.lease.lock().note_commit(sent, self.runtime.now());
             Ok(verdict)
-        }
+        };
+        self.answer(sent, verdict).map_err(translate)
     }
 
     /// Learns through a quorum whether a node exists. The leader checks the session for it, and reads that are
     /// queued later see every write that came before it. A ping, a read or a `sync` proves neither.
     pub fn check<'a>(&'a self, path: &'a str) -> impl Future<Output = Result<bool>> {
-        let verdict = self.commit(move |writer| writer.add_check_version(path, -1));
+        let verdict = self.commit(&[Write::Check(path.into())]);
         async move {
             match verdict.await? {
                 Verdict::Applied(_) => Ok(true),
@@ -140,58 +129,53 @@ impl Link {
         }
     }
 
-    /// Leaves the connection if `requests` take longer than `limit`.
-    pub async fn within<T>(&self, limit: Duration, requests: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn answer<T>(
+        &self,
+        sent: Moment,
+        answer: impl Future<Output = Result<T, ZkError>>,
+    ) -> Result<T, ZkError> {
+        let answer = self.within(self.request_timeout, answer).await?;
+        match &answer {
+            Ok(_) => self.lease.lock().note(sent, self.runtime.now()),
+            Err(error) if ends_connection(error) => self.broken.cancel(),
+            Err(_) => {}
+        }
+        answer
+    }
+
+    /// Fails if the link breaks, and breaks it if `requests` take longer than `limit`.
+    pub async fn within<T>(&self, limit: Duration, requests: impl Future<Output = T>) -> Result<T, ZkError> {
         tokio::select! {
             biased;
-            result = requests => result,
+            answers = requests => Ok(answers),
+            () = self.broken.cancelled() => Err(ZkError::ConnectionLoss),
             () = self.runtime.sleep(limit) => {
-                self.sever();
-                Err(translate(ZkError::Timeout))
+                self.broken.cancel();
+                Err(ZkError::Timeout)
             }
         }
     }
 
-    pub fn sever(&self) {
-        self.broken.send_replace(true);
-    }
-
-    pub async fn broken(&self) {
-        let _ = self.broken.subscribe().wait_for(|broken| *broken).await;
-    }
-
-    /// Severs a link that was silent so long, as over a pause of the process, that little lease is left to prove.
-    pub(super) fn is_usable(&self) -> bool {
-        if self.runtime.now() - self.heard() > self.ttl() / 3 {
-            self.sever();
+    /// Breaks a link that was silent so long, as over a pause of the process, that little lease is left to prove.
+    pub fn is_usable(&self) -> bool {
+        if self.runtime.now() - self.lease.lock().heard > self.ttl() / 3 {
+            self.broken.cancel();
         }
-        !*self.broken.borrow()
+        !self.broken.is_cancelled()
     }
 
     /// Moves bytes until the link breaks. The client gets no chance to reconnect by itself.
-    pub(super) async fn run(&self) {
+    pub async fn run(&self) {
         let pumping = poll_fn(|context| {
             let mut pump = self.pump.lock();
-            let running = pump.as_mut().is_some_and(|pump| pump.as_mut().poll(context).is_pending());
-            if !running {
-                *pump = None;
-            }
-            if running && self.client.state() == SessionState::SyncConnected {
-                Poll::Pending
-            } else {
-                Poll::Ready(())
-            }
+            pump.take_if(|pump| pump.as_mut().poll(context).is_ready());
+            let connected = pump.is_some() && self.client.state() == SessionState::SyncConnected;
+            if connected { Poll::Pending } else { Poll::Ready(()) }
         });
         tokio::select! {
             biased;
-            () = self.broken() => {}
-            () = pumping => self.sever(),
+            () = self.broken.cancelled() => {}
+            () = pumping => self.broken.cancel(),
         }
-    }
-
-    /// Severs the link. The pump returned closes the session once the link has been dropped.
-    pub(super) fn take_pump(&self) -> Option<Pump> {
-        self.sever();
-        self.pump.lock().take()
     }
 }

@@ -8,6 +8,7 @@ use std::pin::{Pin, pin};
 
 use parking_lot::Mutex;
 use spawns_core::{Spawn, Task};
+use zookeeper_client::{Client, Error};
 
 /// Does a connection's reading and writing while it is polled. Dropping it closes the socket, not the session.
 pub type Pump = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -22,13 +23,14 @@ impl Spawn for Catcher {
 }
 
 /// Awaits `connecting`, and returns the task that it spawns without running it.
-pub async fn catch<T>(connecting: impl Future<Output = T>) -> (T, Option<Pump>) {
+pub async fn catch(connecting: impl Future<Output = Result<Client, Error>>) -> Result<(Client, Pump), Error> {
     let catcher = Catcher::default();
     let mut connecting = pin!(connecting);
-    let outcome = poll_fn(|context| {
+    let client = poll_fn(|context| {
         let _scope = spawns_core::enter(&catcher);
         connecting.as_mut().poll(context)
     })
-    .await;
-    (outcome, catcher.0.into_inner())
+    .await?;
+    let unowned = || Error::UnexpectedError("the client started its task elsewhere".into());
+    Ok((client, catcher.0.into_inner().ok_or_else(unowned)?))
 }

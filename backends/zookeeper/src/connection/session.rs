@@ -1,13 +1,15 @@
-//! A session as its users see it: a link while it has one, and room for a bounded number of nodes.
+//! Sessions as their users see them: a link while there is one, and room for a bounded number of nodes.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use leasehold_core::backend::{Moment, Remains};
-use leasehold_core::{Error, Result};
+use leasehold_core::backend::{Remains, Runtime};
+use leasehold_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
 
 use super::link::Link;
 
@@ -15,8 +17,9 @@ use super::link::Link;
 /// above `jute.maxbuffer`, 1 MiB by default. A fuller session would take the ensemble down as it expired.
 const CAPACITY: usize = 1_000_000;
 
-#[derive(Clone)]
-pub(super) enum Phase {
+#[derive(Default)]
+pub enum Phase {
+    #[default]
     Connecting,
     Up(Arc<Link>),
     /// Every endpoint has just failed, and they will be tried again.
@@ -27,43 +30,21 @@ pub(super) enum Phase {
     Ended,
 }
 
+#[derive(Default)]
 pub struct Session {
-    pub(super) phase: watch::Sender<Phase>,
-    pub(super) stop: watch::Sender<Option<Remains>>,
+    pub phase: watch::Sender<Phase>,
+    pub stop: watch::Sender<Option<Remains>>,
     /// Bytes of paths.
     load: AtomicUsize,
-    swept: Mutex<Option<Moment>>,
 }
 
 impl Session {
-    pub(super) fn new() -> Self {
-        Self {
-            phase: watch::Sender::new(Phase::Connecting),
-            stop: watch::Sender::new(None),
-            load: 0.into(),
-            swept: Mutex::default(),
-        }
-    }
-
     pub fn has_ended(&self) -> bool {
         matches!(*self.phase.borrow(), Phase::Unborn(_) | Phase::Ended)
     }
 
-    /// When its nodes were last asked for.
-    pub(super) fn swept(&self) -> Option<Moment> {
-        *self.swept.lock()
-    }
-
-    pub fn note_sweep(&self, now: Moment) {
-        *self.swept.lock() = Some(now);
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.load.load(Relaxed) == 0
-    }
-
     /// Waits for a link, or for `None` if the session ends. Fails once every endpoint has failed.
-    pub(super) async fn link(&self) -> Result<Option<Arc<Link>>> {
+    pub async fn link(&self) -> Result<Option<Arc<Link>>> {
         let mut phase = self.phase.subscribe();
         let mut news = false;
         loop {
@@ -77,31 +58,79 @@ impl Session {
             news = phase.changed().await.is_ok();
         }
     }
-
-    pub(super) fn has_room_for(&self, size: usize) -> bool {
-        self.load.load(Relaxed) + size <= CAPACITY
-    }
 }
 
 /// Room for one node in a session.
 pub struct Berth {
-    session: Arc<Session>,
+    pub session: Arc<Session>,
     size: usize,
-}
-
-impl Berth {
-    pub(super) fn new(session: Arc<Session>, size: usize) -> Self {
-        session.load.fetch_add(size, Relaxed);
-        Self { session, size }
-    }
-
-    pub fn session(&self) -> &Arc<Session> {
-        &self.session
-    }
 }
 
 impl Drop for Berth {
     fn drop(&mut self) {
         self.session.load.fetch_sub(self.size, Relaxed);
+    }
+}
+
+/// The client's session. A further one is opened only while those before it are full.
+pub struct Sessions {
+    open: Mutex<Vec<Arc<Session>>>,
+    keepers: TaskTracker,
+    request_timeout: Duration,
+    runtime: Runtime,
+}
+
+impl Sessions {
+    pub fn new(request_timeout: Duration, runtime: Runtime) -> Self {
+        Self { open: Mutex::default(), keepers: TaskTracker::new(), request_timeout, runtime }
+    }
+
+    /// Reserves room for a node of `size` bytes, if need be in a new session, whose task `keep` makes.
+    pub fn berth<F>(&self, size: usize, keep: impl FnOnce(Arc<Session>) -> F) -> Result<Berth>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let mut open = self.open.lock();
+        if self.keepers.is_closed() {
+            return Err(Error::new(ErrorKind::Closed, "the connection to ZooKeeper was closed"));
+        }
+        open.retain(|session| !session.has_ended());
+        let roomy = open.iter().find(|session| session.load.load(Relaxed) + size <= CAPACITY).cloned();
+        let session = roomy.unwrap_or_else(|| {
+            let session = Arc::<Session>::default();
+            self.runtime.spawn(self.keepers.track_future(keep(session.clone())));
+            open.push(session.clone());
+            session
+        });
+        session.load.fetch_add(size, Relaxed);
+        Ok(Berth { session, size })
+    }
+
+    /// The session's link, or `None` if the session has ended. It waits long enough to pass one silent endpoint.
+    pub async fn link_of(&self, session: &Session) -> Result<Option<Arc<Link>>> {
+        self.runtime.timeout(self.request_timeout.saturating_mul(2), session.link()).await
+    }
+
+    pub fn live(&self) -> Vec<Arc<Session>> {
+        self.open.lock().iter().filter(|session| !session.has_ended()).cloned().collect()
+    }
+
+    /// Closes the empty sessions behind the first.
+    pub fn trim(&self) {
+        let mut open = self.open.lock();
+        open.retain(|session| !session.has_ended());
+        let second = open.len().min(1);
+        for session in open.extract_if(second.., |session| session.load.load(Relaxed) == 0) {
+            session.stop.send_replace(Some(Remains::Free));
+        }
+    }
+
+    /// Stops them all at once. The future waits until their tasks have ended.
+    pub fn stop(&self, remains: Remains) -> impl Future<Output = ()> {
+        self.keepers.close();
+        for session in self.open.lock().drain(..) {
+            session.stop.send_replace(Some(remains));
+        }
+        self.keepers.wait()
     }
 }

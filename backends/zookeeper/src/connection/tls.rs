@@ -23,7 +23,8 @@ pub struct Certificates {
 }
 
 impl Certificates {
-    pub fn new(tls: &Tls) -> Result<Self> {
+    pub fn new(tls: &Tls, endpoints: &[Endpoint]) -> Result<Self> {
+        endpoints.iter().try_for_each(|endpoint| server_name(endpoint).map(drop))?;
         // Without a default provider, rustls panics if two are compiled in. The application's own choice stands.
         let _ = aws_lc_rs::default_provider().install_default();
         let ca = tls.ca.clone().map_or_else(system_authorities, Ok)?;
@@ -57,7 +58,7 @@ impl Certificates {
 }
 
 /// The client panics on a host that fails this.
-pub fn server_name(endpoint: &Endpoint) -> Result<ServerName<'static>> {
+fn server_name(endpoint: &Endpoint) -> Result<ServerName<'static>> {
     ServerName::try_from(endpoint.host.clone())
         .map_err(|_| Error::misconfigured(format_args!("no TLS certificate can name the host of {endpoint}")))
 }

@@ -1,0 +1,162 @@
+//! One claim's part of a transaction.
+//!
+//! A transaction cannot branch, so a change guesses whether its container exists, and is sent again if the
+//! server refuses. Either way, the answer to a create holds the claim's `czxid` and the length of its queue.
+
+use std::sync::Arc;
+
+use leasehold_core::backend::{Claim, Limit, Moment};
+use leasehold_core::{Error, Result};
+use zookeeper_client::{CreateMode, Error as ZkError, MultiWriteResult};
+
+use crate::connection::{Link, Write};
+use crate::ensemble::Ensemble;
+use crate::error::translate;
+use crate::hints::Hint;
+use crate::layout::{Node, stem};
+use crate::queue::Queue;
+
+/// How often in a row a container may come or go under a change before the caller is told to try again.
+const MOST_GUESSES: u8 = 16;
+
+#[derive(Clone, Copy)]
+pub enum Aim {
+    /// Creates the claim's node, if the record has this version.
+    Create { record: u64 },
+    /// Deletes it.
+    Delete { number: i64, granted: bool },
+}
+
+pub enum Outcome {
+    Created(Created),
+    Deleted,
+    /// The record's version is gone, or the node to delete is.
+    Missing,
+    /// The containers' parent is gone.
+    NoParent,
+}
+
+pub struct Created {
+    pub number: i64,
+    pub czxid: i64,
+    /// Whether the container held nothing, or only readers of the same transaction.
+    pub first: bool,
+    /// The queue, if it was read right behind the transaction.
+    pub queue: Option<Queue>,
+    pub sent: Moment,
+}
+
+pub struct Change {
+    pub claim: Arc<Claim>,
+    pub link: Arc<Link>,
+    pub container: String,
+    pub aim: Aim,
+    /// Whether the container is created or deleted along with the claim.
+    pub with_container: bool,
+    guesses: u8,
+}
+
+impl Change {
+    pub fn new(ensemble: &Ensemble, link: &Arc<Link>, claim: &Arc<Claim>, aim: Aim) -> Self {
+        let container = ensemble.layout.container(claim.name());
+        Self { claim: claim.clone(), link: link.clone(), container, aim, with_container: false, guesses: 0 }
+    }
+
+    pub fn creates(&self) -> bool {
+        matches!(self.aim, Aim::Create { .. })
+    }
+
+    /// Makes the first guess, for the first of `count` changes to one container.
+    pub fn guess(&mut self, ensemble: &Ensemble, count: usize) {
+        let hint = ensemble.hints.get(self.claim.name());
+        // The server collects empty containers too, but by default no more than 10,000 a minute.
+        self.with_container =
+            if self.creates() { hint == Hint::Vacant } else { count == 1 && hint != Hint::Crowded };
+        if self.creates() && hint == Hint::Vacant {
+            // The next create may be sent before this one is answered.
+            ensemble.hints.set(self.claim.name(), Hint::Single);
+        }
+    }
+
+    /// Adds its writes. `checked` is the record's version that the transaction has checked last.
+    pub fn write(&self, ensemble: &Ensemble, writes: &mut Vec<Write>, checked: &mut Option<u64>) {
+        let Self { claim, container, with_container, .. } = self;
+        match self.aim {
+            Aim::Create { record } => {
+                if checked.replace(record) != Some(record) {
+                    writes.push(Write::Check(ensemble.layout.record(record)));
+                }
+                let node = Write::Create(
+                    stem(container, claim),
+                    CreateMode::EphemeralSequential,
+                    claim.details().into(),
+                );
+                writes.extend(match with_container {
+                    true => [Write::Create(container.clone(), CreateMode::Container, String::new()), node],
+                    false => [node, Write::Touch(container.clone(), None)],
+                });
+            }
+            Aim::Delete { number, granted } => {
+                let node = Node::of(claim, number);
+                if granted && !with_container && node.limit == Limit::EXCLUSIVE {
+                    let path = node.handover(container);
+                    writes.extend([
+                        Write::Create(path.clone(), CreateMode::Ephemeral, String::new()),
+                        Write::Delete(path),
+                    ]);
+                }
+                writes.push(Write::Delete(node.path(container)));
+                writes.extend(with_container.then(|| Write::Delete(container.clone())));
+            }
+        }
+    }
+
+    /// Reads the transaction's results, up to its own last.
+    pub fn applied(
+        &self,
+        ensemble: &Ensemble,
+        results: &[MultiWriteResult],
+        queue: Option<Queue>,
+        sent: Moment,
+    ) -> Result<Outcome> {
+        use MultiWriteResult::{Create, SetData};
+        let incomplete =
+            || Error::unavailable("ZooKeeper's answer to a new claim lacks its number or its zxid");
+        let (path, container) = match results {
+            _ if !self.creates() => {
+                if self.with_container {
+                    ensemble.hints.set(self.claim.name(), Hint::Vacant);
+                }
+                return Ok(Outcome::Deleted);
+            }
+            [.., Create { stat, .. }, Create { path, .. }] | [.., Create { path, .. }, SetData { stat }] => {
+                (path, stat)
+            }
+            _ => return Err(incomplete()),
+        };
+        let number = Node::parse(path).filter(|_| !container.is_invalid()).ok_or_else(incomplete)?.number;
+        let alone = container.num_children <= 1;
+        ensemble.hints.set(self.claim.name(), if alone { Hint::Single } else { Hint::Crowded });
+        let first = alone || container.czxid == container.mzxid;
+        Ok(Outcome::Created(Created { number, czxid: container.mzxid, first, queue, sent }))
+    }
+
+    /// Takes the refusal of one of its writes. Returns `None` if it has a better guess to send.
+    pub fn refused(&mut self, ensemble: &Ensemble, write: &Write, error: ZkError) -> Option<Result<Outcome>> {
+        match (write, error) {
+            (Write::Create(_, CreateMode::Container, _), ZkError::NoNode) => {
+                return Some(Ok(Outcome::NoParent));
+            }
+            (Write::Create(_, CreateMode::Container, _), ZkError::NodeExists)
+            | (Write::Create(_, CreateMode::EphemeralSequential, _), ZkError::NoNode) => {}
+            (Write::Delete(path), _) if *path == self.container => {
+                ensemble.hints.set(self.claim.name(), Hint::Crowded);
+            }
+            (_, ZkError::NoNode) => return Some(Ok(Outcome::Missing)),
+            (_, error) => return Some(Err(translate(error))),
+        }
+        self.with_container = !self.with_container;
+        self.guesses += 1;
+        (self.guesses > MOST_GUESSES).then(|| Err(Error::unavailable("the lock's container keeps changing")))
+    }
+}
