@@ -20,6 +20,13 @@ const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug)]
 pub struct Locks(pub(crate) Client);
 
+#[doc(hidden)]
+impl From<Client> for Locks {
+    fn from(client: Client) -> Self {
+        Self(client)
+    }
+}
+
 impl Locks {
     /// Loads a TOML or YAML file with [`Config::from_file`], and makes a client of it.
     ///
@@ -244,7 +251,8 @@ impl Locks {
     /// Closes the client and all of its clones. Waiters and new calls fail as [`Closed`](crate::ErrorKind::Closed).
     ///
     /// Guards get `grace` to end. One that outlasts it is marked lost and left to expire, so no lock is freed
-    /// under running work. That is no failure of this call. It returns within `grace`, `request_timeout` and a quarter of a second.
+    /// under running work. That is no failure of this call. Releases may use the rest of the grace. Of several calls,
+    /// the grace that ends first counts. It returns within `grace`, `request_timeout` and half a second.
     ///
     /// It fails as [`Unavailable`](crate::ErrorKind::Unavailable) if releases went unanswered, and the client is
     /// closed all the same. If it is cancelled, closing goes on in the background.

@@ -26,7 +26,8 @@ pub enum ErrorKind {
     InvalidInput,
     /// The store does not offer what the request demands, such as a mode or CP consistency.
     Unsupported,
-    /// The store's `max_waiters` calls are already waiting in this client.
+    /// The client has more calls than it can serve: `max_waiters` are waiting already, or the wait limit passed
+    /// behind its other calls.
     Overloaded,
 }
 

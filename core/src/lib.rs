@@ -1,43 +1,50 @@
 //! The store-independent half of leasehold: claims, guards and the watchdog.
 //!
 //! Applications depend on the `leasehold` crate, which re-exports what they need of this one.
+//!
+//! The two types to know are `Life`, what becomes of one claim, and `Line`, who is next among one name's calls. Both
+//! are pure state machines. Each layer imports only those below it:
+//!
+//! | folder | holds |
+//! |---|---|
+//! | `locks` | What users call: requests, guards, owners, elections and the operator's tools |
+//! | `route` | Which store serves a name, and holding a lock in two during a move |
+//! | `client` | One store's driver, which does the effects, renews, tracks health and closes |
+//! | `line`, `ledger` | One name's calls in this process, and the text of a namespace's record |
+//! | `backend` | The trait, and the kit that backends are built from |
+//! | `claim` | The life of one claim |
+//! | `runtime` | The client's thread and clock |
 
 pub mod backend;
-mod builder;
-mod check;
+mod claim;
 mod client;
-mod details;
-mod election;
 mod error;
 mod guarantees;
-mod guard;
-mod hold;
-mod inspect;
 mod ledger;
+mod line;
+mod locks;
 mod mode;
-mod moving;
-mod multi;
-mod outcome;
-mod owner;
-mod request;
+mod name;
 mod route;
-mod store;
+mod runtime;
 mod telemetry;
 mod token;
 
-pub use builder::{ClientBuilder, RouteSpec};
-pub use check::{MovePhase, Report, RouteReport, StoreReport};
-pub use client::Client;
-pub use election::{Election, LeaderWatch, Leadership};
+pub use client::StorePolicy;
 pub use error::{Error, ErrorKind, Loss, Result};
 pub use guarantees::{Consistency, Guarantees};
-pub use guard::Guard;
-pub use inspect::{ClaimInfo, Listing};
+pub use locks::builder::ClientBuilder;
+pub use locks::check::{MovePhase, Report, RouteReport, StoreReport};
+pub use locks::client::Client;
+pub use locks::cutover::{Cutover, CutoverProgress};
+pub use locks::election::{Election, LeaderWatch, Leadership};
+pub use locks::guard::Guard;
+pub use locks::inspect::{ClaimInfo, Listing};
+pub use locks::multi::{MultiGuard, Tokens};
+pub use locks::outcome::Outcome;
+pub use locks::owner::Owner;
+pub use locks::request::Request;
 pub use mode::{MAX_PERMITS, Mode};
-pub use moving::{Cutover, CutoverProgress};
-pub use multi::{MultiGuard, Tokens};
-pub use outcome::Outcome;
-pub use owner::Owner;
-pub use request::{MAX_LABEL_BYTES, MAX_LOCKS_PER_REQUEST, MAX_NAME_BYTES, Request};
-pub use store::StorePolicy;
+pub use name::{MAX_LABEL_BYTES, MAX_LOCKS_PER_REQUEST, MAX_NAME_BYTES};
+pub use route::RouteSpec;
 pub use token::{MAX_GENERATION, Token};

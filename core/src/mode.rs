@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::backend::Limit;
+use crate::claim::Limit;
 use crate::{Error, Result};
 
 /// The most permits that a semaphore can have.

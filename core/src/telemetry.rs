@@ -1,10 +1,14 @@
 //! Metrics and log events. Metrics are labelled by store and route, never by lock name.
+//!
+//! A recorder or a subscriber may block. So only what happens in a user's own call is reported there, and all else
+//! through [`Runtime::report`].
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use metrics::{Key, Label, Level, Metadata, counter, gauge, with_recorder};
 
+use crate::runtime::Runtime;
 use crate::{Loss, Result};
 
 static METADATA: Metadata<'static> = Metadata::new("leasehold", Level::INFO, None);
@@ -12,6 +16,7 @@ static METADATA: Metadata<'static> = Metadata::new("leasehold", Level::INFO, Non
 /// The metrics of one route. Keys of the hot path are built once, but looked up at each use, so that a
 /// recorder installed after the client still gets them.
 pub(crate) struct RouteMetrics {
+    pub(crate) runtime: Runtime,
     store: Arc<str>,
     labels: Vec<Label>,
     granted: Key,
@@ -22,10 +27,11 @@ pub(crate) struct RouteMetrics {
 }
 
 impl RouteMetrics {
-    pub(crate) fn new(store: &Arc<str>, route: &str) -> Self {
+    pub(crate) fn new(store: &Arc<str>, route: &str, runtime: Runtime) -> Self {
         let labels = vec![Label::new("store", store.clone()), Label::new("route", Arc::<str>::from(route))];
         let key = |name: &'static str| Key::from_parts(name, labels.clone());
         Self {
+            runtime,
             store: store.clone(),
             granted: key("leasehold_acquires_total")
                 .with_extra_labels(vec![Label::new("outcome", "granted")]),
@@ -67,17 +73,23 @@ impl RouteMetrics {
         with_recorder(|recorder| recorder.register_gauge(&self.waiters, &METADATA)).increment(by);
     }
 
-    pub(crate) fn lost(&self, name: &str, loss: Loss) {
-        counter!("leasehold_losses_total", self.with("reason", loss.as_str())).increment(1);
-        tracing::warn!(target: "leasehold", store = &*self.store, lock = ?name, "lock lost: {loss}");
+    pub(crate) fn lost(&self, name: &Arc<str>, loss: Loss) {
+        let (store, name, labels) = (self.store.clone(), name.clone(), self.with("reason", loss.as_str()));
+        self.runtime.report(move || {
+            counter!("leasehold_losses_total", labels).increment(1);
+            tracing::warn!(target: "leasehold", store = &*store, lock = ?name, "lock lost: {loss}");
+        });
     }
 
     pub(crate) fn long_wait(&self, name: &str, threshold: Duration) {
         tracing::warn!(target: "leasehold", store = &*self.store, lock = ?name, "still waiting after {threshold:?}");
     }
 
-    pub(crate) fn long_hold(&self, name: &str, threshold: Duration) {
-        tracing::warn!(target: "leasehold", store = &*self.store, lock = ?name, "still held after {threshold:?}");
+    pub(crate) fn long_hold(&self, name: &Arc<str>, threshold: Duration) {
+        let (store, name) = (self.store.clone(), name.clone());
+        self.runtime.report(move || {
+            tracing::warn!(target: "leasehold", store = &*store, lock = ?name, "still held after {threshold:?}");
+        });
     }
 
     fn with(&self, key: &'static str, value: &'static str) -> Vec<Label> {

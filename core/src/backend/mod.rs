@@ -3,13 +3,10 @@
 //! A lock is a queue of [`Claim`]s. A backend keeps that queue in its store and says what the store
 //! acknowledged. Deadlines, retries, cancellation, tokens and moves are handled above it.
 
-mod claim;
 mod diagnosis;
 pub mod kit;
 mod listing;
 mod name;
-mod queue;
-mod runtime;
 mod secret;
 mod settings;
 
@@ -17,20 +14,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use async_trait::async_trait;
-pub use claim::{Claim, ClaimId};
 pub use diagnosis::{Diagnosis, Finding, Severity};
 pub use listing::{Page, Scan, StoredClaim, StoredQueue};
 pub use name::{decode_name, encode_name};
-pub use queue::{Limit, granted_count};
-#[doc(hidden)]
-pub use runtime::Clock;
-pub(crate) use runtime::Engine;
-pub use runtime::{Moment, Runtime};
 pub use secret::Secret;
 #[doc(hidden)]
 pub use settings::Value;
 pub use settings::{Credentials, Endpoint, Identity, Settings, Tls};
 
+pub use crate::claim::{Claim, ClaimId, Limit, granted_count};
+#[doc(hidden)]
+pub use crate::runtime::Clock;
+pub use crate::runtime::{Moment, Runtime};
 use crate::{Guarantees, Result};
 
 /// One client's connection to one namespace of a store.
@@ -43,6 +38,8 @@ use crate::{Guarantees, Result};
 /// - Every claim given to [`acquire`](Self::acquire) is later given to [`release`](Self::release), after
 ///   that call has ended, with two exceptions: a claim whose only answer was [`Placement::Busy`], and one
 ///   that is left to expire at [`close`](Self::close).
+/// - At most 256 acquires and 1,024 releases are under way, and the client keeps the backlog. It also keeps one name's
+///   calls in order, so claims that are sent together may enter the queue in any order.
 /// - A call that fails as [unavailable](crate::ErrorKind::Unavailable) is repeated. Other errors reach the user.
 ///
 /// # What a backend owes
@@ -80,7 +77,8 @@ pub trait LockBackend: Send + Sync + 'static {
 
     /// Removes this claim and no other, and wakes whoever is granted by that.
     ///
-    /// Returns `false` only if the claim was certainly gone before the call.
+    /// Returns `false` only if the claim was certainly gone before the call. If a request of this call may have
+    /// removed it without an answer, it fails as unavailable.
     async fn release(&self, claim: &Arc<Claim>) -> Result<bool>;
 
     /// Lists live claims. A whole scan shows every claim that exists from its start to its end.
@@ -125,6 +123,7 @@ pub trait LockBackend: Send + Sync + 'static {
 /// The store's answer to a new claim.
 ///
 /// A *sequence* is from 1 to 2^56 - 1, and above that of every claim that entered the name's queue before.
+/// Readers that enter it together may share one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Placement {
@@ -173,7 +172,7 @@ pub struct Schedule {
     /// How many renewals are made per granted TTL. The default and the least is 4, so that a removed claim
     /// is noticed within a third of the TTL.
     pub renewals_per_ttl: u32,
-    /// Saves two thread hops a call: `acquire`, `wait` and `release` are polled by the calling task.
+    /// Saves two thread hops a call: `acquire` and `release` may be polled by the calling task.
     ///
     /// That task's runtime may block, end, lack timers or not be tokio's, and an `acquire` whose caller gave
     /// up is finished on the client's runtime. So these futures may hold nothing that `renew` needs, take

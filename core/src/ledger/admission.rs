@@ -1,22 +1,24 @@
 //! Whether a store's record lets a client claim a name there, and under which generation.
 
+use std::sync::Arc;
+
 use super::{Entry, Ledger, Scope, State};
 use crate::{Error, Result};
 
 /// Why a client claims a name in a store.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Role<'a> {
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Role {
     /// Its config says that the name lives there, under this generation.
     Resident(u8),
     /// It is the old store of this move, open or abandoned. `floor` is the old store's configured generation.
-    Source { of: &'a Entry, floor: u8 },
+    Source { of: Arc<Entry>, floor: u8 },
     /// It is the new store of this move, which must still be open.
-    Target(&'a Entry),
+    Target(Arc<Entry>),
 }
 
-impl<'a> Role<'a> {
+impl Role {
     /// The move that a claim is tagged with, as a promise to take its new store too.
-    pub(crate) fn tag(self) -> Option<&'a str> {
+    pub(crate) fn tag(&self) -> Option<&str> {
         match self {
             Self::Source { of, .. } if of.state == State::Incoming => Some(&of.id),
             _ => None,
@@ -33,15 +35,15 @@ pub(crate) enum Admission {
 }
 
 impl Ledger {
-    pub(crate) fn admit(&self, name: &str, scope: &Scope, role: Role<'_>) -> Result<Admission> {
+    pub(crate) fn admit(&self, name: &str, scope: &Scope, role: &Role) -> Result<Admission> {
         let recorded = self.generation(name);
-        let (generation, own_move) = match role {
+        let (generation, own_move) = match *role {
             Role::Resident(generation) => (generation, None),
-            Role::Source { of, floor } if floor.max(recorded) < of.generation => {
+            Role::Source { ref of, floor } if floor.max(recorded) < of.generation => {
                 (floor.max(recorded), Some(of))
             }
-            Role::Source { of, .. } => return Err(not_higher(scope, of.generation, recorded)),
-            Role::Target(open) => {
+            Role::Source { ref of, .. } => return Err(not_higher(scope, of.generation, recorded)),
+            Role::Target(ref open) => {
                 return match self.moves(name).next() {
                     Some(entry) if entry.id == open.id && entry.state == State::Incoming => {
                         Ok(Admission::Admitted(entry.generation))
@@ -70,18 +72,11 @@ impl Ledger {
         if generation == recorded {
             return Ok(Admission::Admitted(generation));
         }
-        Ok(Admission::Record(Entry {
-            scope: scope.clone(),
-            generation,
-            state: State::Here,
-            id: String::new(),
-            attempt: 0,
-            peer: String::new(),
-        }))
+        Ok(Admission::Record(Entry::new(scope, generation, State::Here)))
     }
 
     /// Checks that every name of `scope` may be claimed here in this role.
-    pub(crate) fn admit_all(&self, scope: &Scope, role: Role<'_>) -> Result<()> {
+    pub(crate) fn admit_all(&self, scope: &Scope, role: &Role) -> Result<()> {
         self.probes(scope).try_for_each(|name| self.admit(name, scope, role).map(drop))
     }
 

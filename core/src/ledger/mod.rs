@@ -4,13 +4,29 @@ mod admission;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 pub(crate) use admission::{Admission, Role};
+use futures_util::future::{BoxFuture, Shared};
 use serde::{Deserialize, Serialize};
 
+use crate::backend::Record;
 use crate::{Error, Result};
 
 /// The version of the keys, the name encoding, the grant rule and this record.
 const LAYOUT: u64 = 1;
+
+/// A record as read from the store.
+pub(crate) struct Known {
+    pub(crate) record: Arc<Record>,
+    pub(crate) ledger: Ledger,
+}
+
+/// One read, shared by all who need the record.
+pub(crate) type Load = Shared<BoxFuture<'static, Result<Arc<Known>>>>;
+
+/// The fields that only a later version knows. A rewrite keeps them.
+type Unknown = serde_json::Map<String, serde_json::Value>;
 
 /// The names that a route serves: those under its prefix, but not under a longer route's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,9 +79,16 @@ pub(crate) struct Entry {
     /// The configured name of the move's other store.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub(crate) peer: String,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 impl Entry {
+    pub(crate) fn new(scope: &Scope, generation: u8, state: State) -> Self {
+        let (id, attempt, peer, unknown) = Default::default();
+        Self { scope: scope.clone(), generation, state, id, attempt, peer, unknown }
+    }
+
     pub(crate) fn with_state(&self, state: State) -> Self {
         Self { state, ..self.clone() }
     }
@@ -80,11 +103,13 @@ pub(crate) struct Ledger {
     layout: u64,
     #[serde(default)]
     entries: Vec<Entry>,
+    #[serde(flatten)]
+    unknown: Unknown,
 }
 
 impl Default for Ledger {
     fn default() -> Self {
-        Self { layout: LAYOUT, entries: Vec::new() }
+        Self { layout: LAYOUT, entries: Vec::new(), unknown: Unknown::new() }
     }
 }
 
@@ -140,7 +165,7 @@ impl Ledger {
     }
 
     /// Adds an entry in place of those that it makes pointless.
-    pub(crate) fn with(&self, new: Entry) -> Self {
+    pub(crate) fn with(&self, mut new: Entry) -> Self {
         let replaced = |old: &Entry| match new.state {
             _ if old.scope != new.scope || old.generation > new.generation => false,
             State::Here => old.state == State::Here,
@@ -150,13 +175,16 @@ impl Ledger {
                 old.state != State::Here && old.generation == new.generation
             }
         };
-        let mut entries: Vec<_> = self.entries.iter().filter(|old| !replaced(old)).cloned().collect();
+        let (gone, mut entries): (Vec<_>, Vec<_>) = self.entries.iter().cloned().partition(replaced);
+        new.unknown = gone.into_iter().flat_map(|old| old.unknown).chain(new.unknown).collect();
         entries.push(new);
-        Self { layout: LAYOUT, entries }
+        Self { entries, ..self.clone() }
     }
 
     pub(crate) fn without_move(&self, id: &str) -> Self {
-        let entries = self.entries.iter().filter(|entry| entry.id != id).cloned().collect();
-        Self { layout: LAYOUT, entries }
+        Self {
+            entries: self.entries.iter().filter(|entry| entry.id != id).cloned().collect(),
+            ..self.clone()
+        }
     }
 }

@@ -6,11 +6,11 @@ fn scope(prefix: &str, except: &[&str]) -> Scope {
 
 fn entry(scope: &Scope, generation: u8, state: State) -> Entry {
     let id = format!("move-{generation}");
-    Entry { scope: scope.clone(), generation, state, id, attempt: 0, peer: "other".into() }
+    Entry { id, peer: "other".into(), ..Entry::new(scope, generation, state) }
 }
 
 fn resident(ledger: &Ledger, name: &str, generation: u8) -> Result<Admission, String> {
-    ledger.admit(name, &Scope::default(), Role::Resident(generation)).map_err(|error| error.to_string())
+    ledger.admit(name, &Scope::default(), &Role::Resident(generation)).map_err(|error| error.to_string())
 }
 
 #[test]

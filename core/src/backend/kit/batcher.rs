@@ -9,8 +9,8 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::backend::runtime::Unfinished;
 use crate::backend::{Claim, Moment, Runtime};
+use crate::runtime::Unfinished;
 use crate::{Error, Result};
 
 /// What a [`Batcher`] sends its batches with.

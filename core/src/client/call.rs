@@ -1,0 +1,167 @@
+//! A call's time in its line: it joins, waits for the answer, and leaves if it gives up.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_util::FutureExt;
+
+use super::caller::{Caller, Ticket};
+use super::{Ask, Patience, Stake, Store, busy, closed};
+use crate::claim::Claim;
+use crate::line::{Effect, Event};
+use crate::runtime::Unfinished;
+use crate::{Error, ErrorKind, Result};
+
+impl Store {
+    /// Returns a claim that is granted. Every way out but that, a cancellation too, takes the claim back.
+    pub(crate) async fn acquire(self: &Arc<Self>, ask: Ask) -> Result<Stake> {
+        let caller = Arc::new(Caller::new(ask, self.calls.fetch_add(1, Relaxed) + 1, self.runtime.now()));
+        let mut visit = Visit { store: self, caller: &caller, in_line: false, waiting: false, errand: None };
+        let result = tokio::select! {
+            biased;
+            result = visit.run() => result.inspect_err(|error| {
+                if error.is_unavailable() {
+                    self.call_failed(&caller.ask.name);
+                }
+            }),
+            () = self.time_is_up(&caller) => Err(visit.verdict()),
+        };
+        result.map_err(|error| error.in_store(&self.name))
+    }
+
+    async fn time_is_up(&self, caller: &Caller) {
+        if caller.ask.patience != Patience::None {
+            return self.runtime.reach(caller.ask.patience.deadline()).await;
+        }
+        // A try's time does not run while it stands behind others that the store is answering.
+        let mut counted = None;
+        loop {
+            let answered = self.partition(&caller.ask.name).answered().max(caller.began);
+            let from = caller.admitted.lock().map_or(answered, |admitted| admitted.min(answered));
+            if counted.replace(from) >= Some(from) {
+                return;
+            }
+            self.runtime.reach(Some(from + self.policy.request_timeout)).await;
+        }
+    }
+}
+
+struct Visit<'a> {
+    store: &'a Arc<Store>,
+    caller: &'a Arc<Caller>,
+    in_line: bool,
+    /// It is counted among the store's waiters.
+    waiting: bool,
+    /// The placing of a claim that could be sent at once, which this task does itself.
+    errand: Option<(Arc<Claim>, Unfinished<()>)>,
+}
+
+impl Visit<'_> {
+    async fn run(&mut self) -> Result<Stake> {
+        let (store, caller) = (self.store, self.caller);
+        store.pass_breaker(&caller.ask.name).await?;
+        loop {
+            let mut answer = caller.listen();
+            self.join()?;
+            let stake = loop {
+                let errand = async {
+                    if let Some((_, errand)) = &mut self.errand {
+                        errand.await;
+                    }
+                    pending().await
+                };
+                tokio::select! {
+                    biased;
+                    () = errand => {}
+                    answer = &mut answer => break answer.map_err(|_| closed())?,
+                    () = caller.must_wait.notified(), if !self.waiting => self.begin_waiting()?,
+                }
+            };
+            self.in_line = false;
+            // A claim that was lost before this task saw its grant is replaced by a new one.
+            if !stake.as_ref().is_ok_and(|stake| stake.claim.loss().is_some()) {
+                return stake;
+            }
+        }
+    }
+
+    fn join(&mut self) -> Result<()> {
+        let (store, caller) = (self.store, self.caller);
+        let mut state = store.state.lock();
+        state.ensure_open()?;
+        let mut effects = state.step(store, &caller.ask.name, Event::Join(caller.clone()));
+        drop(state);
+        self.in_line = true;
+        if let Some(Effect::Place(caller, Ticket(claim))) =
+            effects.pop_if(|it| matches!(it, Effect::Place(..)))
+        {
+            let errand = store.clone().pursue(caller, claim.clone()).boxed();
+            self.errand = Some((claim, Unfinished::new(&store.runtime, errand)));
+        }
+        store.perform(effects, closed);
+        Ok(())
+    }
+
+    fn begin_waiting(&mut self) -> Result<()> {
+        let cap = self.store.policy.max_waiters.unwrap_or(usize::MAX);
+        if self
+            .store
+            .waiters
+            .fetch_update(Relaxed, Relaxed, |count| (count < cap).then(|| count + 1))
+            .is_err()
+        {
+            let message = format_args!("{cap} calls are waiting already, which is its max_waiters");
+            return Err(Error::new(ErrorKind::Overloaded, message));
+        }
+        self.waiting = true;
+        self.caller.ask.metrics.waiters_changed(1.0);
+        Ok(())
+    }
+
+    /// Why the time was not enough. Only a store that is silent or failing counts towards the breaker.
+    fn verdict(&self) -> Error {
+        let (store, Caller { ask, began, .. }) = (self.store, &**self.caller);
+        let partition = store.partition(&ask.name);
+        let answers = partition.answered() > *began;
+        let error = match partition.doubt() {
+            Some(cause) => cause,
+            None if store
+                .state
+                .lock()
+                .lines
+                .get(&ask.name)
+                .is_some_and(|line| line.was_held_since(*began)) =>
+            {
+                return busy(&ask.name);
+            }
+            None if partition.was_full_since(*began) || self.waiting && answers => {
+                let message = "the call's time was up before its turn among this client's other calls";
+                return Error::new(ErrorKind::Overloaded, message);
+            }
+            None if ask.patience == Patience::None => {
+                Error::unavailable(format_args!("no answer within {:?}", store.policy.request_timeout))
+            }
+            None => Error::unavailable("no answer within the wait limit"),
+        };
+        if !answers {
+            store.call_failed(&ask.name);
+        }
+        error
+    }
+}
+
+impl Drop for Visit<'_> {
+    fn drop(&mut self) {
+        if self.in_line {
+            self.store.tell(&self.caller.ask.name, Event::Leave(self.caller.number));
+        }
+        if let Some((_, errand)) = self.errand.as_mut().filter(|(claim, _)| claim.life().is_settled()) {
+            errand.cancel();
+        }
+        if self.waiting {
+            self.store.waiters.fetch_sub(1, Relaxed);
+            self.caller.ask.metrics.waiters_changed(-1.0);
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! One client's use of one store: the driver of its [lines](Line) and [claims](Claim).
+//!
+//! Those two decide, and do nothing. [`Store::tell`] gives a line an event, and [`Store::obey`] takes a claim's
+//! order. Both do the effects once the state's lock is dropped.
+
+mod breaker;
+mod call;
+mod caller;
+mod close;
+mod errand;
+mod partition;
+mod policy;
+mod record;
+mod remote;
+mod stake;
+mod timetable;
+mod watchdog;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+pub(crate) use caller::{Ask, Patience};
+use caller::{Caller, Ticket};
+use parking_lot::Mutex;
+use partition::Partition;
+pub use policy::StorePolicy;
+pub(crate) use stake::Stake;
+use timetable::Timetable;
+use tokio::sync::Notify;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::backend::kit::shrink;
+use crate::backend::{LockBackend, Schedule};
+use crate::claim::life::{self, Order};
+use crate::claim::{Claim, ClaimId};
+use crate::ledger::Load;
+use crate::line::{Effect, Event, Line};
+use crate::runtime::{Engine, Runtime};
+use crate::{Error, ErrorKind, Guarantees, Result};
+
+pub(crate) struct Store {
+    pub(crate) name: Arc<str>,
+    pub(crate) policy: StorePolicy,
+    pub(crate) guarantees: Guarantees,
+    pub(crate) runtime: Runtime,
+    backend: Arc<dyn LockBackend>,
+    schedule: Schedule,
+    engine: Arc<Engine>,
+    state: Mutex<State>,
+    partitions: Vec<Arc<Partition>>,
+    record: Mutex<Option<Load>>,
+    calls: AtomicU64,
+    waiters: AtomicUsize,
+    /// Has a token for each claim that is held.
+    guards: TaskTracker,
+    /// Has one for each claim on its way out of the store.
+    departures: TaskTracker,
+    /// Signals that the watchdog is due sooner than it thinks.
+    alarm: Arc<Notify>,
+}
+
+struct State {
+    lines: HashMap<Arc<str>, Line<Arc<Caller>, Ticket>>,
+    /// The claims that the store may have, with their token of `guards` or `departures`.
+    claims: HashMap<ClaimId, (Arc<Claim>, Option<TaskTrackerToken>)>,
+    last_id: ClaimId,
+    phase: Phase,
+    timetable: Timetable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Open,
+    /// No new claim is made or granted.
+    Closing,
+    /// The backend is called no more.
+    Closed,
+}
+
+fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the client is closed")
+}
+
+fn busy(name: &str) -> Error {
+    Error::new(ErrorKind::Busy, format_args!("lock {name:?} is busy"))
+}
+
+type Effects = Vec<Effect<Arc<Caller>, Ticket>>;
+
+impl State {
+    fn ensure_open(&self) -> Result<()> {
+        if self.phase == Phase::Open { Ok(()) } else { Err(closed()) }
+    }
+
+    fn track(&mut self, claim: &Claim, tracker: &TaskTracker) {
+        if let Some((_, token)) = self.claims.get_mut(&claim.id()) {
+            *token = Some(tracker.token());
+        }
+    }
+
+    fn forget(&mut self, claim: &Claim) {
+        self.claims.remove(&claim.id());
+        shrink(&mut self.claims);
+    }
+
+    /// A name has a line only while that is not idle.
+    fn step(&mut self, store: &Store, name: &Arc<str>, event: Event<Arc<Caller>, Ticket>) -> Effects {
+        let line = self.lines.entry(name.clone()).or_insert_with(|| Line::new(store.guarantees.fair));
+        let effects = line.step(event, store.runtime.now(), |caller| caller.ticket(self.last_id.advance()));
+        if line.is_idle() {
+            self.lines.remove(name);
+            shrink(&mut self.lines);
+        }
+        effects
+    }
+}
+
+impl Store {
+    pub(crate) fn start(
+        name: &str,
+        backend: Arc<dyn LockBackend>,
+        policy: StorePolicy,
+        engine: Arc<Engine>,
+    ) -> Arc<Self> {
+        let (runtime, schedule) = (engine.runtime.clone(), backend.schedule());
+        let (lines, claims, record, calls, waiters, alarm) = Default::default();
+        let timetable = Timetable::new(policy.ttl, schedule.renewals_per_ttl);
+        let [guards, departures] = [(); 2].map(|()| TaskTracker::new());
+        // Closed, a tracker says whenever it is empty.
+        _ = (guards.close(), departures.close());
+        let store = Arc::new(Self {
+            name: name.into(),
+            guarantees: backend.guarantees(),
+            state: Mutex::new(State {
+                lines,
+                claims,
+                last_id: ClaimId::random(),
+                phase: Phase::Open,
+                timetable,
+            }),
+            partitions: Partition::all(schedule.partitions),
+            policy,
+            runtime,
+            backend,
+            schedule,
+            engine,
+            record,
+            calls,
+            waiters,
+            guards,
+            departures,
+            alarm,
+        });
+        store.start_watchdog();
+        store
+    }
+
+    /// Gives a name's line an event.
+    fn tell(self: &Arc<Self>, name: &Arc<str>, event: Event<Arc<Caller>, Ticket>) {
+        let effects = self.state.lock().step(self, name, event);
+        self.perform(effects, closed);
+    }
+
+    /// `cause` is the error of the calls that fail.
+    fn perform(self: &Arc<Self>, effects: Effects, cause: impl Fn() -> Error) {
+        for effect in effects {
+            match effect {
+                Effect::Place(caller, Ticket(claim)) => {
+                    drop(self.runtime.spawn(self.clone().pursue(caller, claim)))
+                }
+                Effect::Withdraw(Ticket(claim)) => {
+                    self.state.lock().track(&claim, &self.departures);
+                    self.obey(&claim, claim.step(life::Event::Leave));
+                }
+                Effect::Wait(caller) => caller.must_wait.notify_one(),
+                Effect::Grant(caller, Ticket(claim)) => caller.answer(Ok(Stake::new(self.clone(), claim))),
+                Effect::Busy(caller) => {
+                    let doubt = self.partition(&caller.ask.name).doubt();
+                    caller.answer(Err(doubt.unwrap_or_else(|| busy(&caller.ask.name))));
+                }
+                Effect::Fail(caller) => caller.answer(Err(cause())),
+            }
+        }
+    }
+
+    /// Takes the order of a claim that may be on its way out.
+    fn obey(self: &Arc<Self>, claim: &Arc<Claim>, order: Option<Order>) {
+        match order {
+            Some(Order::Release) => drop(self.runtime.spawn(self.clone().depart(claim.clone()))),
+            Some(Order::Forget) => self.left(claim, true),
+            _ => {}
+        }
+    }
+
+    /// Tells the claim's line that it is out of the way, and if it is `gone` forgets it.
+    fn left(self: &Arc<Self>, claim: &Claim, gone: bool) {
+        let mut state = self.state.lock();
+        let effects = state.step(self, &claim.name, Event::Left);
+        if gone {
+            state.forget(claim);
+        }
+        drop(state);
+        self.perform(effects, closed);
+    }
+}

@@ -1,0 +1,168 @@
+//! Compares a route with the stores' records and claims, to find a move's state and steps taken out of order.
+
+use std::sync::Arc;
+
+use super::{MovePhase, RouteReport};
+use crate::backend::{Finding, Severity};
+use crate::client::Store;
+use crate::ledger::{Entry, Ledger, Role, State};
+use crate::route::Route;
+use crate::route::moving::{opening, source_role};
+use crate::{ClaimInfo, Result};
+
+/// The records of the stores that could be read.
+pub(super) struct Ledgers<'a>(pub(super) Vec<(&'a Arc<Store>, Ledger)>);
+
+impl Ledgers<'_> {
+    pub(super) async fn check(&self, route: &Route) -> RouteReport {
+        let mut check = Check { route, findings: Vec::new() };
+        let mut phase = None;
+        match (self.of(&route.store.name), route.from.as_ref().map(|old| self.of(&old.name))) {
+            (Some((_, ledger)), None) => check.settled(ledger, self).await,
+            (Some((_, ledger)), Some(Some((old, old_ledger)))) => {
+                phase = Some(check.moving(ledger, old, old_ledger).await);
+            }
+            _ => check.say(Severity::Unknown, "not checked, because a store of it could not be read".into()),
+        }
+        RouteReport {
+            prefix: route.scope.prefix.clone(),
+            store: route.store.name.to_string(),
+            from: route.from.as_ref().map(|old| old.name.to_string()),
+            phase,
+            findings: check.findings,
+        }
+    }
+
+    fn of(&self, name: &str) -> Option<(&Arc<Store>, &Ledger)> {
+        self.0.iter().find(|(store, _)| *store.name == *name).map(|(store, ledger)| (*store, ledger))
+    }
+}
+
+struct Check<'a> {
+    route: &'a Route,
+    findings: Vec<Finding>,
+}
+
+impl Check<'_> {
+    /// A route without `from`.
+    async fn settled(&mut self, ledger: &Ledger, all: &Ledgers<'_>) {
+        let Route { scope, store, generation, .. } = self.route;
+        self.refuse(
+            ledger
+                .admit_all(scope, &Role::Resident(*generation))
+                .map_err(|error| error.in_store(&store.name)),
+        );
+        let arrived = ledger.moves(&scope.prefix).next().filter(|entry| entry.state == State::Arrived);
+        if let Some(entry) = arrived
+            && let Some((old, old_ledger)) = all.of(&entry.peer)
+        {
+            self.final_mark(entry, old, old_ledger);
+        }
+        for (other, _) in all.0.iter().filter(|(other, _)| !self.route.uses(other)) {
+            let tag = arrived.map(|entry| entry.id.as_str());
+            let Some(stray) = self.claim_in(other, tag).await else { continue };
+            // Two stores of a config may be one namespace of one server.
+            let twin =
+                store.search(&stray.name, 1, |claim| claim.since == stray.since && claim.pid == stray.pid);
+            if twin.await.is_ok_and(|twins| twins.is_empty()) {
+                self.split(&stray);
+            }
+        }
+    }
+
+    async fn moving(&mut self, ledger: &Ledger, old: &Arc<Store>, old_ledger: &Ledger) -> MovePhase {
+        let Route { scope, store, generation, .. } = self.route;
+        let Some(entry) = ledger.find_move(scope, *generation) else {
+            self.refuse(opening(self.route, old, old_ledger, ledger).map(drop));
+            if let Some(early) = self.claim_in(store, None).await {
+                self.split(&early);
+            }
+            return MovePhase::NotStarted;
+        };
+        if entry.state == State::Arrived {
+            self.refuse(ledger.admit_all(scope, &Role::Resident(*generation)));
+            self.final_mark(entry, old, old_ledger);
+            match self.claim_in(old, Some(&entry.id)).await {
+                Some(straggler) => self.split(&straggler),
+                None => {
+                    self.say(Severity::Note, "the move is closed; roll out the config without `from`".into())
+                }
+            }
+            return MovePhase::Closed;
+        }
+        let marked = old_ledger.find_move(scope, *generation).is_some_and(Entry::is_mark);
+        if entry.state == State::Abandoned {
+            let (severity, message) = if marked {
+                (Severity::Error, "the old store is still marked; run `leasehold cutover --abandon` again")
+            } else {
+                (
+                    Severity::Note,
+                    "the move is abandoned; roll the old config back out, or run `leasehold cutover`",
+                )
+            };
+            self.say(severity, message.into());
+            return MovePhase::Abandoned;
+        }
+        self.refuse(
+            old_ledger.admit_all(scope, &source_role(old, entry)).map_err(|error| error.in_store(&old.name)),
+        );
+        if let Some(ClaimInfo { name, host, pid, .. }) = self.claim_in(old, Some(&entry.id)).await {
+            let fate = if marked { "it is refused its next lock" } else { "a cutover now would shut it out" };
+            let message = format!("process {pid} on {host:?} claims {name:?} with the old config; {fate}");
+            self.say(Severity::Warning, message);
+        }
+        if marked {
+            self.say(
+                Severity::Warning,
+                "the cutover has not finished; if it is not running, run it again".into(),
+            );
+        }
+        if marked { MovePhase::CuttingOver } else { MovePhase::Open }
+    }
+
+    fn final_mark(&mut self, entry: &Entry, old: &Store, old_ledger: &Ledger) {
+        let (prefix, old) = (&entry.scope.prefix, &old.name);
+        let fault = match old_ledger.moves(prefix).find(|mark| mark.generation >= entry.generation) {
+            None => format!("store {old:?} has lost its mark, so it would serve a client of the old config"),
+            Some(mark) if mark.state == State::Leaving => "the cutover stopped just before its end".into(),
+            Some(_) => return,
+        };
+        self.say(
+            Severity::Warning,
+            format!("{fault}; run `leasehold cutover {prefix:?}` with the moving config"),
+        );
+    }
+
+    /// A claim on one of the route's names in `store`, other than those of clients that take part in move `id`.
+    async fn claim_in(&mut self, store: &Arc<Store>, id: Option<&str>) -> Option<ClaimInfo> {
+        let scope = &self.route.scope;
+        let wanted =
+            |claim: &ClaimInfo| scope.covers(&claim.name) && (id.is_none() || claim.moving.as_deref() != id);
+        match store.search(&scope.prefix, 1, wanted).await {
+            Ok(found) => found.into_iter().next(),
+            Err(error) => {
+                self.say(Severity::Unknown, format!("its claims could not be listed: {error}"));
+                None
+            }
+        }
+    }
+
+    fn split(&mut self, claim: &ClaimInfo) {
+        let ClaimInfo { name, store, host, pid, .. } = claim;
+        let message = format!(
+            "process {pid} on {host:?} claims {name:?} in store {store:?} alone, so it and clients of the other store \
+             do not exclude each other; stop it, and change stores only by a move with `from`"
+        );
+        self.say(Severity::Error, message);
+    }
+
+    fn refuse(&mut self, admitted: Result<()>) {
+        if let Err(error) = admitted {
+            self.say(Severity::Error, error.to_string());
+        }
+    }
+
+    fn say(&mut self, severity: Severity, message: String) {
+        self.findings.push(Finding::new(severity, message));
+    }
+}

@@ -1,0 +1,156 @@
+//! Carries a request out: checks its terms, and takes its locks one after another.
+
+use std::future::pending;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::guard::first_loss;
+use super::hold::{Hold, Limits};
+use super::holdings::Holdings;
+use crate::claim::Limit;
+use crate::client::{Ask, Patience};
+use crate::ledger::Role;
+use crate::route::Route;
+use crate::{Client, Error, ErrorKind, Guard, MAX_LABEL_BYTES, Mode, Result};
+
+pub(super) struct Terms {
+    pub(super) client: Client,
+    pub(super) owner: Option<Arc<Holdings<Hold>>>,
+    pub(super) wait: Option<Duration>,
+    pub(super) max_hold: Option<Duration>,
+    pub(super) min_hold: Option<Duration>,
+    pub(super) mode: Mode,
+    pub(super) label: Option<Arc<str>>,
+    pub(super) require_cp: bool,
+}
+
+impl Terms {
+    pub(super) fn new(client: &Client) -> Self {
+        let (owner, wait, max_hold, min_hold, mode, label, require_cp) = Default::default();
+        Self { client: client.clone(), owner, wait, max_hold, min_hold, mode, label, require_cp }
+    }
+
+    pub(super) async fn take(&self, names: &[Arc<str>]) -> Result<Vec<Guard>> {
+        let limit = self.check(names)?;
+        let patience = match self.wait {
+            None => Patience::Endless,
+            Some(Duration::ZERO) => Patience::None,
+            Some(wait) => Patience::Until(self.client.runtime().now() + wait),
+        };
+        let mut guards = Vec::with_capacity(names.len());
+        while let Some(name) = names.get(guards.len()) {
+            let taken = tokio::select! {
+                biased;
+                taken = self.take_one(name, limit, patience) => Some(taken?),
+                _ = first_loss(&guards) => None,
+            };
+            match taken.filter(|_| guards.iter().all(Guard::is_held)) {
+                Some(guard) => guards.push(guard),
+                // Taking the lost lock again while holding later ones would break the order.
+                None => guards.clear(),
+            }
+        }
+        guards.iter().for_each(|guard| guard.0.arm());
+        Ok(guards)
+    }
+
+    /// Refuses a bad request before any of its locks is taken.
+    fn check(&self, names: &[Arc<str>]) -> Result<Limit> {
+        let limit = self.mode.limit()?;
+        if let Some(bytes) =
+            self.label.as_ref().map(|label| label.len()).filter(|&bytes| bytes > MAX_LABEL_BYTES)
+        {
+            return Err(Error::invalid(format_args!(
+                "a label is at most {MAX_LABEL_BYTES} bytes, not {bytes}"
+            )));
+        }
+        if self.max_hold == Some(Duration::ZERO) {
+            return Err(Error::invalid("max_hold must be above zero"));
+        }
+        for name in names {
+            let route = self.client.routes().of(name)?;
+            let max_hold = self.max_hold.into_iter().chain(route.max_hold).min();
+            if let Some((least, most)) = self.min_hold.zip(max_hold).filter(|(least, most)| least > most) {
+                let message = format_args!("the minimum hold of {least:?} is above the max_hold of {most:?}");
+                return Err(Error::invalid(message));
+            }
+            for store in route.stores() {
+                let offered = store.guarantees;
+                let lack = match limit {
+                    _ if self.require_cp && !offered.is_cp() => "requires a CP store, and this is not one",
+                    Limit::EXCLUSIVE => continue,
+                    Limit::SHARED if !offered.shared => {
+                        "is asked for as shared, and this store has no read locks"
+                    }
+                    Limit::SHARED => continue,
+                    _ if !offered.permits => "is asked for with permits, and this store has no semaphores",
+                    _ => continue,
+                };
+                let message = format_args!("lock {name:?} {lack}; route it to etcd or ZooKeeper");
+                return Err(Error::new(ErrorKind::Unsupported, message).in_store(&store.name));
+            }
+        }
+        Ok(limit)
+    }
+
+    async fn take_one(&self, name: &Arc<str>, limit: Limit, patience: Patience) -> Result<Guard> {
+        let mut first = pin!(self.take_first(name, limit, patience));
+        let Some(holdings) = &self.owner else { return first.await.map(Guard) };
+        let hold = loop {
+            // Another task of the owner may be granted the lock while this one waits behind it, or beside it.
+            let gained = holdings.gained.notified();
+            if let Some(hold) = holdings.find(name) {
+                break hold;
+            }
+            tokio::select! {
+                biased;
+                hold = &mut first => {
+                    let own = hold?;
+                    let Some(other) = holdings.find_or_keep(name, &own) else { return Ok(Guard(own)) };
+                    break other;
+                }
+                () = gained => {}
+            }
+        };
+        self.reenter(Guard(hold))
+    }
+
+    fn reenter(&self, guard: Guard) -> Result<Guard> {
+        let (name, held, wanted) = (guard.name(), guard.mode(), self.mode);
+        if let Some(loss) = guard.loss() {
+            return Err(guard.0.error(loss));
+        }
+        if held != wanted && held != Mode::Exclusive {
+            return Err(Error::invalid(format_args!(
+                "this owner holds {name:?} as {held}, and would wait for itself to take it as {wanted}; release it first"
+            )));
+        }
+        Ok(guard)
+    }
+
+    async fn take_first(&self, name: &Arc<str>, limit: Limit, patience: Patience) -> Result<Arc<Hold>> {
+        let (route, runtime) = (self.client.routes().of(name)?, self.client.runtime());
+        let (began, role, label) = (runtime.now(), Role::Resident(route.generation), self.label.clone());
+        let (scope, metrics) = (route.scope.clone(), route.metrics.clone());
+        let grant = tokio::select! {
+            biased;
+            grant = route.grant(Ask { name: name.clone(), scope, role, limit, patience, label, metrics }) => grant,
+            never = warn_of_long_wait(route, name) => never,
+        };
+        let limits =
+            Limits { most: self.max_hold.into_iter().chain(route.max_hold).min(), least: self.min_hold };
+        let owner = self.owner.as_ref().map(Arc::downgrade);
+        let hold = grant.and_then(|grant| Hold::new(&self.client, route, grant, self.mode, limits, owner));
+        route.metrics.acquired(name, &hold, runtime.now() - began);
+        hold.map(Arc::new)
+    }
+}
+
+async fn warn_of_long_wait<T>(route: &Route, name: &str) -> T {
+    if let Some(threshold) = route.store.policy.warn_after_wait {
+        route.store.runtime.sleep(threshold).await;
+        route.metrics.long_wait(name, threshold);
+    }
+    pending().await
+}

@@ -1,0 +1,45 @@
+//! Which store serves a name, and on what terms. During a move, a lock is held in two stores.
+
+pub(crate) mod cutover;
+mod grant;
+pub(crate) mod moving;
+mod table;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use grant::Grant;
+pub use table::RouteSpec;
+pub(crate) use table::Routes;
+
+use crate::Guarantees;
+use crate::client::Store;
+use crate::ledger::Scope;
+use crate::telemetry::RouteMetrics;
+
+pub(crate) struct Route {
+    pub(crate) scope: Arc<Scope>,
+    pub(crate) store: Arc<Store>,
+    /// The old store, while the route's locks are being moved.
+    pub(crate) from: Option<Arc<Store>>,
+    pub(crate) generation: u8,
+    pub(crate) max_hold: Option<Duration>,
+    pub(crate) metrics: Arc<RouteMetrics>,
+}
+
+impl Route {
+    /// While a config has `from`, some locks may rest on the old store alone, so it counts too.
+    pub(crate) fn guarantees(&self) -> Guarantees {
+        let own = self.store.guarantees;
+        self.from.as_ref().map_or(own, |old| own.weakest(old.guarantees))
+    }
+
+    /// Its stores, the old one first.
+    pub(crate) fn stores(&self) -> impl Iterator<Item = &Arc<Store>> {
+        self.from.iter().chain([&self.store])
+    }
+
+    pub(crate) fn uses(&self, store: &Arc<Store>) -> bool {
+        self.stores().any(|own| Arc::ptr_eq(own, store))
+    }
+}
