@@ -3,13 +3,17 @@
 use std::time::Duration;
 
 use clap::ValueEnum;
-use leasehold::{Config, Locks};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use leasehold::{Config, Guard, Locks};
 use leasehold_testbed::{Deployment, Link, Topology};
 
 use crate::Result;
 
 /// The TTL of every contender's locks: leasehold's default.
 pub const TTL: Duration = Duration::from_secs(30);
+
+/// How many of many locks are taken or released at once.
+pub const AT_ONCE: usize = 256;
 
 /// The namespace of leasehold's locks.
 pub const NAMESPACE: &str = "bench";
@@ -69,6 +73,11 @@ impl Server {
         Ok(Locks::from_config(&Config::from_toml(&self.config(ttl))?).await?)
     }
 
+    /// The processor time that the server has used since it started. It needs Linux.
+    pub fn processor_time(&self) -> Result<Duration> {
+        processor_time(self.deployment.member(0).process_id().ok_or("the server is not running")?)
+    }
+
     /// How many requests the server has counted. On Redis those are `SET` and script calls, without the commands
     /// inside scripts.
     pub async fn requests(&self) -> Result<u64> {
@@ -82,4 +91,31 @@ impl Server {
         };
         Ok(["set", "eval", "evalsha"].into_iter().filter_map(calls).sum())
     }
+}
+
+/// Of a process and its descendants, in steps of 10 ms.
+fn processor_time(process: u32) -> Result<Duration> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/stat"))?;
+    // After the program's name come its own user and system time, and those of its children that have ended.
+    let ticks = status.rsplit(") ").take(1).flat_map(|fields| fields.split(' ').skip(11).take(4));
+    let own =
+        Duration::from_millis(10) * ticks.map(str::parse::<u32>).sum::<std::result::Result<u32, _>>()?;
+    let children =
+        std::fs::read_to_string(format!("/proc/{process}/task/{process}/children")).unwrap_or_default();
+    Ok(own + children.split_whitespace().filter_map(|child| processor_time(child.parse().ok()?).ok()).sum())
+}
+
+/// Takes this many locks, each on a name of its own.
+pub async fn hold_many(locks: &Locks, count: u32) -> Result<Vec<Guard>> {
+    let calls = stream::iter(0..count).map(|number| locks.lock(format!("order/{number:08}")));
+    Ok(calls.buffer_unordered(AT_ONCE).try_collect().await?)
+}
+
+/// Lists the whole namespace.
+pub async fn count_claims(locks: &Locks) -> Result<usize> {
+    let (mut listing, mut count) = (locks.list(""), 0);
+    while let Some(page) = listing.next_page().await? {
+        count += page.len();
+    }
+    Ok(count)
 }

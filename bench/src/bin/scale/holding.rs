@@ -5,22 +5,19 @@ use std::time::{Duration, Instant};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use leasehold::Guard;
 use leasehold_bench::Result;
-use leasehold_bench::server::Server;
+use leasehold_bench::server::{AT_ONCE, Server, hold_many};
 
 use crate::usage::{heap, idle};
 
 pub const HEADING: &str =
     "| store | locks held | take, s | release, s | bytes each | requests per TTL | % of a core | lost |";
 
-const AT_ONCE: usize = 256;
-
 pub async fn measure(server: &Server, ttl: Duration) -> Result<()> {
     for count in [10_000, 100_000] {
         let locks = server.locks(ttl).await?;
         locks.lock("first").await?.release().await?;
         let (empty, began) = (heap(), Instant::now());
-        let calls = stream::iter(0..count).map(|number| locks.lock(format!("order/{number:08}")));
-        let guards: Vec<Guard> = calls.buffer_unordered(AT_ONCE).try_collect().await?;
+        let guards = hold_many(&locks, count).await?;
         let taking = began.elapsed();
 
         let cost = idle(server, 3 * ttl).await?;

@@ -1,6 +1,8 @@
 //! What many locks, waiters and names cost.
 
+mod crowd;
 mod holding;
+mod listing;
 mod names;
 mod usage;
 mod waiting;
@@ -8,8 +10,8 @@ mod waiting;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use leasehold_bench::Result;
 use leasehold_bench::server::{Server, Store};
+use leasehold_bench::{Result, print_heading};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Trial {
@@ -19,6 +21,14 @@ enum Trial {
     Waiting,
     /// Up to 1,000,000 names are each locked once
     Names,
+    /// 100 and 1,000 connected clients ask for one name at once
+    Crowd,
+    /// 1,000 clients wait for one name while the server restarts for 2 s
+    Restart,
+    /// 100 and 1,000 clients take turns at 20 permits
+    Permits,
+    /// 10,000 and 100,000 locks are listed
+    Listing,
 }
 
 /// Measures what many locks, waiters and names cost. It fails if a lock is lost or a key is left.
@@ -33,24 +43,35 @@ struct Arguments {
     /// The TTL of the locks that are held
     #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
     ttl: Duration,
+    /// Divide the sizes of the last four trials by this, for a quick look
+    #[arg(long, default_value = "1", value_parser = clap::value_parser!(u32).range(1..=100))]
+    shrink: u32,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
+    let clients = 1000 / arguments.shrink;
     for trial in arguments.trial.as_ref().map_or(Trial::value_variants(), std::slice::from_ref) {
-        let heading = match trial {
+        print_heading(match trial {
             Trial::Holding => holding::HEADING,
             Trial::Waiting => waiting::HEADING,
             Trial::Names => names::HEADING,
-        };
-        println!("\n{heading}\n{}|", "|---".repeat(heading.matches('|').count() - 1));
+            Trial::Crowd => crowd::HEADING,
+            Trial::Restart => crowd::RESTART_HEADING,
+            Trial::Permits => crowd::PERMITS_HEADING,
+            Trial::Listing => listing::HEADING,
+        });
         for &store in &arguments.stores {
             let server = Server::start(store, Duration::ZERO).await?;
             match trial {
                 Trial::Holding => holding::measure(&server, arguments.ttl).await?,
                 Trial::Waiting => waiting::measure(&server).await?,
                 Trial::Names => names::measure(&server).await?,
+                Trial::Crowd => crowd::measure(&server, clients).await?,
+                Trial::Restart => crowd::restart(&server, clients).await?,
+                Trial::Permits => crowd::permits(&server, clients).await?,
+                Trial::Listing => listing::measure(&server, 100_000 / arguments.shrink).await?,
             }
         }
     }
