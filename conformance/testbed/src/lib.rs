@@ -20,14 +20,17 @@
 //! choose other builds of the servers.
 
 mod certificates;
+mod control;
 mod deployment;
 mod link;
 mod member;
 mod port;
 mod runtime;
 mod sandbox;
+mod site;
 mod store_table;
 mod stores;
+mod survey;
 mod topology;
 
 pub use certificates::Certificates;

@@ -2,17 +2,16 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Child;
+use std::process::{Child, ExitStatus};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::deployment::Site;
 use crate::port::loopback;
-use crate::runtime::{PATIENCE, briefly, eventually};
-use crate::sandbox::Launch;
-use crate::stores::{etcd, postgres, redis, zookeeper};
+use crate::runtime::briefly;
+use crate::sandbox::{Launch, set_children_frozen};
+use crate::site::Site;
 use crate::{Result, Store};
 
 #[derive(Debug)]
@@ -26,33 +25,18 @@ struct Process {
 pub struct Member {
     pub(crate) site: Arc<Site>,
     index: usize,
-    launch: Launch,
+    pub(crate) launch: Launch,
     process: Mutex<Option<Process>>,
 }
 
 impl Member {
-    pub(crate) fn start(site: Arc<Site>, index: usize) -> Result<Self> {
-        let launch = match site.topology.store() {
-            Store::Redis => redis::launch(&site, index),
-            Store::Etcd => etcd::launch(&site, index),
-            Store::ZooKeeper => zookeeper::launch(&site, index)?,
-            Store::Postgres => postgres::launch(&site, index),
-        };
-        let member = Self { site, index, launch, process: Mutex::new(None) };
-        member.furnish()?;
-        member.spawn()?;
-        Ok(member)
+    pub(crate) fn new(site: Arc<Site>, index: usize, launch: Launch) -> Self {
+        Self { site, index, launch, process: Mutex::new(None) }
     }
 
-    fn furnish(&self) -> Result<()> {
-        fs::create_dir(self.folder())?;
-        for (name, content) in &self.launch.files {
-            fs::write(self.folder().join(name), content)?;
-        }
-        if self.site.topology.store() == Store::Postgres {
-            postgres::furnish(&self.site, self.index)?;
-        }
-        Ok(())
+    /// How it ended, if it did so by itself.
+    pub(crate) fn exit_status(&self) -> Option<ExitStatus> {
+        self.process.lock().as_mut()?.child.try_wait().ok()?
     }
 
     /// Starts the server if it was killed, and does not wait for it.
@@ -156,79 +140,10 @@ impl Member {
         if self.has_children() {
             // While it is stopped, it neither starts nor reaps a child.
             let _ = kill_process(pid, Signal::STOP);
-            postgres::set_children_frozen(pid, &self.folder(), frozen);
+            set_children_frozen(pid, &self.folder(), frozen);
         }
         let _ = kill_process(pid, if frozen { Signal::STOP } else { Signal::CONT });
         process.frozen = frozen;
-    }
-
-    /// Kills it if need be, starts it with its data, and waits until it is [ready](Self::wait_ready). To bring
-    /// back several members that need each other for a quorum, [`spawn`](Self::spawn) them all first.
-    pub async fn restart(&self) -> Result<()> {
-        self.kill();
-        self.spawn()?;
-        self.wait_ready().await
-    }
-
-    /// Like [`restart`](Self::restart), without its data. A Redis Cluster node remembers its cluster. etcd
-    /// does not take an emptied member back into a cluster of several.
-    pub async fn restart_empty(&self) -> Result<()> {
-        self.kill();
-        let cluster_file = self.folder().join("nodes.conf");
-        let cluster = fs::read(&cluster_file).ok();
-        fs::remove_dir_all(self.folder())?;
-        self.furnish()?;
-        cluster.map(|cluster| fs::write(cluster_file, cluster)).transpose()?;
-        self.restart().await?;
-        if self.site.topology.store() == Store::Etcd && self.site.topology.auth {
-            etcd::enable_auth(self).await?;
-        }
-        Ok(())
-    }
-
-    /// Waits until it serves requests, which on etcd and ZooKeeper takes a quorum.
-    pub async fn wait_ready(&self) -> Result<()> {
-        let outcome = eventually("it to serve", PATIENCE, || async {
-            if let Some(status) =
-                self.process.lock().as_mut().and_then(|process| process.child.try_wait().ok()?)
-            {
-                return Ok(Some(Err(format!("it ended with {status}").into())));
-            }
-            match self.site.topology.store() {
-                Store::Redis => briefly(redis::ping(self)).await?,
-                Store::Etcd => briefly(etcd::ping(self)).await?,
-                Store::ZooKeeper => drop(zookeeper::statistic(self, "Mode").await?),
-                Store::Postgres => drop(postgres::version(self).await?),
-            }
-            Ok(Some(Ok(())))
-        });
-        let (store, index) = (self.site.topology.store().name(), self.index);
-        outcome
-            .await
-            .flatten()
-            .map_err(|error| format!("{store} member {index}: {error}\n{}", self.log()).into())
-    }
-
-    /// The server's name and version, such as `etcd 3.4.23`.
-    pub async fn version(&self) -> Result<String> {
-        match self.site.topology.store() {
-            Store::Redis => redis::version(self).await,
-            Store::Etcd => etcd::version(self).await,
-            Store::ZooKeeper => zookeeper::version(self).await,
-            Store::Postgres => postgres::version(self).await,
-        }
-    }
-
-    /// What it has been asked since it started, the testbed's own questions included: commands on Redis
-    /// (those inside scripts too), gRPC messages on etcd, packets on ZooKeeper, and on PostgreSQL the
-    /// transactions that wrote.
-    pub async fn requests(&self) -> Result<u64> {
-        match self.site.topology.store() {
-            Store::Redis => Ok(redis::info(self, "total_commands_processed").await?.parse()?),
-            Store::Etcd => etcd::requests(self).await,
-            Store::ZooKeeper => Ok(zookeeper::statistic(self, "Received").await?.parse()?),
-            Store::Postgres => postgres::writes(self).await,
-        }
     }
 
     /// Sends raw text to the plain port, and returns all that comes back.

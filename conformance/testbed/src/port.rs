@@ -24,7 +24,7 @@ impl Port {
     pub fn reserve() -> Result<Self> {
         let attempt = |number| {
             let reservation = UdpSocket::bind(loopback(number)).ok()?;
-            bind(number).ok()?;
+            bind(loopback(number)).ok()?;
             Some(Self { number, _reservation: reservation })
         };
         (0..1000).find_map(|_| attempt(fastrand::u16(RANGE))).ok_or_else(|| "no free loopback port".into())
@@ -37,9 +37,9 @@ pub(crate) fn loopback(port: u16) -> SocketAddr {
 
 /// Fails if something listens on the port. A copy of the socket that a concurrent fork holds for a moment
 /// does not keep a server from binding, as it does not listen.
-pub(crate) fn bind(port: u16) -> std::io::Result<TcpSocket> {
+pub(crate) fn bind(address: SocketAddr) -> std::io::Result<TcpSocket> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
-    socket.bind(loopback(port))?;
+    socket.bind(address)?;
     Ok(socket)
 }

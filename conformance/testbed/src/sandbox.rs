@@ -5,6 +5,8 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::Result;
 
 /// Leads the servers' group, and kills it when its input closes. The kernel sends HUP to a group that is
@@ -66,4 +68,16 @@ pub(crate) struct Launch {
 pub(crate) fn missing(what: &str, package: &str, cause: &std::io::Error) -> crate::Error {
     format!("cannot use {what} ({cause}): install the package `{package}`, or run scripts/test, which does")
         .into()
+}
+
+/// Stops a server's other processes, or lets them run on. Each leads a process group, so those that are stopped
+/// are written down for the sandbox to end.
+pub(crate) fn set_children_frozen(server: Pid, folder: &Path, frozen: bool) {
+    let children = Command::new("pgrep").args(["-P", &server.as_raw_nonzero().to_string()]).output();
+    let children =
+        children.map(|found| String::from_utf8_lossy(&found.stdout).into_owned()).unwrap_or_default();
+    let _ = std::fs::write(folder.with_extension("frozen"), if frozen { &children } else { "" });
+    for child in children.lines().filter_map(|line| Pid::from_raw(line.parse().ok()?)) {
+        let _ = kill_process(child, if frozen { Signal::STOP } else { Signal::CONT });
+    }
 }

@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use crate::deployment::Site;
-use crate::stores::sentinel::MASTER_NAME;
-use crate::topology::Shape;
-use crate::{Credentials, Tls};
+use crate::topology::{MASTER_NAME, Shape};
+use crate::{Certificates, Credentials, Tls, Topology};
 
 /// One key a line and no sub-table, so that a caller can append keys.
-pub(crate) fn render(site: &Site, endpoints: &[String], namespace: &str, ttl: Duration) -> String {
-    let topology = &site.topology;
+pub(crate) fn render(
+    topology: &Topology,
+    certificates: Option<&Certificates>,
+    endpoints: &[String],
+    namespace: &str,
+    ttl: Duration,
+) -> String {
     let mut lines = vec![
         format!("backend = {:?}", topology.store().name()),
         format!("endpoints = {endpoints:?}"),
@@ -36,7 +39,7 @@ pub(crate) fn render(site: &Site, endpoints: &[String], namespace: &str, ttl: Du
         lines.push(format!("min_replicas = {}", topology.min_replicas));
     }
     lines.extend(topology.auth.then(|| login("", Credentials::CLIENT)));
-    if let Some(files) = &site.certificates {
+    if let Some(files) = certificates {
         lines.push(format!("tls.ca_file = {:?}", files.ca_file));
         if topology.tls == Some(Tls::Mutual) {
             lines.push(format!("tls.cert_file = {:?}\ntls.key_file = {:?}", files.cert_file, files.key_file));

@@ -62,6 +62,7 @@ pub(crate) enum Shape {
     Postgres { standby: bool, pooler: bool },
 }
 
+pub(crate) const MASTER_NAME: &str = "locks";
 pub(crate) const SENTINELS: usize = 3;
 pub(crate) const SHARDS: usize = 3;
 

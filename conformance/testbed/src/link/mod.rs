@@ -3,14 +3,14 @@
 mod proxy;
 mod readdress;
 
+use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use self::proxy::{Faults, Gate, Proxy};
-use crate::deployment::Site;
 use crate::port::{Port, loopback};
-use crate::{Result, store_table};
+use crate::{Certificates, Result, Topology, store_table};
 
 /// What a client has sent into a [`Link`], whether or not it was delivered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,32 +30,36 @@ pub struct Traffic {
 /// own thread, and close when the last clone is dropped.
 #[derive(Clone, Debug)]
 pub struct Link {
-    site: Weak<Site>,
+    /// What it leads to, if that is a deployment.
+    deployed: Option<(Topology, Option<Certificates>)>,
     proxies: Arc<[Proxy]>,
     only: Option<usize>,
 }
 
 impl Link {
-    pub(crate) fn to_site(site: &Arc<Site>) -> Result<Self> {
-        let readdress = site.topology.announces_addresses();
-        if readdress && site.topology.tls.is_some() {
+    pub(crate) fn to_members(
+        ports: &[u16],
+        topology: &Topology,
+        files: Option<&Certificates>,
+    ) -> Result<Self> {
+        let readdress = topology.announces_addresses();
+        if readdress && topology.tls.is_some() {
             return Err("a link cannot carry Sentinel or Cluster traffic over TLS".into());
         }
-        let targets: Vec<_> = site.ports.iter().map(|ports| ports.client.number).collect();
-        Self::open(Arc::downgrade(site), &targets, readdress)
+        Ok(Self { deployed: Some((topology.clone(), files.cloned())), ..Self::open(ports, readdress)? })
     }
 
     /// A link to loopback ports of the caller's own, each of which counts as a member.
     pub fn to_ports(targets: &[u16]) -> Result<Self> {
-        Self::open(Weak::new(), targets, false)
+        Self::open(targets, false)
     }
 
-    fn open(site: Weak<Site>, targets: &[u16], readdress: bool) -> Result<Self> {
+    fn open(targets: &[u16], readdress: bool) -> Result<Self> {
         let ports = targets.iter().map(|_| Port::reserve()).collect::<Result<Vec<_>>>()?;
         let swaps = targets.iter().zip(&ports).map(|(target, port)| (*target, port.number));
         let swaps: Vec<_> = swaps.filter(|_| readdress).collect();
         let proxies = ports.into_iter().zip(targets).map(|(port, target)| Proxy::open(port, *target, &swaps));
-        Ok(Self { site, proxies: proxies.collect::<Result<_>>()?, only: None })
+        Ok(Self { deployed: None, proxies: proxies.collect::<Result<_>>()?, only: None })
     }
 
     /// The same link, with faults and counts confined to one member.
@@ -76,16 +80,17 @@ impl Link {
 
     /// The `host:port` addresses that the client's config lists.
     pub fn endpoints(&self) -> Vec<String> {
-        let members = self.site.upgrade().map_or(0..self.proxies.len(), |site| site.topology.entry_members());
+        let members =
+            self.deployed.as_ref().map_or(0..self.proxies.len(), |(topology, _)| topology.entry_members());
         members.map(|member| self.address_of(member)).collect()
     }
 
     /// The body of a `[stores.NAME]` table for a client on this link. More keys can be appended.
     ///
-    /// Panics unless the link leads to a deployment that still exists.
+    /// Panics unless the link leads to a deployment.
     pub fn store_table(&self, namespace: &str, ttl: Duration) -> String {
-        let site = self.site.upgrade().expect("the link leads to a live deployment");
-        store_table::render(&site, &self.endpoints(), namespace, ttl)
+        let (topology, files) = self.deployed.as_ref().expect("the link leads to a deployment");
+        store_table::render(topology, files.as_ref(), &self.endpoints(), namespace, ttl)
     }
 
     fn selected(&self) -> &[Proxy] {
@@ -94,6 +99,15 @@ impl Link {
 
     fn change(&self, change: impl Fn(&mut Faults)) {
         self.selected().iter().for_each(|proxy| proxy.shared.faults.send_modify(&change));
+    }
+
+    /// Also listens on another loopback address, with the same ports, and no longer on the one given before. The
+    /// connections to that one close.
+    pub fn listen_also_on(&self, address: Ipv4Addr) -> Result<()> {
+        if !address.is_loopback() {
+            return Err(format!("{address} is not a loopback address").into());
+        }
+        self.selected().iter().try_for_each(|proxy| proxy.listen_also_on(address))
     }
 
     /// Closes the open connections, and loses what they held back. New ones work.

@@ -1,5 +1,6 @@
 //! A TCP proxy to one port that misbehaves on demand.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -69,13 +70,14 @@ pub(super) struct Shared {
 pub(super) struct Proxy {
     pub port: Port,
     pub shared: Arc<Shared>,
-    task: AbortHandle,
+    /// The tasks that listen: on 127.0.0.1, and perhaps on a second address.
+    tasks: Mutex<Vec<AbortHandle>>,
 }
 
 impl Proxy {
     pub fn open(port: Port, target: u16, swaps: &[(u16, u16)]) -> Result<Self> {
         let _context = RUNTIME.enter();
-        let listener = port::bind(port.number)?.listen(1024)?;
+        let listener = port::bind(loopback(port.number))?.listen(1024)?;
         let shared = Arc::new(Shared {
             faults: watch::Sender::default(),
             bytes: AtomicU64::new(0),
@@ -84,13 +86,22 @@ impl Proxy {
             readdress: Readdress::new(swaps),
         });
         let task = RUNTIME.spawn(accept(listener, shared.clone())).abort_handle();
-        Ok(Self { port, shared, task })
+        Ok(Self { port, shared, tasks: Mutex::new(vec![task]) })
+    }
+
+    pub fn listen_also_on(&self, address: Ipv4Addr) -> Result<()> {
+        let _context = RUNTIME.enter();
+        let listener = port::bind((address, self.port.number).into())?.listen(1024)?;
+        let mut tasks = self.tasks.lock();
+        tasks.drain(1..).for_each(|task| task.abort());
+        tasks.push(RUNTIME.spawn(accept(listener, self.shared.clone())).abort_handle());
+        Ok(())
     }
 }
 
 impl Drop for Proxy {
     fn drop(&mut self) {
-        self.task.abort();
+        self.tasks.get_mut().iter().for_each(AbortHandle::abort);
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use etcd_client::{Client, ConnectOptions, GetOptions, Permission};
 
 use super::setting;
-use crate::deployment::Site;
 use crate::sandbox::Launch;
+use crate::site::Site;
 use crate::{Credentials, Member, Result, Tls};
 
 pub(crate) fn launch(site: &Site, index: usize) -> Launch {

@@ -6,12 +6,12 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rustix::process::{Pid, Signal, geteuid, kill_process};
+use rustix::process::geteuid;
 use tokio_postgres::{Client, NoTls};
 
-use crate::deployment::Site;
 use crate::runtime::{PATIENCE, briefly, eventually};
 use crate::sandbox::{Launch, missing};
+use crate::site::Site;
 use crate::topology::Shape;
 use crate::{Credentials, Deployment, Member, Result, Tls};
 
@@ -154,18 +154,6 @@ pub(crate) fn furnish(site: &Site, index: usize) -> Result<()> {
         fs::write(folder.join("data/standby.signal"), "")?;
     }
     Ok(())
-}
-
-/// Stops a server's other processes, or lets them run on. Each leads a process group, so those that are stopped
-/// are written down for the sandbox to end.
-pub(crate) fn set_children_frozen(server: Pid, folder: &Path, frozen: bool) {
-    let children = Command::new("pgrep").args(["-P", &server.as_raw_nonzero().to_string()]).output();
-    let children =
-        children.map(|found| String::from_utf8_lossy(&found.stdout).into_owned()).unwrap_or_default();
-    let _ = fs::write(folder.with_extension("frozen"), if frozen { &children } else { "" });
-    for child in children.lines().filter_map(|line| Pid::from_raw(line.parse().ok()?)) {
-        let _ = kill_process(child, if frozen { Signal::STOP } else { Signal::CONT });
-    }
 }
 
 impl Member {

@@ -7,8 +7,8 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, FromRedisValue};
 
 use super::{field, sentinel, setting};
-use crate::deployment::Site;
 use crate::sandbox::Launch;
+use crate::site::Site;
 use crate::topology::Shape;
 use crate::{Credentials, Deployment, Member, Result, Tls};
 

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 
 use super::redis::{info, is_primary};
-use crate::deployment::Site;
 use crate::runtime::{PATIENCE, eventually};
+use crate::site::Site;
+use crate::topology::MASTER_NAME;
 use crate::{Credentials, Deployment, Member, Result};
-
-pub(crate) const MASTER_NAME: &str = "locks";
 
 pub(crate) fn settings(site: &Site, index: usize) -> Vec<String> {
     let topology = &site.topology;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use zookeeper_client::{Client, Error};
 
 use super::{field, setting};
-use crate::deployment::Site;
 use crate::sandbox::{Launch, missing};
+use crate::site::Site;
 use crate::{Credentials, Member, Result, Tls};
 
 /// Debian's `zookeeper.jar` does not name all the parts of Netty that TLS needs.
