@@ -36,6 +36,12 @@ impl Dialect {
     pub(crate) const OUTSIDE: Self =
         Self { port: None, plain: &["tcp", "http"], secure: &["tcp+tls", "https"], needs_password: false };
 
+    /// Whether a scheme means TLS, if it is one of these.
+    pub(crate) fn uses_tls(&self, scheme: &str) -> Option<bool> {
+        let among = |schemes: &[&str]| schemes.iter().any(|known| known.eq_ignore_ascii_case(scheme));
+        (among(self.plain) || among(self.secure)).then(|| among(self.secure))
+    }
+
     const fn new(port: u16, plain: &'static [&'static str], secure: &'static [&'static str]) -> Self {
         Self { port: Some(port), plain, secure, needs_password: true }
     }
@@ -59,7 +65,7 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         name: "zookeeper",
         title: "ZooKeeper",
         keys: &[],
-        dialect: Dialect::new(2181, &["zk", "zookeeper", "tcp"], &["tcp+tls"]),
+        dialect: Dialect::new(2181, &["zk", "zookeeper", "tcp"], &["zk+tls", "tcp+tls"]),
     },
 ];
 

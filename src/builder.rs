@@ -4,25 +4,27 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use leasehold_core::ClientBuilder;
+use leasehold_core::{ClientBuilder, StorePolicy};
 
 use crate::backend::{Credentials, LockBackend, Runtime, Settings};
-use crate::config::{Callback, Fault};
+use crate::backends::{BuiltIn, Dialect};
+use crate::config::{Callback, Fault, StoreTable};
 use crate::{Config, Locks, Result, backends};
 
 type Factory = Box<dyn Fn(Settings, Runtime) -> Result<Arc<dyn LockBackend>> + Send + Sync>;
 
-/// Makes a [`Locks`] whose config may name backends from outside this crate.
+/// Makes a [`Locks`] whose config may name backends from outside this crate, or whose credentials come from code.
 #[must_use = "a builder does nothing until it is built"]
 pub struct LocksBuilder {
     config: Config,
     outside: BTreeMap<String, Factory>,
+    dialects: BTreeMap<String, Dialect>,
     callbacks: BTreeMap<String, Callback>,
 }
 
 impl LocksBuilder {
     pub(crate) fn new(config: Config) -> Self {
-        Self { config, outside: BTreeMap::new(), callbacks: BTreeMap::new() }
+        Self { config, outside: BTreeMap::new(), dialects: BTreeMap::new(), callbacks: BTreeMap::new() }
     }
 
     /// Calls `factory` for each store whose `backend` is `name`, in any letter case. It should not connect yet.
@@ -33,6 +35,24 @@ impl LocksBuilder {
     ) -> Self {
         let factory: Factory = Box::new(move |settings, runtime| Ok(Arc::new(factory(settings, runtime)?)));
         self.outside.insert(name.to_lowercase(), factory);
+        self
+    }
+
+    /// Gives an outside backend a default port, and URL schemes without TLS and with it. A `url` or an endpoint
+    /// may then have any of them, and a store must have endpoints.
+    ///
+    /// Without this, the backend's name is the scheme of its `url`, and each endpoint needs a port.
+    pub fn url_schemes(
+        mut self,
+        backend: &str,
+        port: u16,
+        plain: &'static [&'static str],
+        tls: &'static [&'static str],
+    ) -> Self {
+        self.dialects.insert(
+            backend.to_lowercase(),
+            Dialect { port: Some(port), plain, secure: tls, ..Dialect::OUTSIDE },
+        );
         self
     }
 
@@ -66,32 +86,64 @@ impl LocksBuilder {
         self
     }
 
-    /// Validates the config and makes the client. An error names the file, the key and the cause.
+    /// Validates the config and makes the client. An error names the file or variable, the key and the cause.
     pub fn build(self) -> Result<Locks> {
-        if let Some(store) = self.callbacks.keys().find(|store| self.config.backend(store).is_none()) {
-            return Err(self
-                .config
-                .in_file(format_args!("there is no store {store:?} to give credentials to")));
+        let config = &self.config;
+        let mut strangers = self.callbacks.keys().filter(|store| config.backend(store).is_none());
+        if let (Some(store), None) = (strangers.next(), config.isolated()) {
+            return Err(config.blame(format_args!("there is no store {store:?} to give credentials to")));
         }
         let mut client = ClientBuilder::new()?;
-        for (name, store) in self.config.store_tables() {
-            let at_store = |fault| self.config.blame(format_args!("stores.{name}"), fault);
-            let (settings, policy) =
-                store.resolve(self.config.folder(), self.callbacks.get(name).cloned()).map_err(at_store)?;
-            let backend = match self.outside.get(store.backend()) {
-                Some(factory) => {
-                    factory(settings.clone(), client.runtime()).map_err(Into::into).and_then(|backend| {
-                        match settings.unread_option().filter(|_| backends::find(store.backend()).is_none()) {
-                            Some(key) => Err(Fault::at(key, "is an unknown key")),
-                            None => Ok(backend),
-                        }
-                    })
-                }
-                None => built_in(store.backend(), settings, client.runtime()),
-            };
-            client.store(name, backend.map_err(at_store)?, policy);
+        for (name, store) in config.store_tables() {
+            let opened = self.open(config.isolated().unwrap_or(name), store, client.runtime());
+            let (backend, policy) =
+                opened.map_err(|fault| config.blame(format_args!("stores.{name}{fault}")))?;
+            client.store(name, backend, policy);
         }
-        client.build(&self.config.route_specs()?).map(Locks).map_err(|error| self.config.in_file(error))
+        client.build(&config.route_specs()?).map(Locks).map_err(|error| config.blame(error))
+    }
+
+    fn open(
+        &self,
+        name: &str,
+        store: &StoreTable,
+        runtime: Runtime,
+    ) -> Result<(Arc<dyn LockBackend>, StorePolicy), Fault> {
+        let backend = self.backend_named(store.backend());
+        let known = backends::find(backend);
+        let dialect =
+            self.dialects.get(backend).or(known.map(|known| &known.dialect)).unwrap_or(&Dialect::OUTSIDE);
+        let open = self.outside.get(backend);
+        if open.is_none() && known.is_none() {
+            let names = backends::BUILT_IN
+                .iter()
+                .map(|known| known.name)
+                .chain(self.outside.keys().map(String::as_str));
+            let cause = format_args!(
+                "there is no backend or URL scheme {backend:?}; the backends are {:?}",
+                Vec::from_iter(names)
+            );
+            return Err(Fault::at("backend", cause));
+        }
+        let (settings, policy) =
+            store.resolve(*dialect, self.config.folder(), self.callbacks.get(name).cloned())?;
+        let Some(open) = open else { return Ok((built_in(backend, settings, runtime)?, policy)) };
+        let opened = open(settings.clone(), runtime)?;
+        match settings.unread_option() {
+            Some(key) if known.is_none() => Err(Fault::at(key, "is an unknown key")),
+            _ => Ok((opened, policy)),
+        }
+    }
+
+    /// A store that came from an outside backend's URL has the scheme in place of the backend's name.
+    fn backend_named<'a>(&'a self, word: &'a str) -> &'a str {
+        let by_scheme = self.dialects.iter().find(|(_, dialect)| dialect.uses_tls(word).is_some());
+        match by_scheme {
+            Some((backend, _)) if !self.outside.contains_key(word) && backends::find(word).is_none() => {
+                backend
+            }
+            _ => word,
+        }
     }
 }
 
@@ -104,14 +156,12 @@ fn built_in(name: &str, settings: Settings, runtime: Runtime) -> Result<Arc<dyn 
             ),
         )
     };
-    let backend = backends::find(name).ok_or_else(|| {
-        let names: Vec<_> = backends::BUILT_IN.iter().map(|backend| backend.name).collect();
-        Fault::at("backend", format_args!("there is no backend {name:?}; choose one of {}", names.join(", ")))
-    })?;
     if name != "memory" && settings.tls.is_some() && !cfg!(feature = "tls") {
         return Err(lacks("tls", "tls"));
     }
-    Ok(backend.open().ok_or_else(|| lacks("backend", name))?(settings, runtime)?)
+    Ok(backends::find(name).and_then(BuiltIn::open).ok_or_else(|| lacks("backend", name))?(
+        settings, runtime,
+    )?)
 }
 
 impl fmt::Debug for LocksBuilder {

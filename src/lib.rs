@@ -1,8 +1,8 @@
-//! A fair, fenced, self-renewing distributed lock on Redis, etcd or ZooKeeper, chosen by a config file.
+//! A fair, fenced, self-renewing distributed lock on Redis, etcd or ZooKeeper, chosen by a URL or a config file.
 //!
 //! ```
 //! # #[tokio::main] async fn main() -> leasehold::Result<()> {
-//! let locks = leasehold::Locks::from_file("config/memory.toml").await?;
+//! let locks = leasehold::Locks::connect("memory://").await?; // or redis://…, etcd://…, zk://…
 //!
 //! let guard = locks.lock("coupon/42").await?;
 //! println!("redeeming under token {}", guard.token());
@@ -30,6 +30,7 @@
 mod backends;
 mod builder;
 mod config;
+mod connect;
 mod locks;
 pub mod testing;
 
@@ -78,7 +79,9 @@ pub use leasehold_core::{
 pub use leasehold_macros::locked;
 pub use locks::Locks;
 
-pub use crate::config::Config;
+#[doc(hidden)]
+pub use crate::config::parse_duration;
+pub use crate::config::{Config, ConfigBuilder, RouteConfig, StoreConfig};
 
 /// Compiles the manual's snippets.
 #[cfg(doctest)]

@@ -4,24 +4,28 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand, ValueHint, value_parser};
 use clap_complete::Shell;
-use leasehold::{MAX_NAME_BYTES, MAX_PERMITS, Mode, Token};
+use leasehold::{MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_PERMITS, Mode, Token};
 
 use crate::failure::status;
 
 /// Keeps sums of times far from overflow.
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
-/// flock for a cluster: run a command under a lock in Redis, etcd or ZooKeeper
+/// The most characters of an argument that an error repeats.
+const LONGEST_QUOTE: usize = 80;
+
+/// flock for a cluster: run a command under a lock in Redis, etcd, ZooKeeper or PostgreSQL
 #[derive(Parser)]
 #[command(
     name = "leasehold",
     version,
     after_help = "\
 Examples:
-  leasehold --config locks.toml check
-  leasehold --config locks.toml run --no-wait backup -- ./backup.sh
+  leasehold --url redis://localhost check
+  leasehold --url redis://localhost run --no-wait backup -- ./backup.sh
   leasehold --config locks.toml list
 
 Exit status:
@@ -29,11 +33,41 @@ Exit status:
   69  store unavailable  76  the lock was lost    78  bad config"
 )]
 pub struct Arguments {
-    /// The config file, TOML or YAML
-    #[arg(short, long, global = true, env = "LEASEHOLD_CONFIG", value_name = "FILE", display_order = 100)]
-    pub config: Option<PathBuf>,
+    #[command(flatten)]
+    pub source: Source,
     #[command(subcommand)]
     pub action: Action,
+}
+
+/// Where the config is. The variables are read later, since a flag beats both of them.
+#[derive(Args)]
+pub struct Source {
+    /// The config file, TOML or YAML [env: LEASEHOLD_CONFIG]
+    #[arg(short, long, global = true, value_name = "FILE", display_order = 101)]
+    pub config: Option<PathBuf>,
+    /// The store, in place of a file, such as redis://localhost [env: LEASEHOLD_URL]
+    #[arg(long, global = true, display_order = 100)]
+    pub url: Option<OsString>,
+    /// The part of the file that is the config, such as app.locks [env: LEASEHOLD_SECTION]
+    #[arg(long, global = true, value_name = "KEY", display_order = 102)]
+    pub section: Option<String>,
+}
+
+impl Arguments {
+    /// Exits on bad usage. What it then quotes of the arguments is short, and no URL: that may hold a password.
+    pub fn read() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue, ContextKind::InvalidSubcommand] {
+                let Some(ContextValue::String(text)) = error.get(kind) else { continue };
+                let end = text.find("://").or(text.char_indices().nth(LONGEST_QUOTE).map(|(end, _)| end));
+                if let Some(start) = end.map(|end| format!("{}…", &text[..end])) {
+                    error.insert(kind, ContextValue::String(start));
+                    error.remove(ContextKind::Suggested);
+                }
+            }
+            error.exit()
+        })
+    }
 }
 
 #[derive(Subcommand)]
@@ -151,6 +185,9 @@ pub struct Terms {
     /// The exit status if the lock is busy; 0 also silences the message
     #[arg(long, value_name = "N", default_value_t = status::BUSY)]
     pub busy_exit_code: u8,
+    /// What `list` shows beside the claim [default: run and the program's name]
+    #[arg(long, value_name = "TEXT", value_parser = label)]
+    pub label: Option<String>,
     /// The lock: any text of 1 to 512 bytes
     #[arg(value_parser = name)]
     pub name: String,
@@ -180,10 +217,17 @@ fn name(text: &str) -> Result<String, String> {
     }
 }
 
+fn label(text: &str) -> Result<String, String> {
+    match text.len() {
+        ..=MAX_LABEL_BYTES => Ok(text.into()),
+        bytes => Err(format!("a label is at most {MAX_LABEL_BYTES} bytes, not {bytes}")),
+    }
+}
+
 fn duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text) {
+    match leasehold::parse_duration(text) {
         Ok(duration) if duration > LONGEST => Err("it must be under 100 years".into()),
-        parsed => parsed.map_err(|cause| cause.to_string()),
+        parsed => parsed.map_err(|cause| cause.to_string().chars().take(2 * LONGEST_QUOTE).collect()),
     }
 }
 

@@ -12,14 +12,19 @@ use crate::failure::{Failure, Result};
 
 pub const ENDING: [Signal; 4] = [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT];
 
+/// Those that mean what a program makes of them, such as to reopen its log.
+pub const USER: [Signal; 2] = [Signal::USR1, Signal::USR2];
+
 /// Signals that are caught. A program that this process starts has their default actions again.
 pub struct Signals(Vec<(Signal, unix::Signal)>);
 
 impl Signals {
-    /// Catches the [`ENDING`] signals. Under `nohup`, HUP stays ignored, here and in a command.
+    /// Catches the [`ENDING`] signals and the [`USER`] ones. If one of the latter is ignored, or HUP is, as under
+    /// `nohup`, it stays so, here and in a command.
     pub fn ending() -> Result<Self> {
         let mut signals = Self(Vec::new());
-        for signal in ENDING.into_iter().filter(|&signal| signal != Signal::HUP || !is_ignored(signal)) {
+        let stays_ignored = |signal| (signal == Signal::HUP || USER.contains(&signal)) && is_ignored(signal);
+        for signal in ENDING.into_iter().chain(USER).filter(|&signal| !stays_ignored(signal)) {
             signals.catch(signal)?;
         }
         Ok(signals)

@@ -2,36 +2,39 @@
 
 use std::collections::BTreeMap;
 
-use leasehold::{Config, Locks};
 use leasehold_conformance::{Case, Verdict, cases};
 
 use crate::failure::{Failure, Result, status};
 use crate::output::{self, cell, count};
 use crate::signals::Signals;
+use crate::stores::Stores;
 
 type Verdicts = Vec<(&'static Case, Verdict)>;
 
-pub async fn verify(config: &Config) -> Result<u8> {
+pub async fn verify(configured: &Stores) -> Result<u8> {
     // Each store is tested alone, which would pass over a fault in the routes.
-    Locks::from_config(config).await?;
+    configured.client()?;
     let mut signals = Signals::ending()?;
     let (mut stores, mut unusable) = (Vec::new(), None);
-    for store in config.stores() {
+    for store in configured.config.stores() {
         let (mut verdicts, mut signal) = (Verdicts::new(), None);
         let stop = async {
             signal = Some(signals.next_ending().await);
             output::say("stopping, once the running cases have cleaned up");
         };
-        let ran = leasehold_conformance::verify(config, store, stop, |case, verdict| {
-            if matches!(verdict, Verdict::Passed | Verdict::Failed(_)) {
-                output::say(format_args!(
-                    "[{}/{}] {store}: {case}: {verdict}",
-                    verdicts.len() + 1,
-                    cases().count()
-                ));
-            }
-            verdicts.push((case, verdict));
-        });
+        let extend = configured.extend.clone();
+        let extend = move |builder| extend(builder);
+        let ran =
+            leasehold_conformance::verify_with(&configured.config, store, extend, stop, |case, verdict| {
+                if matches!(verdict, Verdict::Passed | Verdict::Failed(_)) {
+                    output::say(format_args!(
+                        "[{}/{}] {store}: {case}: {verdict}",
+                        verdicts.len() + 1,
+                        cases().count()
+                    ));
+                }
+                verdicts.push((case, verdict));
+            });
         match (ran.await, signal) {
             (_, Some(signal)) => return Ok(status::of_signal(signal.as_raw())),
             (Ok(()), None) => stores.push((store, verdicts)),

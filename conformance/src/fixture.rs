@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use config::{File, FileFormat};
 use leasehold::{Config, Locks};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -106,14 +105,9 @@ impl Setup {
     pub fn config(&self, store_table: &str) -> Result<Config> {
         let ttl = humantime::format_duration(self.ttl).to_string();
         let keys = self.clone().with("namespace", self.namespace()).with("ttl", ttl).keys;
-        let layers = config::Config::builder()
-            .add_source(File::from_str(&format!("[stores.default]\n{store_table}"), FileFormat::Toml))
-            // JSON is YAML.
-            .add_source(File::from_str(
-                &json!({ "stores": { "default": keys }, "routes": self.routes }).to_string(),
-                FileFormat::Yaml,
-            ));
-        Ok(layers.build()?.try_deserialize()?)
+        let mut store: Map<String, Value> = toml::from_str(store_table)?;
+        store.extend(keys);
+        Ok(serde_json::from_value(json!({ "stores": { "default": store }, "routes": self.routes }))?)
     }
 }
 

@@ -41,7 +41,7 @@ pub use fixture::{Fault, Fixture, Link, Setup};
 pub use plugin::Plugin;
 pub use runner::Runner;
 pub use suite::Suite;
-pub use verify::verify;
+pub use verify::{verify, verify_with};
 
 /// Why a fixture could not do what it was asked.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;

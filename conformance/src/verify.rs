@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use leasehold::{Config, Error, Locks};
+use leasehold::{Config, Error, Locks, LocksBuilder};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -33,6 +33,21 @@ pub async fn verify(
     config: &Config,
     store: &str,
     stop: impl Future<Output = ()>,
+    report: impl FnMut(&'static Case, Verdict),
+) -> Result<(), Error> {
+    verify_with(config, store, |builder| builder, stop, report).await
+}
+
+/// As [`verify`], with each client built by way of `extend`, which may add backends and sources of credentials.
+///
+/// # Errors
+///
+/// Those of [`verify`].
+pub async fn verify_with(
+    config: &Config,
+    store: &str,
+    extend: impl Fn(LocksBuilder) -> LocksBuilder + Send + Sync + 'static,
+    stop: impl Future<Output = ()>,
     mut report: impl FnMut(&'static Case, Verdict),
 ) -> Result<(), Error> {
     let mut stop = pin!(stop);
@@ -40,7 +55,7 @@ pub async fn verify(
     let kept = configured.char_indices().take_while(|(at, letter)| at + letter.len_utf8() <= PREFIX_BYTES);
     let prefix = kept.map(|(_, letter)| letter).collect::<String>() + "-verify";
 
-    let probe = Locks::builder(config.isolate(store, &prefix, None)?).build()?;
+    let probe = extend(Locks::builder(config.isolate(store, &prefix, None)?)).build()?;
     let reached = tokio::select! {
         reached = probe.inspect("probe") => reached.map(|_| true),
         () = &mut stop => Ok(false),
@@ -50,7 +65,7 @@ pub async fn verify(
         return Ok(());
     }
 
-    let fixture = Deployed { config: config.clone(), store: store.into() };
+    let fixture = Deployed { config: config.clone(), store: store.into(), extend: Box::new(extend) };
     let runner = Arc::new(Runner::new(store, fixture).with_namespace_prefix(prefix));
     // Cases stop when the sender is dropped.
     let (going, stopped) = watch::channel(());
@@ -81,6 +96,7 @@ pub async fn verify(
 struct Deployed {
     config: Config,
     store: String,
+    extend: Box<dyn Fn(LocksBuilder) -> LocksBuilder + Send + Sync>,
 }
 
 #[async_trait]
@@ -90,6 +106,7 @@ impl Fixture for Deployed {
     }
 
     async fn open(&self, setup: &Setup) -> crate::Result<Locks> {
-        Ok(Locks::builder(self.config.isolate(&self.store, setup.namespace(), Some(setup.ttl()))?).build()?)
+        let config = self.config.isolate(&self.store, setup.namespace(), Some(setup.ttl()))?;
+        Ok((self.extend)(Locks::builder(config)).build()?)
     }
 }

@@ -1,6 +1,6 @@
 //! Passwords and certificates, from wherever the config says they are, and again at each login.
 
-use std::env::{self, VarError};
+use std::net::Ipv6Addr;
 use std::path::{self, Path, PathBuf};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::Deserialize;
 use tokio::sync::oneshot;
 
-use super::Fault;
-use super::load::read_text;
+use super::endpoints::is_host_name;
+use super::fault::Fault;
+use super::file::read_text;
 use crate::backend::{Credentials, Identity, Secret, Settings, Tls};
 use crate::{Error, Result};
 
@@ -40,52 +41,20 @@ impl TlsTable {
             _ => return Err(Fault::at("tls", "a client certificate needs both cert_file and key_file")),
         };
         tls.server_name = self.server_name.as_deref().map(|name| name.trim().to_lowercase());
-        Ok(tls)
-    }
-}
-
-impl super::store::StoreTable {
-    /// The one password among the three keys and the endpoints' URL.
-    pub(super) fn read_password(
-        &self,
-        in_url: Option<String>,
-        folder: &Path,
-        files: &mut SecretFiles,
-    ) -> Result<Option<Secret>, Fault> {
-        let (key, password): (_, Secret) =
-            match (in_url, &self.password, &self.password_env, &self.password_file) {
-                (None, None, None, None) => return Ok(None),
-                (Some(password), None, None, None) => ("endpoints", password.into()),
-                (None, Some(password), None, None) => ("password", password.clone()),
-                // The variable's name is not shown: a password is easily put there by mistake.
-                (None, None, Some(variable), None) => match env::var(variable.expose().trim()) {
-                    Ok(password) => ("password_env", password.into()),
-                    Err(VarError::NotPresent) => {
-                        return Err(Fault::at("password_env", "the variable that it names is not set"));
-                    }
-                    Err(VarError::NotUnicode(_)) => {
-                        return Err(Fault::at("password_env", "the variable is not UTF-8"));
-                    }
-                },
-                (None, None, None, Some(file)) => {
-                    return files.read(Content::Password, folder, file).map(Some);
-                }
-                _ => {
-                    let cause =
-                        "give only one of password, password_env, password_file and a password in a URL";
-                    return Err(Fault::at("password", cause));
-                }
-            };
-        if password.expose().is_empty() {
-            return Err(Fault::at(key, "the password is empty"));
+        if tls
+            .server_name
+            .as_ref()
+            .is_some_and(|name| !is_host_name(name) && name.parse::<Ipv6Addr>().is_err())
+        {
+            return Err(Fault::at("tls.server_name", "is a host name, without a scheme or a port"));
         }
-        Ok(Some(password))
+        Ok(tls)
     }
 }
 
 /// What a file holds.
 #[derive(Clone, Copy)]
-enum Content {
+pub(super) enum Content {
     Password,
     Authorities,
     Chain,
@@ -128,7 +97,7 @@ impl Content {
 pub(super) struct SecretFiles(Vec<(Content, PathBuf, Mutex<Secret>)>);
 
 impl SecretFiles {
-    fn read(&mut self, content: Content, folder: &Path, file: &str) -> Result<Secret, Fault> {
+    pub(super) fn read(&mut self, content: Content, folder: &Path, file: &str) -> Result<Secret, Fault> {
         let path = folder.join(file.trim());
         let text = content.read(&path)?;
         // A pipe can be read only once.

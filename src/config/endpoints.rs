@@ -3,9 +3,11 @@
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use super::Fault;
-use crate::backend::{Endpoint, Secret};
+use crate::backend::Endpoint;
 use crate::backends::Dialect;
+
+const MAX_ENDPOINTS: usize = 1024;
+const FORM: &str = "write host:port, with an IPv6 address in brackets and a password in the `password` key";
 
 /// What a store's endpoints say together.
 #[derive(Default)]
@@ -17,49 +19,64 @@ pub(super) struct Addresses {
     pub(super) tls: Option<bool>,
 }
 
-pub(super) fn read(entries: &[Secret], dialect: &Dialect) -> Result<Addresses, Fault> {
+/// The error is the place of the endpoint at fault, and the cause.
+pub(super) fn read<'a>(
+    entries: impl Iterator<Item = &'a str>,
+    dialect: &Dialect,
+) -> Result<Addresses, (usize, String)> {
     let mut addresses = Addresses::default();
-    let pieces = entries.iter().flat_map(|entry| {
-        let entry = entry.expose();
+    for entry in entries {
+        if is_connection_string(entry) {
+            let cause = "is a connection string with options; write rediss://:PASSWORD@host:port for TLS, or \
+                         host:port with the `password` and `tls` keys";
+            return Err((addresses.endpoints.len(), cause.into()));
+        }
         // In a single URL with a login, a comma belongs to the password.
         let login = entry.contains('@') && entry.matches("://").count() <= 1;
-        entry.split(move |c| c == ',' && !login)
-    });
-    for (index, piece) in pieces.map(str::trim).filter(|piece| !piece.is_empty()).enumerate() {
-        addresses
-            .add(piece, dialect)
-            .map_err(|cause| Fault::at(format_args!("endpoints[{index}]"), cause))?;
+        for piece in entry.split(|c| c == ',' && !login).map(str::trim).filter(|piece| !piece.is_empty()) {
+            let place = addresses.endpoints.len();
+            addresses.add(piece, dialect).map_err(|cause| (place, cause))?;
+        }
     }
     Ok(addresses)
 }
 
+/// As in `host:6380,password=abc,ssl=True`, where the end of a password with an `@` would pass for a host.
+fn is_connection_string(entry: &str) -> bool {
+    let mut options = entry.split([',', ';']).filter_map(|option| option.split_once('='));
+    options
+        .any(|(key, _)| ["password", "pwd", "ssl"].iter().any(|known| key.trim().eq_ignore_ascii_case(known)))
+}
+
+pub(super) fn is_host_name(host: &str) -> bool {
+    (1..=254).contains(&host.len()) && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+}
+
 impl Addresses {
     fn add(&mut self, text: &str, dialect: &Dialect) -> Result<(), String> {
+        if self.endpoints.len() == MAX_ENDPOINTS {
+            return Err(format!("a store has at most {MAX_ENDPOINTS} endpoints"));
+        }
         let (scheme, rest) =
             text.split_once("://").map_or((None, text), |(scheme, rest)| (Some(scheme), rest));
-        if let Some(scheme) = scheme.map(str::to_lowercase) {
-            let Dialect { plain, secure, .. } = *dialect;
-            let tls = secure.contains(&&*scheme);
-            if !tls && !plain.contains(&&*scheme) {
-                return Err(format!(
+        if let Some(scheme) = scheme {
+            let tls = dialect.uses_tls(scheme).ok_or_else(|| {
+                format!(
                     "write host:port, or a URL whose scheme is one of {:?}",
-                    [plain, secure].concat()
-                ));
-            }
+                    [dialect.plain, dialect.secure].concat()
+                )
+            })?;
             agree(&mut self.tls, Some(tls), "use of TLS")?;
         }
-        let form = "write host:port, with an IPv6 address in brackets and a password in the `password` key";
         // A scheme that the parser does not know keeps it from dropping a port such as 80.
-        let url = Url::parse(&format!("store://{rest}")).map_err(|cause| format!("{cause}; {form}"))?;
+        let url = Url::parse(&format!("store://{rest}")).map_err(|cause| format!("{cause}; {FORM}"))?;
         if url.query().is_some() || url.fragment().is_some() || url.path().contains(['@', ',', ':']) {
-            return Err(format!("has more than an address and a path; {form}"));
+            return Err(format!("has more than an address and a path; {FORM}"));
         }
         let host = match url.host() {
             Some(Host::Ipv6(address)) => address.to_string(),
-            Some(host) if !host.to_string().contains([',', ';', '%', '"', '\'']) => {
-                host.to_string().to_lowercase()
-            }
-            _ => return Err(format!("has no valid host; {form}")),
+            Some(host) if is_host_name(&host.to_string()) => host.to_string().to_lowercase(),
+            _ => return Err(format!("has no valid host; {FORM}")),
         };
         let port =
             url.port().or(dialect.port).filter(|&port| port != 0).ok_or("needs a port from 1 to 65535")?;
@@ -74,7 +91,7 @@ impl Addresses {
     }
 }
 
-fn decoded(part: &str) -> Result<Option<String>, String> {
+pub(super) fn decoded(part: &str) -> Result<Option<String>, String> {
     let text = percent_decode_str(part).decode_utf8().map_err(|_| "has a %-escape that is not UTF-8")?;
     Ok((!text.is_empty()).then(|| text.into()))
 }

@@ -16,10 +16,13 @@ impl Fault {
     }
 }
 
-/// A backend's own refusal of its settings.
+/// A backend's own refusal of its settings, which may start with a key.
 impl From<crate::Error> for Fault {
     fn from(error: crate::Error) -> Self {
-        Self(format!(": {error}"))
+        match error.to_string().split_once(": ") {
+            Some((key, cause)) if !key.contains(' ') => Self::at(key, cause),
+            _ => Self(format!(": {error}")),
+        }
     }
 }
 

@@ -1,23 +1,36 @@
 //! The config: stores, and routes to them.
+//!
+//! `load` has the ways in. Each gives a tree of values: `syntax` parses a file, `url` turns URLs into keys, and
+//! `variables` lays the environment over it. The tree is then read as `store` and `route` tables.
 
+mod code;
 mod credentials;
 mod endpoints;
 mod fault;
+mod file;
 mod load;
+mod origin;
+mod path;
+mod route;
 mod store;
+mod syntax;
+mod url;
 mod values;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
+pub use code::{ConfigBuilder, RouteConfig, StoreConfig};
 pub(crate) use credentials::Callback;
 pub(crate) use fault::Fault;
 use leasehold_core::RouteSpec;
-use serde::{Deserialize, Deserializer, de};
+use origin::Origin;
+use route::RouteTable;
 pub(crate) use store::{StoreTable, check_ttl};
-use values::{Span, Word};
+pub use values::parse_duration;
 
 use crate::{Error, Result};
 
@@ -26,8 +39,7 @@ use crate::{Error, Result};
 /// ```
 /// let config = leasehold::Config::from_toml(r#"
 ///     [stores.default]                  # serves every name that no route matches
-///     backend = "redis"                 # memory, redis, etcd or zookeeper
-///     endpoints = ["127.0.0.1:6379"]
+///     url = "redis://127.0.0.1:6379"
 ///     ttl = "30s"
 ///
 ///     [stores.money]
@@ -45,41 +57,24 @@ use crate::{Error, Result};
 ///
 /// | table | keys |
 /// |---|---|
-/// | any store | `backend`, `endpoints`, `namespace`, `ttl`, `generation`, `request_timeout`, `retry_attempts`, `retry_interval`, `breaker_threshold`, `max_waiters`, `warn_after_wait`, `warn_after_hold`, `username`, one of `password`, `password_env` and `password_file`, and `tls` |
+/// | any store | `url`, or `backend` and `endpoints`; `namespace`, `ttl`, `generation`, `request_timeout`, `retry_attempts`, `retry_interval`, `breaker_threshold`, `max_waiters`, `warn_after_wait`, `warn_after_hold`, `username`, one of `password`, `password_env` and `password_file`, and `tls` |
 /// | a Redis store | `mode`, `master_name`, `min_replicas`, `sentinel_username`, `sentinel_password` |
 /// | `tls` | `ca_file`, `cert_file`, `key_file`, `server_name` |
 /// | a route | `prefix`, `store`, `require`, `max_hold`, `generation`, `from` |
 ///
+/// Each way to make one fails as [`Misconfigured`](crate::ErrorKind::Misconfigured) on an unknown key or a value of
+/// the wrong form, and names the file or variable, the key and the cause. The rest is checked when a
+/// [`Locks`](crate::Locks) is made of it.
+///
 /// It is `Deserialize`, so it can be a field of an application's own settings. Pass that to
-/// [`Locks::from_config`](crate::Locks::from_config), which checks what goes beyond the form of single values.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// [`Locks::from_config`](crate::Locks::from_config).
+#[derive(Clone, Debug)]
 pub struct Config {
-    #[serde(default, deserialize_with = "known_stores")]
     stores: BTreeMap<String, StoreTable>,
-    #[serde(default)]
     routes: Vec<RouteTable>,
-    #[serde(skip)]
-    file: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RouteTable {
-    prefix: String,
-    store: String,
-    from: Option<String>,
-    require: Option<Word>,
-    max_hold: Option<Span>,
-    generation: Option<u8>,
-}
-
-fn known_stores<'de, D: Deserializer<'de>>(tables: D) -> Result<BTreeMap<String, StoreTable>, D::Error> {
-    let stores = BTreeMap::<String, StoreTable>::deserialize(tables)?;
-    for (name, store) in &stores {
-        store.check_keys().map_err(|fault| de::Error::custom(format_args!("stores.{name}{fault}")))?;
-    }
-    Ok(stores)
+    origin: Origin,
+    /// The name that its one store had, if it was isolated from another config.
+    isolated: Option<String>,
 }
 
 impl Config {
@@ -88,7 +83,7 @@ impl Config {
         self.stores.keys().map(String::as_str)
     }
 
-    /// The backend of a store, in lower case.
+    /// The backend of a store, in lower case. For the URL of an outside backend, it is the scheme.
     pub fn backend(&self, store: &str) -> Option<&str> {
         self.stores.get(store).map(StoreTable::backend)
     }
@@ -100,12 +95,12 @@ impl Config {
 
     /// A config for trying one store out: it alone, as the default, with another namespace and perhaps TTL.
     pub fn isolate(&self, store: &str, namespace: &str, ttl: Option<Duration>) -> Result<Self> {
-        let table = self
-            .stores
-            .get(store)
-            .ok_or_else(|| self.in_file(format_args!("there is no store {store:?}")))?;
+        let table =
+            self.stores.get(store).ok_or_else(|| self.blame(format_args!("there is no store {store:?}")))?;
         let stores = BTreeMap::from([("default".into(), table.isolated(namespace, ttl))]);
-        Ok(Self { stores, routes: Vec::new(), file: self.file.clone() })
+        let origin = Origin { variables: Vec::new(), ..self.origin.clone() };
+        let isolated = self.isolated.clone().or_else(|| Some(store.into()));
+        Ok(Self { stores, routes: Vec::new(), origin, isolated })
     }
 
     /// As [`isolate`](Self::isolate), but in a throwaway namespace of this id inside the store's own. The id
@@ -123,47 +118,22 @@ impl Config {
 
     pub(crate) fn route_specs(&self) -> Result<Vec<RouteSpec>> {
         let spec = |(index, route): (usize, &RouteTable)| {
-            route.spec().map_err(|fault| self.blame(format_args!("routes[{index}]"), fault))
+            route.spec().map_err(|fault| self.blame(format_args!("routes[{index}]{fault}")))
         };
         self.routes.iter().enumerate().map(spec).collect()
     }
 
+    pub(crate) fn isolated(&self) -> Option<&str> {
+        self.isolated.as_deref()
+    }
+
     /// What relative paths start from.
     pub(crate) fn folder(&self) -> &Path {
-        self.file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""))
+        self.origin.folder()
     }
 
-    pub(crate) fn blame(&self, table: impl fmt::Display, fault: Fault) -> Error {
-        self.in_file(format_args!("{table}{fault}"))
-    }
-
-    pub(crate) fn in_file(&self, cause: impl fmt::Display) -> Error {
-        load::in_file(self.file.as_deref(), cause)
-    }
-}
-
-impl RouteTable {
-    fn spec(&self) -> Result<RouteSpec, Fault> {
-        // Names may hold spaces, but a stray one here would silently send a route's locks to another store.
-        if self.prefix.trim() != self.prefix {
-            return Err(Fault::at(
-                "prefix",
-                format_args!("{:?} starts or ends with a space; remove it", self.prefix),
-            ));
-        }
-        let mut spec = RouteSpec::default();
-        spec.require_cp = match self.require.as_ref().map(Word::as_str) {
-            None => false,
-            Some("cp") => true,
-            Some(other) => {
-                return Err(Fault::at("require", format_args!("can only be \"cp\", not {other:?}")));
-            }
-        };
-        spec.prefix = self.prefix.clone();
-        spec.store = self.store.trim().into();
-        spec.from = self.from.as_deref().map(|store| store.trim().into());
-        spec.max_hold = self.max_hold.map(|span| span.0);
-        spec.generation = self.generation;
-        Ok(spec)
+    /// An error that names the file or the variable. The cause starts with the key at fault, if one is.
+    pub(crate) fn blame(&self, cause: impl fmt::Display) -> Error {
+        self.origin.blame(cause)
     }
 }

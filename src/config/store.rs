@@ -1,25 +1,27 @@
 //! One store's table, and the settings that it stands for.
 
 use std::collections::BTreeMap;
+use std::env::{self, VarError};
 use std::path::Path;
 use std::time::Duration;
 
 use leasehold_core::StorePolicy;
 use serde::Deserialize;
 
-use super::Fault;
-use super::credentials::{Callback, SecretFiles, TlsTable};
+use super::credentials::{Callback, Content, SecretFiles, TlsTable};
 use super::endpoints;
+use super::fault::Fault;
 use super::values::{EndpointList, Span, Word};
 use crate::MAX_GENERATION;
 use crate::backend::{Secret, Settings, Tls, Value};
-use crate::backends::{self, Dialect};
+use crate::backends::{self, BuiltIn, Dialect};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_NAMESPACE_BYTES: usize = 64;
 
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct StoreTable {
+    #[serde(default)]
     backend: Word,
     endpoints: Option<EndpointList>,
     namespace: Option<String>,
@@ -33,9 +35,9 @@ pub(crate) struct StoreTable {
     warn_after_wait: Option<Span>,
     warn_after_hold: Option<Span>,
     username: Option<String>,
-    pub(super) password: Option<Secret>,
-    pub(super) password_env: Option<Secret>,
-    pub(super) password_file: Option<String>,
+    password: Option<Secret>,
+    password_env: Option<Secret>,
+    password_file: Option<String>,
     tls: Option<TlsTable>,
     /// The backend's own keys.
     #[serde(flatten)]
@@ -71,6 +73,7 @@ impl StoreTable {
 
     pub(crate) fn resolve(
         &self,
+        dialect: Dialect,
         folder: &Path,
         callback: Option<Callback>,
     ) -> Result<(Settings, StorePolicy), Fault> {
@@ -87,9 +90,15 @@ impl StoreTable {
         options.retain(|_, value| *value != Value::Unset);
         settings.set_options(options);
 
-        let dialect = self.dialect();
-        let addresses =
-            endpoints::read(self.endpoints.as_ref().map_or(&[], EndpointList::entries), &dialect)?;
+        let dialect = if self.is_sentinel() { Dialect { port: Some(26379), ..dialect } } else { dialect };
+        // A backend's name is its scheme, unless it has said otherwise.
+        let own_scheme =
+            Some(format!("{}://", self.backend())).filter(|_| dialect.uses_tls(self.backend()).is_none());
+        let entries = self.endpoints.iter().flat_map(EndpointList::entries);
+        let entries =
+            entries.map(|entry| own_scheme.as_ref().and_then(|own| entry.strip_prefix(own)).unwrap_or(entry));
+        let addresses = endpoints::read(entries, &dialect)
+            .map_err(|(place, cause)| Fault::at(format_args!("endpoints[{place}]"), cause))?;
         if let Some(port) = dialect.port.filter(|_| addresses.endpoints.is_empty()) {
             let cause = format_args!("is missing or empty; list the servers, such as [\"127.0.0.1:{port}\"]");
             return Err(Fault::at("endpoints", cause));
@@ -149,28 +158,65 @@ impl StoreTable {
         Ok(policy)
     }
 
-    fn dialect(&self) -> Dialect {
-        let mut dialect = backends::find(self.backend()).map_or(Dialect::OUTSIDE, |backend| backend.dialect);
-        let mode = self.options.get("mode").and_then(Value::text).map(Word::from);
-        if self.backend() == "redis" && mode.is_some_and(|mode| mode.as_str() == "sentinel") {
-            dialect.port = Some(26379);
+    /// The one password among the three keys and the endpoints' URL.
+    fn read_password(
+        &self,
+        in_url: Option<String>,
+        folder: &Path,
+        files: &mut SecretFiles,
+    ) -> Result<Option<Secret>, Fault> {
+        let (key, password): (_, Secret) =
+            match (in_url, &self.password, &self.password_env, &self.password_file) {
+                (None, None, None, None) => return Ok(None),
+                (Some(password), None, None, None) => ("endpoints", password.into()),
+                (None, Some(password), None, None) => ("password", password.clone()),
+                // The variable's name is not shown: a password is easily put there by mistake.
+                (None, None, Some(variable), None) => match env::var(variable.expose().trim()) {
+                    Ok(password) => ("password_env", password.into()),
+                    Err(VarError::NotPresent) => {
+                        return Err(Fault::at("password_env", "the variable that it names is not set"));
+                    }
+                    Err(VarError::NotUnicode(_)) => {
+                        return Err(Fault::at("password_env", "the variable is not UTF-8"));
+                    }
+                },
+                (None, None, None, Some(file)) => {
+                    return files.read(Content::Password, folder, file).map(Some);
+                }
+                _ => {
+                    let cause =
+                        "give only one of password, password_env, password_file and a password in a URL";
+                    return Err(Fault::at("password", cause));
+                }
+            };
+        if password.expose().is_empty() {
+            return Err(Fault::at(key, "the password is empty"));
         }
-        dialect
+        Ok(Some(password))
+    }
+
+    fn is_sentinel(&self) -> bool {
+        let mode = self.options.get("mode").and_then(Value::text).map(Word::from);
+        self.backend() == "redis" && mode.is_some_and(|mode| mode.as_str() == "sentinel")
     }
 
     /// Refuses a key that the store's backend does not have. An outside backend's are known once it is made.
     pub(super) fn check_keys(&self) -> Result<(), Fault> {
-        let Some(backend) = backends::find(self.backend()) else { return Ok(()) };
-        for (key, value) in self.options.iter().filter(|(key, _)| !backend.keys.contains(&key.as_str())) {
-            let cause = match backends::BUILT_IN.iter().find(|other| other.keys.contains(&key.as_str())) {
-                Some(_) if *value == Value::Unset => continue,
-                Some(other) => {
-                    format!("is a key of {} stores, and this one is {:?}", other.title, backend.name)
+        let own = backends::find(self.backend());
+        if own.is_none() && !self.backend().is_empty() {
+            return Ok(());
+        }
+        for (key, value) in &self.options {
+            let has_it = |backend: &&BuiltIn| backend.keys.contains(&key.as_str());
+            let cause = match (own, backends::BUILT_IN.iter().find(has_it)) {
+                (_, None) => "is an unknown key".into(),
+                (Some(own), Some(other)) if !has_it(&own) && *value != Value::Unset => {
+                    format!("is a key of {} stores, and this one is {:?}", other.title, own.name)
                 }
-                None => "is an unknown key".into(),
+                _ => continue,
             };
             return Err(Fault::at(key, cause));
         }
-        Ok(())
+        own.map(drop).ok_or_else(|| Fault::at("backend", "is missing; give it, or a `url`"))
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::backend::Secret;
 
 /// One of a few fixed words, in any letter case.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "String")]
 pub(super) struct Word(String);
 
@@ -37,7 +37,25 @@ impl TryFrom<String> for Span {
         if text.trim_end().ends_with('M') {
             return Err(hint("write m for minutes".into()));
         }
-        humantime::parse_duration(text.trim()).map(Self).map_err(|cause| hint(cause.to_string()))
+        parse_duration(text.trim()).map(Self).map_err(|cause| hint(cause.to_string()))
+    }
+}
+
+/// Reads a duration such as `1m 30s`. It adds the terms up itself, since the parser's own sum can panic.
+pub fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    let (mut sum, mut rest) = (Duration::ZERO, text);
+    loop {
+        let unit = rest.find(char::is_alphabetic).unwrap_or(rest.len());
+        let next = rest[unit..].find(|c: char| c.is_ascii_digit()).map_or(rest.len(), |digit| unit + digit);
+        // A bare 0 is a duration, but no term of one.
+        let term = if rest == "0" && rest != text { "00" } else { &rest[..next] };
+        sum = sum
+            .checked_add(humantime::parse_duration(term)?)
+            .ok_or(humantime::DurationError::NumberOverflow)?;
+        rest = &rest[next..];
+        if rest.is_empty() {
+            return Ok(sum);
+        }
     }
 }
 
@@ -50,10 +68,11 @@ pub(super) enum EndpointList {
 }
 
 impl EndpointList {
-    pub(super) fn entries(&self) -> &[Secret] {
-        match self {
+    pub(super) fn entries(&self) -> impl Iterator<Item = &str> {
+        let entries = match self {
             Self::One(entry) => std::slice::from_ref(entry),
             Self::Many(entries) => entries,
-        }
+        };
+        entries.iter().map(Secret::expose)
     }
 }

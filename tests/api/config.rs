@@ -1,5 +1,9 @@
 //! Configs as people write and save them.
 
+mod credentials;
+mod hostile;
+mod urls;
+
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
@@ -7,15 +11,19 @@ use std::time::Duration;
 
 use leasehold::backend::Settings;
 use leasehold::testing::{MemoryBackend, MemoryStore};
-use leasehold::{Config, ErrorKind, Locks, Result};
+use leasehold::{Config, ErrorKind, Locks, LocksBuilder, Result};
 
 const SECRET: &str = "s3cr3t";
 
 /// The settings that the last store of this backend gets.
 fn settings(config: Config, backend: &str) -> Result<Settings> {
+    settings_with(Locks::builder(config), backend)
+}
+
+fn settings_with(builder: LocksBuilder, backend: &str) -> Result<Settings> {
     let seen = Arc::new(Mutex::new(None));
     let keep = seen.clone();
-    let builder = Locks::builder(config).backend(backend, move |settings, runtime| {
+    let builder = builder.backend(backend, move |settings, runtime| {
         let ttl = keep.lock().unwrap().insert(settings).ttl;
         Ok(MemoryBackend::new(MemoryStore::new(), ttl, runtime))
     });
@@ -171,6 +179,25 @@ fn a_mistake_is_named_with_its_file_key_and_cause_but_no_secret() {
     }
     assert!(saved(folder.path(), "c.ini", memory).unwrap_err().to_string().contains(".toml"));
     assert!(saved(folder.path(), "c.toml", b"\xff\xfe[\0").unwrap_err().to_string().contains("UTF-8"));
+}
+
+#[test]
+fn values_of_another_type_and_dotted_keys_are_understood() {
+    let namespace = |yaml: &str| {
+        let config =
+            Config::from_yaml(&format!("stores: {{é: {{backend: memory, namespace: {yaml}}}}}")).unwrap();
+        config.namespace("é").unwrap().to_owned()
+    };
+    let written = ["no", "NULL", "1_000", "0b11", "-0x1", "007", "0x10", "1.50", "True", "~"];
+    assert_eq!(
+        written.map(namespace),
+        ["no", "NULL", "1_000", "0b11", "-0x1", "7", "16", "1.5", "true", "leasehold"]
+    );
+
+    let dotted = "'stores.default.backend' = 'memory'\n'routes[0].prefix' = 7\n'routes[0].store' = 'default'\n\
+                  stores.default = {namespace = 2024-01-02, generation = '3', retry_attempts = 'off', max_waiters = 1.6}";
+    assert_eq!(Config::from_toml(dotted).unwrap().namespace("default"), Some("2024-01-02"));
+    crate::client(dotted).unwrap();
 }
 
 #[test]

@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal, getpid};
 use super::clock;
 use super::group::{DEATH, Group};
 use crate::failure::{Failure, Result};
-use crate::signals::{Action, ENDING, Override};
+use crate::signals::{Action, ENDING, Override, USER};
 
 /// The guardian's `argv[0]`.
 pub const NAME: &str = "leasehold-guardian";
@@ -95,7 +95,8 @@ impl Guardian {
 /// The guardian's whole life.
 pub fn serve() {
     // A service manager sends these to every process of a unit, and the command may outlast them.
-    let _ignored = ENDING.map(|signal| Override::new(signal, Action::Ignore));
+    let _ignored =
+        Vec::from_iter(ENDING.into_iter().chain(USER).map(|signal| Override::new(signal, Action::Ignore)));
     let Some(group) = await_doom(io::stdin()) else { return };
     group.signal(Signal::KILL);
     // An outer `run` takes this process's exit to mean that the group is gone.

@@ -20,10 +20,11 @@ use crate::arguments::Terms;
 use crate::failure::{Failure, Result, status};
 use crate::output;
 use crate::signals::Signals;
+use crate::stores::Stores;
 
-pub async fn run(config: &Config, terms: &Terms) -> Result<u8> {
+pub async fn run(stores: &Stores, terms: &Terms) -> Result<u8> {
     timing::check_terms(terms)?;
-    let locks = Locks::from_config(config).await?;
+    let locks = stores.client()?;
     let mut signals = Signals::ending()?;
     // It starts up while the store is being asked.
     let guardian = Guardian::start()?;
@@ -31,7 +32,7 @@ pub async fn run(config: &Config, terms: &Terms) -> Result<u8> {
     let granted = tokio::select! {
         biased;
         signal = signals.next_ending() => Err(Ok(status::of_signal(signal.as_raw()))),
-        prepared = prepare(config, &locks, terms) => prepared.map_err(Err),
+        prepared = prepare(&stores.config, &locks, terms) => prepared.map_err(Err),
     };
     let (guard, timing) = match granted {
         Ok(granted) => granted,
@@ -94,7 +95,7 @@ async fn refuse_memory(config: &Config, locks: &Locks, name: &str) -> Result<()>
         && let Some(claim) = locks.inspect(name).await?.iter().find(|claim| is_memory(&claim.store))
     {
         let message = format_args!(
-            "store {:?} has the memory backend, which excludes no other process; use redis, etcd or zookeeper",
+            "store {:?} has the memory backend, which excludes no other process; use a store with a server",
             claim.store
         );
         return Err(Failure::new(status::CONFIG, message));

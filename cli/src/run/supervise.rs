@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use leasehold::{Guard, Loss};
-use rustix::process::{Pid, Signal, WaitOptions, wait};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 
 use super::clock;
 use super::group::{DEATH, Group};
@@ -14,7 +14,7 @@ use super::terminal::Terminal;
 use super::timing::Timing;
 use crate::arguments::Terms;
 use crate::failure::{Failure, Result, status};
-use crate::signals::Signals;
+use crate::signals::{Signals, USER};
 
 /// The most time from TERM to KILL for processes that the command leaves behind.
 const LEFTOVER_GRACE: Duration = Duration::from_secs(1);
@@ -202,6 +202,12 @@ impl Job<'_> {
         match tokio::time::timeout(limit, self.signals.next()).await {
             Err(_) | Ok(Signal::CHILD) => {}
             Ok(Signal::TSTP) => self.group.signal(Signal::TSTP),
+            // These would kill each child of the command that does not expect them.
+            Ok(signal) if USER.contains(&signal) => {
+                if self.status.is_none() {
+                    let _ = kill_process(self.group.id(), signal);
+                }
+            }
             Ok(signal) => {
                 // To many programs HUP means to reload.
                 self.interrupted |= signal != Signal::HUP;

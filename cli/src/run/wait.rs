@@ -15,7 +15,10 @@ use crate::output::{self, count, span};
 const LONG_WAIT: Duration = Duration::from_secs(1);
 
 pub async fn acquire(locks: &Locks, terms: &Terms) -> Result<Guard> {
-    let mut request = locks.request(&terms.name).mode(terms.mode()).label(label(terms));
+    let mut request = locks
+        .request(&terms.name)
+        .mode(terms.mode())
+        .label(terms.label.clone().unwrap_or_else(|| default_label(terms)));
     if let Some(limit) = terms.wait() {
         request = request.wait(limit);
     }
@@ -39,7 +42,7 @@ pub async fn acquire(locks: &Locks, terms: &Terms) -> Result<Guard> {
 }
 
 /// The program's file name. Its arguments may be secret, and stay out of the store.
-fn label(terms: &Terms) -> String {
+fn default_label(terms: &Terms) -> String {
     let program = terms.command.first().and_then(|program| Path::new(program).file_name());
     let mut label = format!("run {}", program.unwrap_or_default().display());
     while label.len() > MAX_LABEL_BYTES {

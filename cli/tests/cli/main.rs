@@ -5,6 +5,7 @@ mod cutover;
 mod inspect;
 mod run;
 mod scene;
+mod sources;
 mod stopping;
 mod terminal;
 mod usage;

@@ -168,3 +168,22 @@ fn hup_stays_ignored_under_nohup() {
     until("the end", || !run.is_running());
     run.wait().expect(4);
 }
+
+#[test]
+fn user_signals_reach_the_command_alone_and_end_no_wait() {
+    let scene = Scene::new(&REDIS, LONG);
+    let traps = "trap 'touch 1' USR1; trap 'touch 2' USR2";
+    scene.write("job", format!("{traps}; touch began; until [ -e go ]; do sleep 0.05 || exit 9; done"));
+    let holder = scene.start("leasehold run job -- sh job");
+    scene.until_exists("began");
+    let waiter = scene.claim("--label 'nightly report' job");
+    for (signal, file) in [(Signal::USR1, "1"), (Signal::USR2, "2")] {
+        waiter.signal(signal);
+        holder.signal(signal);
+        scene.until_exists(file);
+    }
+    scene.write("go", "");
+    holder.wait().expect(0);
+    assert_eq!(scene.claims()[0]["label"], "nightly report");
+    waiter.end(Signal::TERM).expect(143);
+}

@@ -84,9 +84,11 @@ impl<'a> Scene<'a> {
         until(file, || self.path(file).exists());
     }
 
-    /// Any program in the folder, with `leasehold` on its path and `locks.toml` as the config.
+    /// Any program in the folder, with `leasehold` on its path and `locks.toml` as the config. It ignores no
+    /// signal, though the tests do under `nohup` or in the background.
     pub fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
+        let mut command = Command::new("env");
+        command.args(["--default-signal", program]);
         let path = format!("{}:/usr/bin:/bin", Path::new(PROGRAM).parent().unwrap().display());
         command.current_dir(&self.folder).env("PATH", path).env("LEASEHOLD_CONFIG", "locks.toml");
         command

@@ -14,6 +14,7 @@ fn bad_usage_exits_2_and_names_the_cause() {
         ("run job", "COMMAND"),
         ("run --wait soon job -- true", "--wait"),
         ("run --wait 999999years job -- true", "100 years"),
+        ("run --wait '18446744073709551615s 1000000000ns' job -- true", "too large"),
         ("run --wait 1s --no-wait job -- true", "--no-wait"),
         ("run --permits 0 job -- true", "--permits"),
         ("run --max-hold 1s --at-least 2s job -- true", "--at-least"),

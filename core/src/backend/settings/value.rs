@@ -243,7 +243,15 @@ impl<'de> Visitor<'de> for AnyValue {
         Ok(Value::Integer(value))
     }
 
-    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Value, E> {
+        self.visit_u128(value.into())
+    }
+
+    fn visit_i128<E>(self, value: i128) -> Result<Value, E> {
+        Ok(value.try_into().map_or(Value::Float(value as f64), Value::Integer))
+    }
+
+    fn visit_u128<E>(self, value: u128) -> Result<Value, E> {
         Ok(value.try_into().map_or(Value::Float(value as f64), Value::Integer))
     }
 

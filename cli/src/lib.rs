@@ -1,0 +1,88 @@
+//! The leasehold command as a library. [`main`] is all of it, for a program that adds backends of its own.
+//!
+//! The default feature `full` includes every built-in backend. Without it, the command has those that are turned
+//! on in the `leasehold` crate.
+
+#[cfg(not(unix))]
+compile_error!("the leasehold command needs Unix process groups and signals");
+
+mod arguments;
+mod check;
+mod cutover;
+mod evict;
+mod failure;
+mod list;
+mod output;
+mod run;
+mod signals;
+mod stores;
+mod verify;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::CommandFactory;
+use leasehold::LocksBuilder;
+
+use crate::arguments::{Action, Arguments};
+use crate::failure::{Failure, Result};
+use crate::stores::{Extend, Stores};
+
+/// Does what the process's arguments say, and returns its exit status. Each client is built by way of `extend`,
+/// which may add backends, their URL schemes, and sources of credentials.
+///
+/// Make it the whole of `fn main`, outside any async runtime: `run` starts the program a second time, as the
+/// guardian of its command.
+///
+/// ```no_run
+/// # use leasehold::backend::{Runtime, Settings};
+/// # fn open(_: Settings, _: Runtime) -> leasehold::Result<leasehold::testing::MemoryBackend> { unimplemented!() }
+/// fn main() -> std::process::ExitCode {
+///     leasehold_cli::main(|builder| builder.backend("mine", open))
+/// }
+/// ```
+pub fn main(extend: impl Fn(LocksBuilder) -> LocksBuilder + Send + Sync + 'static) -> ExitCode {
+    start(Arc::new(extend))
+}
+
+fn start(extend: Extend) -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| name == run::guardian::NAME) {
+        run::guardian::serve();
+        return ExitCode::SUCCESS;
+    }
+    let arguments = Arguments::read();
+    let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime.block_on(perform(arguments, extend)),
+        Err(cause) => Err(Failure::system("start", cause)),
+    };
+    ExitCode::from(outcome.unwrap_or_else(Failure::report))
+}
+
+async fn perform(Arguments { source, action }: Arguments, extend: Extend) -> Result<u8> {
+    let stores = || Stores::load(source, extend);
+    match action {
+        Action::Run(terms) => run::run(&stores()?, &terms).await,
+        Action::List { prefix, json } => {
+            stores()?.with_client(async |locks| list::list(locks, &prefix, json).await).await
+        }
+        Action::Evict { name, token } => {
+            stores()?.with_client(async |locks| evict::evict(locks, &name, token).await).await
+        }
+        Action::Cutover { wait, abandon: false, prefix } => {
+            stores()?.with_client(async |locks| cutover::close(locks, &prefix, wait).await).await
+        }
+        Action::Cutover { abandon: true, prefix, .. } => {
+            stores()?.with_client(async |locks| cutover::abandon(locks, &prefix).await).await
+        }
+        Action::Check => {
+            let stores = stores()?;
+            stores.with_client(async |locks| check::check(&stores.config, locks).await).await
+        }
+        Action::Verify => verify::verify(&stores()?).await,
+        Action::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "leasehold", &mut script);
+            output::print(String::from_utf8_lossy(&script)).map(|_| 0)
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Finds the config, and makes clients of it.
+
+use std::env;
+use std::sync::Arc;
+use std::time::Duration;
+
+use leasehold::{Config, Locks, LocksBuilder};
+
+use crate::arguments::Source;
+use crate::failure::{Failure, Result, status};
+
+/// What the program adds to each client.
+pub type Extend = Arc<dyn Fn(LocksBuilder) -> LocksBuilder + Send + Sync>;
+
+pub struct Stores {
+    pub config: Config,
+    pub extend: Extend,
+}
+
+impl Stores {
+    /// A flag beats a variable. A file and a URL that are given in the same way contradict each other.
+    pub fn load(Source { config, url, section }: Source, extend: Extend) -> Result<Self> {
+        let usage = |message| Err(Failure::new(status::USAGE, message));
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let (file, url) = match (config, url) {
+            (Some(_), Some(_)) => return usage("give --config or --url, not both"),
+            (None, None) => (variable("LEASEHOLD_CONFIG").map(Into::into), variable("LEASEHOLD_URL")),
+            flags => flags,
+        };
+        let has_keys = || {
+            env::vars_os().any(|(name, _)| name.to_string_lossy().to_uppercase().starts_with("LEASEHOLD__"))
+        };
+        let config = match (file, url.map(|url| url.into_string())) {
+            (Some(_), Some(_)) => {
+                return usage(
+                    "LEASEHOLD_CONFIG and LEASEHOLD_URL are both set; unset one, or give --config or --url",
+                );
+            }
+            (Some(file), None) => {
+                let section =
+                    section.or_else(|| Some(variable("LEASEHOLD_SECTION")?.to_string_lossy().into()));
+                Config::from_section(file, &section.unwrap_or_default())
+            }
+            (None, _) if section.is_some() => {
+                return usage("--section names a part of a file; give --config FILE");
+            }
+            (None, Some(Ok(url))) => Config::from_url(&url),
+            (None, Some(Err(_))) => return usage("the URL is not UTF-8"),
+            (None, None) if has_keys() => Config::from_env(),
+            (None, None) => {
+                return usage(
+                    "no config: give --url URL or --config FILE, or set LEASEHOLD_URL or LEASEHOLD_CONFIG",
+                );
+            }
+        };
+        Ok(Self { config: config?, extend })
+    }
+
+    pub fn client(&self) -> Result<Locks> {
+        Ok((self.extend)(Locks::builder(self.config.clone())).build()?)
+    }
+
+    pub async fn with_client<T>(&self, work: impl AsyncFnOnce(&Locks) -> Result<T>) -> Result<T> {
+        let locks = self.client()?;
+        let outcome = work(&locks).await;
+        // Closing fails only over releases, and this client took no lock.
+        let _ = locks.close_within(Duration::ZERO).await;
+        outcome
+    }
+}
