@@ -64,7 +64,7 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
     BuiltIn {
         name: "zookeeper",
         title: "ZooKeeper",
-        keys: &[],
+        keys: &["auth"],
         dialect: Dialect::new(2181, &["zk", "zookeeper", "tcp"], &["zk+tls", "tcp+tls"]),
     },
 ];

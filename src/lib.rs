@@ -23,6 +23,7 @@
 //! | `etcd` | etcd; building it needs `protoc` |
 //! | `zookeeper` | ZooKeeper |
 //! | `tls` | TLS for those of the three that are on; building it needs a C compiler |
+//! | `sasl` | Logging in to ZooKeeper by SASL |
 //! | `full` | all of the above |
 //!
 //! The memory backend is always there.
