@@ -19,6 +19,8 @@ pub mod backend;
 mod claim;
 mod client;
 mod error;
+#[cfg(test)]
+mod exhaustive;
 mod guarantees;
 mod ledger;
 mod line;

@@ -17,6 +17,8 @@ use crate::MemoryStore;
 #[derive(Debug)]
 pub struct MemoryBackend {
     store: MemoryStore,
+    /// Tells its claims from other clients'.
+    client: ClaimId,
     ttl: Duration,
     runtime: Runtime,
 }
@@ -24,7 +26,7 @@ pub struct MemoryBackend {
 impl MemoryBackend {
     /// A client of `store` whose claims last for `ttl`.
     pub fn new(store: MemoryStore, ttl: Duration, runtime: Runtime) -> Self {
-        Self { store, ttl, runtime }
+        Self { store, client: ClaimId::random(), ttl, runtime }
     }
 }
 
@@ -43,8 +45,9 @@ impl LockBackend for MemoryBackend {
         let (sequence, expires) = (state.next_sequence(), state.now() + self.ttl);
         Ok(state.with_queue(claim.name(), |queue| {
             if queue.find(claim.id()).is_none() {
-                queue.push(claim, sequence, expires);
+                queue.push(claim, self.client, sequence, expires);
             }
+            queue.own_ahead(claim.id(), self.client).inspect(|ahead| claim.follows(*ahead));
             let Some(entry) = queue.find(claim.id()).filter(|entry| entry.granted || claim.waits()) else {
                 queue.remove(true, |entry| entry.claim.id() == claim.id());
                 return Placement::Busy;

@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use leasehold_core::backend::{Claim, ClaimId, Moment, StoredClaim, granted_count};
+use leasehold_core::backend::{Claim, ClaimId, Limit, Moment, StoredClaim, granted_count};
 use tokio::sync::Notify;
 
 pub(crate) struct Entry {
     pub(crate) claim: Arc<Claim>,
+    client: ClaimId,
     pub(crate) sequence: u64,
     /// On the store's clock.
     pub(crate) expires: Moment,
@@ -27,8 +28,21 @@ impl Queue {
         self.0.iter_mut().find(|entry| entry.claim.id() == id)
     }
 
-    pub(crate) fn push(&mut self, claim: &Arc<Claim>, sequence: u64, expires: Moment) {
-        self.0.push_back(Entry { claim: claim.clone(), sequence, expires, granted: false, wake: None });
+    /// The sequence of the claim directly ahead of this one, if that is `client`'s and exclusive.
+    pub(crate) fn own_ahead(&self, id: ClaimId, client: ClaimId) -> Option<u64> {
+        let ahead = self.0.get(self.0.iter().rposition(|entry| entry.claim.id() == id)?.checked_sub(1)?)?;
+        (ahead.client == client && ahead.claim.limit() == Limit::EXCLUSIVE).then_some(ahead.sequence)
+    }
+
+    pub(crate) fn push(&mut self, claim: &Arc<Claim>, client: ClaimId, sequence: u64, expires: Moment) {
+        self.0.push_back(Entry {
+            claim: claim.clone(),
+            client,
+            sequence,
+            expires,
+            granted: false,
+            wake: None,
+        });
         self.grant();
     }
 

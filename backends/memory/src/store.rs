@@ -31,7 +31,6 @@ impl MemoryStore {
     }
 
     #[doc(hidden)]
-    #[doc(hidden)]
     pub fn with_clock(clock: Clock) -> Self {
         // Counting on from the time keeps tokens rising when the process starts again.
         let micros = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();

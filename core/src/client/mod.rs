@@ -36,7 +36,7 @@ use crate::backend::{LockBackend, Schedule};
 use crate::claim::life::{self, Order};
 use crate::claim::{Claim, ClaimId};
 use crate::ledger::Load;
-use crate::line::{Effect, Event, Line};
+use crate::line::{Effect, Event, Line, WINDOW};
 use crate::runtime::{Engine, Runtime};
 use crate::{Error, ErrorKind, Guarantees, Result};
 
@@ -107,7 +107,8 @@ impl State {
 
     /// A name has a line only while that is not idle.
     fn step(&mut self, store: &Store, name: &Arc<str>, event: Event<Arc<Caller>, Ticket>) -> Effects {
-        let line = self.lines.entry(name.clone()).or_insert_with(|| Line::new(store.guarantees.fair));
+        let window = if store.guarantees.fair { WINDOW } else { 1 };
+        let line = self.lines.entry(name.clone()).or_insert_with(|| Line::new(window));
         let effects = line.step(event, store.runtime.now(), |caller| caller.ticket(self.last_id.advance()));
         if line.is_idle() {
             self.lines.remove(name);

@@ -5,16 +5,13 @@
 //! Claims belong to the line. Among calls that are alike, a grant goes to the first, whichever claim won it. So
 //! several claims can be sent at once and land in any order, and a call that gives up can leave its claim to the next.
 
-#[cfg(test)]
-mod tests;
-
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::claim::Limit;
 use crate::runtime::Moment;
 
 /// How many ungranted claims a client keeps in the store per name, so that other clients get their turns.
-const WINDOW: usize = 8;
+pub(crate) const WINDOW: usize = 8;
 /// How many readers are sent at once while readers are being granted.
 const READERS: usize = 256;
 
@@ -104,8 +101,8 @@ pub(crate) struct Line<C, K> {
 }
 
 impl<C: Call, K: Clone + PartialEq> Line<C, K> {
-    pub(crate) fn new(fair: bool) -> Self {
-        let (window, front, back) = (if fair { WINDOW } else { 1 }, VecDeque::new(), Default::default());
+    pub(crate) fn new(window: usize) -> Self {
+        let (front, back) = Default::default();
         Self { window, front, back, leaving: 0, cleared: None, reading: false, held_at: None }
     }
 
