@@ -40,8 +40,8 @@ pub use builder::LocksBuilder;
 pub use leasehold_core::{
     ClaimInfo, Consistency, Cutover, CutoverProgress, Election, Error, ErrorKind, Guarantees, Guard,
     LeaderWatch, Leadership, Listing, Loss, MAX_GENERATION, MAX_LABEL_BYTES, MAX_LOCKS_PER_REQUEST,
-    MAX_NAME_BYTES, MAX_PERMITS, Mode, MovePhase, MultiGuard, Outcome, Owner, Report, Request, Result,
-    RouteReport, StoreReport, Token, Tokens, backend,
+    MAX_NAME_BYTES, MAX_PERMITS, Mark, Mode, MovePhase, MultiGuard, Once, Outcome, Owner, Report, Request,
+    Result, RouteReport, StoreReport, Token, Tokens, backend,
     backend::{Finding, Severity},
 };
 /// Runs an async function or method under a lock.
@@ -57,6 +57,8 @@ pub use leasehold_core::{
 /// | `wait`, `max_hold`, `min_hold` `= "2s"` | as on [`Request`]; a `Duration` expression works too |
 /// | `shared`, `permits = N`, `label = EXPR`, `require_cp` | as on [`Request`] |
 /// | `token = IDENT` | gives the body the fencing token under this name |
+/// | `once_per = "20h"` | as [`Request::once_per`]; the run has succeeded if the body returns `Ok` |
+/// | `late = EXPR` | called with the body's result and the error if the body finished but the lock had been lost, as in [`Outcome::Late`]; the function returns what it returns |
 ///
 /// ```
 /// # use leasehold::{Locks, Token};

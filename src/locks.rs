@@ -7,7 +7,7 @@ use leasehold_core::Client;
 
 use crate::backend::Runtime;
 use crate::{
-    ClaimInfo, Config, Cutover, Election, Guarantees, Guard, Listing, LocksBuilder, MultiGuard, Owner,
+    ClaimInfo, Config, Cutover, Election, Guarantees, Guard, Listing, LocksBuilder, Mark, MultiGuard, Owner,
     Report, Request, Result, Token,
 };
 
@@ -178,7 +178,8 @@ impl Locks {
     }
 
     /// The holders and then the waiters of a lock, in order. Each client has at most 8 waiters for a name in the
-    /// store, and keeps the rest to itself. During a move, the old store's claims come first.
+    /// store, and keeps the rest to itself. During a move, the old store's claims come first, and a call that has a
+    /// claim in both shows once.
     ///
     /// It fails as [`Request::acquire`] does for a bad name or a store that cannot be used. Cancelling it changes
     /// nothing.
@@ -207,7 +208,8 @@ impl Locks {
         self.0.list(prefix.as_ref())
     }
 
-    /// Removes the claim with this token, and so never a later holder's. Returns whether it was there.
+    /// Removes the claim with this token, and so never a later holder's. Returns whether it was there. During a
+    /// move it is removed from both stores. Readers that were placed together may share a token, and go together.
     ///
     /// The next waiter is granted at once, but an evicted holder may take a third of its TTL to notice. An
     /// evicted waiter queues again. It fails as [`inspect`](Self::inspect). After a failure or a cancellation
@@ -216,14 +218,40 @@ impl Locks {
         self.0.evict(name.as_ref(), token).await
     }
 
+    /// The marks that runs [once per period](Request::once_per) have left on names that start with `prefix`, by name.
+    /// It fails as [`inspect`](Self::inspect).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main] async fn main() -> leasehold::Result<()> {
+    /// # let locks = leasehold::Locks::in_memory()?;
+    /// let report = || locks.request("report/daily").once_per(Duration::from_secs(20 * 3600)).try_acquire();
+    /// report().await?.expect("it has never run").complete().await?;
+    /// assert!(report().await?.is_none());
+    ///
+    /// assert_eq!(locks.marks("report/").await?.len(), 1);
+    /// assert!(locks.clear_mark("report/daily").await?);
+    /// assert!(report().await?.is_some());
+    /// # Ok(()) }
+    /// ```
+    pub async fn marks(&self, prefix: impl AsRef<str>) -> Result<Vec<Mark>> {
+        self.0.marks(prefix.as_ref()).await
+    }
+
+    /// Removes a name's mark, so that its work is due at once. Returns whether it had one. It fails as
+    /// [`inspect`](Self::inspect).
+    pub async fn clear_mark(&self, name: impl AsRef<str>) -> Result<bool> {
+        self.0.clear_mark(name.as_ref()).await
+    }
+
     /// What the store that serves a name promises. On a route with `from`, what both stores do. It fails if no
     /// store serves the name.
     pub fn guarantees(&self, name: impl AsRef<str>) -> Result<Guarantees> {
         self.0.guarantees(name.as_ref())
     }
 
-    /// Reaches every store, and reports its state and that of every route and move. Failures are part of the
-    /// report. It takes no lock, so cancelling it changes nothing.
+    /// Takes, renews, hands over and releases a scratch lock in every store, and reports the state of each store, route
+    /// and move. Failures are part of the report. It changes no record, generation or lock of the application's.
     pub async fn check(&self) -> Report {
         self.0.check().await
     }

@@ -1,7 +1,9 @@
 //! The one error type, and the reasons for which a lock is lost.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// The result of every fallible leasehold call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -10,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The store confirmed that others hold or await the lock.
+    /// The store confirmed that others hold or await the lock, or that its work is [not due](Error::due_in).
     Busy,
     /// The store could not be reached, or could not serve the request in time.
     Unavailable,
@@ -97,13 +99,27 @@ pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
     store: Option<Arc<str>>,
+    lock: Option<Arc<str>>,
     loss: Option<Loss>,
+    due_in: Option<Duration>,
+    after_work: bool,
+    source: Option<Arc<Source>>,
 }
+
+/// It is only ever read, so a panic cannot leave it half changed.
+type Source = AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>;
 
 impl Error {
     /// Makes an error. The message must hold no secret.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string().into(), store: None, loss: None }
+        let (store, lock, loss, due_in, after_work, source) = Default::default();
+        Self { kind, message: message.to_string().into(), store, lock, loss, due_in, after_work, source }
+    }
+
+    /// Gives it a [source](std::error::Error::source), which must hold no secret either.
+    #[must_use]
+    pub fn with_source(self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self { source: Some(Arc::new(AssertUnwindSafe(source.into()))), ..self }
     }
 
     /// Makes an error of kind [`ErrorKind::Unavailable`].
@@ -126,6 +142,25 @@ impl Error {
         self.store.as_deref()
     }
 
+    /// The name of the lock concerned, if one is.
+    pub fn lock(&self) -> Option<&str> {
+        self.lock.as_deref()
+    }
+
+    /// Whether the whole call, its work included, is safe to repeat and may then succeed: no lock was granted, so no
+    /// work ran, and the cause can pass by itself.
+    ///
+    /// It is `false` for every error that can follow work, which may have committed, and for work that is not due.
+    pub fn is_retryable(&self) -> bool {
+        let passes = matches!(self.kind, ErrorKind::Busy | ErrorKind::Unavailable | ErrorKind::Overloaded);
+        passes && !self.after_work && self.due_in.is_none()
+    }
+
+    /// When the work is due again, if it was skipped because it runs [once per period](crate::Request::once_per).
+    pub fn due_in(&self) -> Option<Duration> {
+        self.due_in
+    }
+
     /// How the lock was lost, for an error of kind [`ErrorKind::Lost`].
     pub fn loss(&self) -> Option<Loss> {
         self.loss
@@ -135,8 +170,33 @@ impl Error {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
-    pub(crate) fn lost(lock: impl fmt::Display, loss: Loss) -> Self {
-        Self { loss: Some(loss), ..Self::new(ErrorKind::Lost, format_args!("{lock} was lost: {loss}")) }
+    /// `cause` is why the last renewal failed.
+    pub(crate) fn lost(lock: Option<&Arc<str>>, loss: Loss, cause: Option<Self>) -> Self {
+        let what = lock.map_or_else(|| "the lock".into(), |name| format!("lock {name:?}"));
+        let why = cause.as_ref().map(|cause| format!("; the last renewal failed: {}", cause.message));
+        let error =
+            Self::new(ErrorKind::Lost, format_args!("{what} was lost: {loss}{}", why.unwrap_or_default()));
+        let error = Self { lock: lock.cloned(), loss: Some(loss), after_work: true, ..error };
+        cause.into_iter().fold(error, Self::with_source)
+    }
+
+    pub(crate) fn not_due(name: &str, age: Duration, host: &str, due_in: Duration) -> Self {
+        let (ago, again) = (age.as_secs(), due_in.as_secs());
+        let message = format_args!("{name:?} ran {ago} s ago on {host:?}, and is due again in {again} s");
+        Self { due_in: Some(due_in), ..Self::new(ErrorKind::Busy, message) }
+    }
+
+    /// Says what was being done.
+    pub(crate) fn during(self, task: impl fmt::Display) -> Self {
+        Self { message: format!("{task}: {}", self.message).into(), ..self }
+    }
+
+    pub(crate) fn of_lock(self, name: &Arc<str>) -> Self {
+        Self { lock: Some(name.clone()), ..self }
+    }
+
+    pub(crate) fn after_work(self, name: &Arc<str>) -> Self {
+        Self { after_work: true, ..self.of_lock(name) }
     }
 
     pub(crate) fn message(&self) -> &str {
@@ -155,7 +215,7 @@ impl Error {
 
 impl From<Loss> for Error {
     fn from(loss: Loss) -> Self {
-        Self::lost("the lock", loss)
+        Self::lost(None, loss, None)
     }
 }
 
@@ -171,4 +231,8 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_ref().map(|source| &*source.0 as _)
+    }
+}

@@ -8,9 +8,9 @@
 //! | folder | holds |
 //! |---|---|
 //! | `locks` | What users call: requests, guards, owners, elections and the operator's tools |
-//! | `route` | Which store serves a name, and holding a lock in two during a move |
+//! | `route` | Which store serves a name, and holding a lock in two: during a move, or with `also` |
 //! | `client` | One store's driver, which does the effects, renews, tracks health and closes |
-//! | `line`, `ledger` | One name's calls in this process, and the text of a namespace's record |
+//! | `line`, `ledger`, `protocol` | One name's calls in this process, a namespace's record, and other libraries' locks |
 //! | `backend` | The trait, and the kit that backends are built from |
 //! | `claim` | The life of one claim |
 //! | `runtime` | The client's thread and clock |
@@ -27,12 +27,13 @@ mod line;
 mod locks;
 mod mode;
 mod name;
+mod protocol;
 mod route;
 mod runtime;
 mod telemetry;
 mod token;
 
-pub use client::StorePolicy;
+pub use client::{ClaimInfo, Mark, StorePolicy};
 pub use error::{Error, ErrorKind, Loss, Result};
 pub use guarantees::{Consistency, Guarantees};
 pub use locks::builder::ClientBuilder;
@@ -41,12 +42,14 @@ pub use locks::client::Client;
 pub use locks::cutover::{Cutover, CutoverProgress};
 pub use locks::election::{Election, LeaderWatch, Leadership};
 pub use locks::guard::Guard;
-pub use locks::inspect::{ClaimInfo, Listing};
+pub use locks::listing::Listing;
 pub use locks::multi::{MultiGuard, Tokens};
+pub use locks::once::Once;
 pub use locks::outcome::Outcome;
 pub use locks::owner::Owner;
 pub use locks::request::Request;
 pub use mode::{MAX_PERMITS, Mode};
 pub use name::{MAX_LABEL_BYTES, MAX_LOCKS_PER_REQUEST, MAX_NAME_BYTES};
+pub use protocol::Protocol;
 pub use route::RouteSpec;
 pub use token::{MAX_GENERATION, Token};

@@ -81,6 +81,10 @@ impl RouteMetrics {
         });
     }
 
+    pub(crate) fn unmarked(&self, name: &str, error: crate::Error) {
+        tracing::warn!(target: "leasehold", store = &*self.store, lock = ?name, %error, "a run left no mark");
+    }
+
     pub(crate) fn long_wait(&self, name: &str, threshold: Duration) {
         tracing::warn!(target: "leasehold", store = &*self.store, lock = ?name, "still waiting after {threshold:?}");
     }

@@ -7,16 +7,21 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::Parser;
 use syn::{Error, Expr, ExprLit, Ident, Lit, Result};
 
-const KNOWN: &str = "locks, name, wait, max_hold, min_hold, shared, permits, label, require_cp and token";
+const KNOWN: &str =
+    "locks, name, wait, max_hold, min_hold, shared, permits, label, require_cp, once_per, token and late";
 
 pub(crate) struct Arguments {
     /// An expression that makes the request.
     pub(crate) request: TokenStream,
     pub(crate) token: Option<Ident>,
+    /// What to call with the value of work that finished late, and the error.
+    pub(crate) late: Option<Expr>,
+    pub(crate) once: bool,
 }
 
 pub(crate) fn parse(input: TokenStream) -> Result<Arguments> {
     let (mut locks, mut name, mut token) = (None::<Expr>, None, None);
+    let (mut late, mut period) = (None, None);
     let (mut seen, mut terms) = (Vec::new(), TokenStream::new());
     let parser = syn::meta::parser(|meta| {
         let key = meta.path.require_ident()?;
@@ -28,6 +33,8 @@ pub(crate) fn parse(input: TokenStream) -> Result<Arguments> {
             "locks" => locks = Some(meta.value()?.parse()?),
             "name" => name = Some(lock_name(meta.value()?.parse()?)?),
             "token" => token = Some(meta.value()?.parse()?),
+            "late" => late = Some(meta.value()?.parse()?),
+            "once_per" => period = Some(duration(meta.value()?.parse()?)?),
             "shared" | "require_cp" => terms.extend(quote!(.#key())),
             "permits" | "label" => {
                 let value: Expr = meta.value()?.parse()?;
@@ -49,7 +56,9 @@ pub(crate) fn parse(input: TokenStream) -> Result<Arguments> {
     let missing = |message| Error::new(Span::call_site(), message);
     let locks = locks.ok_or_else(|| missing("say where the locks are, such as `locks = self.locks`"))?;
     let name = name.ok_or_else(|| missing("name the lock, such as `name = \"order/{id}\"`"))?;
-    Ok(Arguments { request: quote!((#locks).request(#name) #terms), token })
+    let once = period.is_some();
+    terms.extend(period.map(|period| quote!(.once_per(#period))));
+    Ok(Arguments { request: quote!((#locks).request(#name) #terms), token, late, once })
 }
 
 fn lock_name(name: Expr) -> Result<TokenStream> {

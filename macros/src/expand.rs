@@ -22,9 +22,10 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
             "#[locked] needs a function that returns a Result whose error converts from leasehold::Error";
         return Err(Error::new_spanned(&sig.ident, message));
     };
-    let Arguments { request, token } = arguments::parse(arguments)?;
+    let Arguments { request, token, late, once } = arguments::parse(arguments)?;
 
-    let guard = Ident::new("guard", Span::mixed_site());
+    let [guard, error_of, value, error] =
+        ["guard", "error_of", "value", "error"].map(|name| Ident::new(name, Span::mixed_site()));
     let token = token.map(|token| quote!(let #token = #guard.token();));
     // An async block has no return type. An early return that never runs gives it one, so that the body coerces.
     let typed = (!names_impl(output.to_token_stream())).then(|| {
@@ -37,11 +38,18 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
     let statements = &block.stmts;
     // Spanned so that a return type which cannot carry the error is the one pointed at.
     let or_return = quote_spanned!(output.span()=> ?);
+    let run = if once { quote!(try_run) } else { quote!(run) };
+    let late = late.map(|late| quote!(::core::result::Result::Err((::core::option::Option::Some(#value), #error)) => (#late)(#value, #error),));
     Ok(quote! {
         #(#attrs)* #vis #sig {
             let #guard = #request.acquire().await #or_return;
             #token
-            #guard.run(async move { #typed #(#statements)* }).await.into_result() #or_return
+            let #error_of = #guard.loss_namer();
+            match #guard.#run(async move { #typed #(#statements)* }).await.into_parts(#error_of) {
+                ::core::result::Result::Ok(#value) => #value,
+                #late
+                ::core::result::Result::Err((_, #error)) => ::core::result::Result::Err(#error) #or_return,
+            }
         }
     })
 }

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use leasehold_core::backend::{
-    Claim, ClaimId, Diagnosis, Finding, LockBackend, Page, Placement, Record, Runtime, Scan, Schedule,
-    Severity, StoredQueue,
+    Claim, ClaimId, Diagnosis, Finding, LockBackend, Marks, Page, Placement, Record, Runtime, Scan, Schedule,
+    Severity, StoredMark, StoredQueue,
 };
 use leasehold_core::{Guarantees, Result};
 
 use crate::MemoryStore;
+use crate::queue::Queue;
 
 /// One client's use of a [`MemoryStore`].
 #[derive(Debug)]
@@ -127,6 +128,17 @@ impl LockBackend for MemoryBackend {
         Ok(self.store.reach()?.with_queue(name, |queue| queue.remove(false, |entry| entry.claim.id() == id)))
     }
 
+    async fn amend(&self, claim: &Arc<Claim>, details: &str) -> Result<()> {
+        let amend =
+            |queue: &mut Queue| queue.find(claim.id()).map(|entry| entry.amended = Some(details.into()));
+        self.store.reach()?.with_queue(claim.name(), amend);
+        Ok(())
+    }
+
+    fn marks(&self) -> Option<&dyn Marks> {
+        Some(self)
+    }
+
     async fn read_record(&self) -> Result<Option<Record>> {
         Ok(self.store.reach()?.record.clone())
     }
@@ -144,6 +156,7 @@ impl LockBackend for MemoryBackend {
         let mut state = self.store.reach()?;
         state.remove_expired();
         state.record = None;
+        state.marks.clear();
         Ok(())
     }
 
@@ -158,5 +171,36 @@ impl LockBackend for MemoryBackend {
         let mut schedule = Schedule::default();
         schedule.on_caller = true;
         schedule
+    }
+}
+
+#[async_trait]
+impl Marks for MemoryBackend {
+    async fn set(&self, claim: &Arc<Claim>, details: &str, keep: Duration) -> Result<bool> {
+        let mut state = self.store.reach()?;
+        let (stands, end) =
+            (state.with_queue(claim.name(), |queue| queue.find(claim.id()).is_some()), state.now() + keep);
+        state.marks.extend(stands.then(|| (claim.name().into(), (details.into(), end))));
+        Ok(stands)
+    }
+
+    async fn read(&self, scan: &Scan) -> Result<(Vec<StoredMark>, Option<String>)> {
+        let state = self.store.reach()?;
+        let marks: Vec<_> = match scan {
+            Scan::Name(name) => state.marks.get_key_value(name).into_iter().collect(),
+            Scan::Prefix { prefix, .. } => {
+                state.marks.iter().filter(|(name, _)| name.starts_with(prefix)).collect()
+            }
+            other => return Err(other.unsupported()),
+        };
+        let stored = marks
+            .into_iter()
+            .map(|(name, (details, end))| StoredMark::new(name.clone(), details.clone(), *end - state.now()));
+        Ok((stored.filter(|mark| !mark.left.is_zero()).collect(), None))
+    }
+
+    async fn clear(&self, name: &str) -> Result<bool> {
+        let mut state = self.store.reach()?;
+        Ok(state.marks.remove(name).is_some_and(|(_, end)| end > state.now()))
     }
 }

@@ -12,6 +12,8 @@ pub(crate) struct Entry {
     pub(crate) sequence: u64,
     /// On the store's clock.
     pub(crate) expires: Moment,
+    /// In place of the claim's own details.
+    pub(crate) amended: Option<String>,
     pub(crate) granted: bool,
     pub(crate) wake: Option<Arc<Notify>>,
 }
@@ -40,6 +42,7 @@ impl Queue {
             client,
             sequence,
             expires,
+            amended: None,
             granted: false,
             wake: None,
         });
@@ -69,8 +72,13 @@ impl Queue {
     }
 
     pub(crate) fn stored(&self) -> Vec<StoredClaim> {
-        let stored = |Entry { claim, sequence, .. }: &Entry| {
-            StoredClaim::new(claim.id(), claim.limit(), *sequence, claim.details().into())
+        let stored = |Entry { claim, sequence, amended, .. }: &Entry| {
+            StoredClaim::new(
+                claim.id(),
+                claim.limit(),
+                *sequence,
+                amended.as_deref().unwrap_or(claim.details()).into(),
+            )
         };
         self.0.iter().map(stored).collect()
     }

@@ -17,6 +17,8 @@ pub struct MemoryStore(Arc<Mutex<State>>);
 
 pub(crate) struct State {
     pub(crate) queues: BTreeMap<String, Queue>,
+    /// Each with its details, and when it ends.
+    pub(crate) marks: BTreeMap<String, (String, Moment)>,
     pub(crate) record: Option<Record>,
     pub(crate) consistency: Consistency,
     clock: Clock,
@@ -36,6 +38,7 @@ impl MemoryStore {
         let micros = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
         Self(Arc::new(Mutex::new(State {
             queues: BTreeMap::new(),
+            marks: BTreeMap::new(),
             record: None,
             consistency: Consistency::BestEffort,
             clock,
@@ -69,7 +72,8 @@ impl MemoryStore {
     /// How many names the store keeps anything for.
     #[doc(hidden)]
     pub fn name_count(&self) -> usize {
-        self.0.lock().queues.len()
+        let state = self.0.lock();
+        state.queues.len() + state.marks.values().filter(|(_, end)| *end > state.now()).count()
     }
 
     pub(crate) fn consistency(&self) -> Consistency {
@@ -107,6 +111,7 @@ impl State {
 
     pub(crate) fn remove_expired(&mut self) {
         let now = self.now();
+        self.marks.retain(|_, (_, end)| *end > now);
         self.queues.retain(|_, queue| {
             queue.remove(false, |entry| entry.expires <= now);
             !queue.is_empty()

@@ -36,12 +36,14 @@ pub struct Page {
     pub queues: Vec<StoredQueue>,
     /// Where to go on, or `None` at the end.
     pub next: Option<String>,
+    /// The keys or paths that were found among the claims and are none. They are passed over, and named to the user.
+    pub strays: Vec<String>,
 }
 
 impl Page {
     /// A page of queues, and the cursor of the next.
     pub fn new(queues: Vec<StoredQueue>, next: Option<String>) -> Self {
-        Self { queues, next }
+        Self { queues, next, strays: Vec::new() }
     }
 }
 

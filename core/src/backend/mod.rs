@@ -6,6 +6,7 @@
 mod diagnosis;
 pub mod kit;
 mod listing;
+mod mark;
 mod name;
 mod secret;
 mod settings;
@@ -16,6 +17,7 @@ use std::time::Duration;
 pub use async_trait::async_trait;
 pub use diagnosis::{Diagnosis, Finding, Severity};
 pub use listing::{Page, Scan, StoredClaim, StoredQueue};
+pub use mark::{Marks, StoredMark};
 pub use name::{decode_name, encode_name};
 pub use secret::Secret;
 #[doc(hidden)]
@@ -86,6 +88,17 @@ pub trait LockBackend: Send + Sync + 'static {
 
     /// Removes any client's claim by its id, and wakes whoever is granted by that. Returns whether it existed.
     async fn evict(&self, name: &str, id: ClaimId) -> Result<bool>;
+
+    /// Replaces the details of a claim that is granted, if the store still has it, and changes nothing else of it. That
+    /// lets a listing show when a long wait ended. The default does nothing.
+    async fn amend(&self, _claim: &Arc<Claim>, _details: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// Its marks, if it keeps any. This must be known without a connection.
+    fn marks(&self) -> Option<&dyn Marks> {
+        None
+    }
 
     /// Reads the namespace's record, no older than the call. Writes nothing.
     async fn read_record(&self) -> Result<Option<Record>>;

@@ -1,20 +1,23 @@
-//! What a claim says of its claimant, as one line of JSON.
+//! What a claim or a mark says of its claimant, as one line of JSON.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+
+use crate::Token;
 
 static HOST: LazyLock<String> = LazyLock::new(|| gethostname::gethostname().to_string_lossy().into_owned());
 static PID: LazyLock<u32> = LazyLock::new(std::process::id);
 
+/// Times are in milliseconds.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Details<'a> {
     pub(crate) host: Cow<'a, str>,
     pub(crate) pid: u32,
-    /// When the claim was made, in milliseconds since 1970 on the claimant's clock.
+    /// When the claim was made, since 1970 on the claimant's clock.
     pub(crate) since: u64,
     pub(crate) generation: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -22,24 +25,34 @@ pub(crate) struct Details<'a> {
     /// The move whose new store the claimant takes too, before it holds the lock.
     #[serde(rename = "move", skip_serializing_if = "Option::is_none")]
     pub(crate) moving: Option<Cow<'a, str>>,
+    /// In a move's new store, the token of the same call's claim in the old one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) twin: Option<Token>,
+    /// How long after `since` it was granted. It is added afterwards, and only after a long wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) waited: Option<u64>,
+    /// Of a mark, how long after its run's grant it ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) period: Option<u64>,
 }
 
 impl Details<'_> {
-    pub(crate) fn write(generation: u8, label: Option<&str>, moving: Option<&str>) -> String {
-        let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-        let details = Details {
-            host: HOST.as_str().into(),
-            pid: *PID,
-            since: since.try_into().unwrap_or(u64::MAX),
-            generation,
-            label: label.map(Cow::from),
-            moving: moving.map(Cow::from),
-        };
-        serde_json::to_string(&details).unwrap_or_default()
+    /// Those of a claim that this process makes now.
+    pub(crate) fn own(generation: u8) -> Self {
+        let since = millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
+        Self { host: HOST.as_str().into(), pid: *PID, since, generation, ..Self::default() }
+    }
+
+    pub(crate) fn text(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
     }
 
     /// A claim with unreadable details still counts, as one that says nothing.
     pub(crate) fn read(text: &str) -> Self {
         serde_json::from_str(text).unwrap_or_default()
     }
+}
+
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

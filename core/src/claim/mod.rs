@@ -6,12 +6,14 @@ pub(crate) mod life;
 mod limit;
 
 use std::fmt;
+use std::future::pending;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-pub(crate) use details::Details;
+pub(crate) use details::{Details, millis};
+use futures_util::future::select_all;
 pub use id::ClaimId;
 use life::{Event, Lease, Life, Order, Stage};
 pub use limit::{Limit, granted_count};
@@ -28,6 +30,7 @@ pub struct Claim {
     pub(crate) name: Arc<str>,
     limit: Limit,
     waits: bool,
+    pub(crate) made: Moment,
     /// Set before it is first sent.
     pub(crate) details: OnceLock<Box<str>>,
     /// Set when the store has placed it.
@@ -50,7 +53,20 @@ impl Claim {
         metrics: Arc<RouteMetrics>,
     ) -> Self {
         let (details, token, ahead, is_witness, life, changed) = Default::default();
-        Self { id, name, limit, waits, details, token, ahead, is_witness, metrics, life, changed }
+        Self {
+            id,
+            name,
+            limit,
+            waits,
+            made: metrics.runtime.now(),
+            details,
+            token,
+            ahead,
+            is_witness,
+            metrics,
+            life,
+            changed,
+        }
     }
 
     /// Chosen before the first request, so that every step is safe to repeat.
@@ -172,6 +188,12 @@ impl Claim {
             changed.await;
         }
     }
+}
+
+/// Resolves when any of the claims is lost, or never.
+pub(crate) async fn first_lost<'a>(claims: impl IntoIterator<Item = &'a Arc<Claim>>) -> Loss {
+    let losses: Vec<_> = claims.into_iter().map(|claim| Box::pin(claim.lost())).collect();
+    if losses.is_empty() { pending().await } else { select_all(losses).await.0 }
 }
 
 impl fmt::Debug for Claim {

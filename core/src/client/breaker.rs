@@ -81,8 +81,8 @@ async fn probe(store: Weak<Store>, partition: Arc<Partition>, name: Arc<str>) {
         };
         let request = async {
             match store.whole() {
-                Some(_) => store.backend.read_record().await.map(drop),
-                None => store.backend.inspect(&Scan::Name(name.to_string())).await.map(drop),
+                Some(_) if store.protocol.is_none() => store.backend.read_record().await.map(drop),
+                _ => store.backend.inspect(&Scan::Name(name.to_string())).await.map(drop),
             }
         };
         store.observe(&partition, &store.backstopped(request).await);

@@ -124,18 +124,17 @@ impl Visit<'_> {
         let (store, Caller { ask, began, .. }) = (self.store, &**self.caller);
         let partition = store.partition(&ask.name);
         let answers = partition.answered() > *began;
+        let line = store
+            .state
+            .lock()
+            .lines
+            .get(&ask.name)
+            .map(|it| (it.was_held_since(*began), it.was_backed_up_since(*began)));
+        let (was_held, was_backed_up) = line.unwrap_or_default();
         let error = match partition.doubt() {
             Some(cause) => cause,
-            None if store
-                .state
-                .lock()
-                .lines
-                .get(&ask.name)
-                .is_some_and(|line| line.was_held_since(*began)) =>
-            {
-                return busy(&ask.name);
-            }
-            None if partition.was_full_since(*began) || self.waiting && answers => {
+            None if was_held => return busy(&ask.name),
+            None if partition.was_full_since(*began) || was_backed_up && answers => {
                 let message = "the call's time was up before its turn among this client's other calls";
                 return Error::new(ErrorKind::Overloaded, message);
             }

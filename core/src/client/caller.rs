@@ -8,7 +8,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::stake::Stake;
 use crate::Result;
-use crate::claim::{Claim, ClaimId, Limit};
+use crate::claim::{Claim, ClaimId, Details, Limit};
 use crate::ledger::{Role, Scope};
 use crate::line::Call;
 use crate::runtime::Moment;
@@ -39,6 +39,14 @@ pub(crate) struct Ask {
     pub(crate) patience: Patience,
     pub(crate) label: Option<Arc<str>>,
     pub(crate) metrics: Arc<RouteMetrics>,
+}
+
+impl Ask {
+    pub(super) fn details(&self, generation: u8) -> Details<'_> {
+        let (label, moving) = (self.label.as_deref().map(Into::into), self.role.tag().map(Into::into));
+        let twin = if let Role::Target { twin, .. } = self.role { Some(twin) } else { None };
+        Details { label, moving, twin, ..Details::own(generation) }
+    }
 }
 
 pub(super) struct Caller {

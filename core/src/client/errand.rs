@@ -14,7 +14,7 @@ use super::remote::{Retries, contained};
 use super::{Store, closed};
 use crate::backend::{Placement, Record};
 use crate::claim::life::{self, Order, Trace};
-use crate::claim::{Claim, Details, Limit};
+use crate::claim::{Claim, Limit};
 use crate::line::{Adjacent, Event};
 use crate::{Error, Result, Token};
 
@@ -96,9 +96,7 @@ impl Errand {
                     Some(admission) => admission,
                     None => admission.insert(store.admission(&ask.name, &ask.scope, &ask.role).await?),
                 };
-                claim
-                    .details
-                    .get_or_init(|| Details::write(*generation, ask.label.as_deref(), ask.role.tag()).into());
+                claim.details.get_or_init(|| ask.details(*generation).text().into());
                 let placement = self.send(&known.record).await?;
                 match placement {
                     Placement::Granted(sequence) | Placement::Queued(sequence) => {

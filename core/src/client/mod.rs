@@ -8,20 +8,26 @@ mod call;
 mod caller;
 mod close;
 mod errand;
+mod inspect;
+mod marks;
 mod partition;
 mod policy;
 mod record;
 mod remote;
 mod stake;
 mod timetable;
+mod trial;
 mod watchdog;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use caller::{Ask, Patience};
 use caller::{Caller, Ticket};
+pub use inspect::ClaimInfo;
+pub(crate) use inspect::page_under;
+pub use marks::Mark;
 use parking_lot::Mutex;
 use partition::Partition;
 pub use policy::StorePolicy;
@@ -30,6 +36,7 @@ use timetable::Timetable;
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
+pub(crate) use trial::SCRATCH;
 
 use crate::backend::kit::shrink;
 use crate::backend::{LockBackend, Schedule};
@@ -38,13 +45,19 @@ use crate::claim::{Claim, ClaimId};
 use crate::ledger::Load;
 use crate::line::{Effect, Event, Line, WINDOW};
 use crate::runtime::{Engine, Runtime};
-use crate::{Error, ErrorKind, Guarantees, Result};
+use crate::{Error, ErrorKind, Guarantees, Protocol, Result};
+
+/// Opens the throwaway namespace with this id, inside a store's own.
+pub(crate) type Scratch = Box<dyn Fn(&str) -> Result<Arc<dyn LockBackend>> + Send + Sync>;
 
 pub(crate) struct Store {
     pub(crate) name: Arc<str>,
     pub(crate) policy: StorePolicy,
     pub(crate) guarantees: Guarantees,
     pub(crate) runtime: Runtime,
+    /// Set if its locks are another library's.
+    pub(crate) protocol: Option<Arc<dyn Protocol>>,
+    pub(crate) scratch: OnceLock<Scratch>,
     backend: Arc<dyn LockBackend>,
     schedule: Schedule,
     engine: Arc<Engine>,
@@ -107,7 +120,7 @@ impl State {
 
     /// A name has a line only while that is not idle.
     fn step(&mut self, store: &Store, name: &Arc<str>, event: Event<Arc<Caller>, Ticket>) -> Effects {
-        let window = if store.guarantees.fair { WINDOW } else { 1 };
+        let window = if store.guarantees.fair && store.protocol.is_none() { WINDOW } else { 1 };
         let line = self.lines.entry(name.clone()).or_insert_with(|| Line::new(window));
         let effects = line.step(event, store.runtime.now(), |caller| caller.ticket(self.last_id.advance()));
         if line.is_idle() {
@@ -122,6 +135,7 @@ impl Store {
     pub(crate) fn start(
         name: &str,
         backend: Arc<dyn LockBackend>,
+        protocol: Option<Arc<dyn Protocol>>,
         policy: StorePolicy,
         engine: Arc<Engine>,
     ) -> Arc<Self> {
@@ -142,6 +156,8 @@ impl Store {
                 timetable,
             }),
             partitions: Partition::all(schedule.partitions),
+            protocol,
+            scratch: OnceLock::new(),
             policy,
             runtime,
             backend,

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::Shared;
 
 use super::Store;
-use crate::backend::LockBackend;
+use crate::backend::{LockBackend, Record};
 use crate::ledger::{Admission, Known, Ledger, Load, Role, Scope};
 use crate::{Error, Result};
 
@@ -56,6 +56,12 @@ impl Store {
         scope: &Scope,
         role: &Role,
     ) -> Result<(Arc<Known>, u8)> {
+        if self.protocol.is_some() {
+            return Ok((
+                Arc::new(Known { record: Arc::new(Record::new(0, "")), ledger: Ledger::default() }),
+                0,
+            ));
+        }
         for round in 0..CHANGES {
             let known = match self.cached() {
                 Some(known) => known,

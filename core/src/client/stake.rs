@@ -1,6 +1,7 @@
 //! Ownership of a granted claim. However its owner ends, the claim is taken out of the store.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::FutureExt;
@@ -8,10 +9,15 @@ use futures_util::future::Either;
 
 use super::{Phase, Store, closed};
 use crate::claim::life::{self, Order};
-use crate::claim::{Claim, Limit};
+use crate::claim::{Claim, Details, Limit, millis};
 use crate::line::Event;
 use crate::runtime::Unfinished;
 use crate::{Error, Result, Token};
+
+/// After a wait of this length, a listing would be noticeably wrong about how long a lock has been held.
+const LONG_WAIT: Duration = Duration::from_secs(1);
+/// A hold that ends within this time is not worth a write for that.
+const SHORT_HOLD: Duration = Duration::from_millis(100);
 
 /// A granted claim, which is released when this is dropped.
 pub(crate) struct Stake {
@@ -31,6 +37,23 @@ impl Stake {
         state.ensure_open()?;
         state.track(&self.claim, &self.store.guards);
         Ok(())
+    }
+
+    /// Has the store say when the claim was granted, if that was long after it was made and it is held for a while.
+    pub(crate) fn amendment(&self) -> Option<impl Future<Output = ()> + use<>> {
+        let (store, claim) = (&self.store, &self.claim);
+        let waited = store.runtime.now() - claim.made;
+        (waited >= LONG_WAIT.min(store.policy.ttl / 8)).then(|| {
+            let (store, claim) = (store.clone(), claim.clone());
+            async move {
+                store.runtime.sleep(SHORT_HOLD).await;
+                let details =
+                    Details { waited: Some(millis(waited)), ..Details::read(claim.details()) }.text();
+                // Seen through even if the hold ends, as a backend may count on the end of its write.
+                let backend = store.backend.clone();
+                store.runtime.spawn(async move { backend.amend(&claim, &details).await });
+            }
+        })
     }
 
     pub(crate) fn token(&self) -> Result<Token> {

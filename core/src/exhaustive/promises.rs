@@ -8,7 +8,10 @@ use crate::claim::life::Stage;
 impl World {
     /// The claims whose guards report that they are held, or else that they are lost.
     fn guards(&self, held: bool) -> Vec<usize> {
-        let claims = self.calls.iter().filter_map(|(_, it)| if let Progress::Holding(claim) = it { Some(*claim) } else { None });
+        let claims = self
+            .calls
+            .iter()
+            .filter_map(|(_, it)| if let Progress::Holding(claim) = it { Some(*claim) } else { None });
         claims.filter(|claim| self.loss(*claim).is_none() == held).collect()
     }
 
@@ -51,7 +54,10 @@ impl Model for Scenario {
                 held.iter().all(|claim| held.len() <= world.claims[*claim].terms.limit.get())
             }),
             Property::always("loss comes first", |_, world: &World| {
-                world.guards(true).iter().all(|claim| world.queue.entries.iter().any(|entry| entry.claim == *claim))
+                world
+                    .guards(true)
+                    .iter()
+                    .all(|claim| world.queue.entries.iter().any(|entry| entry.claim == *claim))
             }),
             Property::always("a loss is final", |_, world: &World| world.seen != Some("a loss is final")),
             Property::always("fencing", |_, world: &World| world.seen != Some("fencing")),
@@ -60,7 +66,8 @@ impl Model for Scenario {
             Property::always("no residue", |scenario: &Self, world: &World| {
                 let is_stray = |claim: usize| world.claims[claim].life.stage() == Stage::Gone;
                 let may_have_strays = world.left.faults < scenario.start.left.faults;
-                let first = world.queue.entries.iter().map(|entry| entry.claim).find(|claim| is_stray(*claim));
+                let first =
+                    world.queue.entries.iter().map(|entry| entry.claim).find(|claim| is_stray(*claim));
                 !world.is_at_rest() || first.map_or_else(|| world.is_clean(), |_| may_have_strays)
             }),
             Property::sometimes("a hand-over", |_, world: &World| world.seen == Some("a hand-over")),

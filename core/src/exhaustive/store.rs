@@ -40,7 +40,9 @@ pub(super) struct Queue {
 impl Queue {
     /// With `skips`, it overlooks other clients' claims when it says who is directly ahead.
     pub(super) fn find(&self, claim: usize, skips: bool) -> Answer {
-        let Some(at) = self.entries.iter().position(|entry| entry.claim == claim) else { return Answer::Absent };
+        let Some(at) = self.entries.iter().position(|entry| entry.claim == claim) else {
+            return Answer::Absent;
+        };
         let Entry { client, sequence, .. } = self.entries[at];
         if at < granted_count(self.entries.iter().map(|entry| entry.limit)) {
             return Answer::Granted(sequence);

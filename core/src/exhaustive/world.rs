@@ -116,7 +116,12 @@ pub(super) struct World {
 
 impl Scenario {
     pub(super) fn new(calls: &[(u8, u32, bool)], left: Budget, flaw: Option<Flaw>) -> Self {
-        let caller = |(number, &(client, limit, waits))| Caller { number, client, limit: Limit::from_stored(limit), waits };
+        let caller = |(number, &(client, limit, waits))| Caller {
+            number,
+            client,
+            limit: Limit::from_stored(limit),
+            waits,
+        };
         let calls = calls.iter().enumerate().map(caller).map(|caller| (caller, Progress::Unborn)).collect();
         // A window of 2 has a line overflow with the third call.
         let lines = [Line::new(2), Line::new(2)];
@@ -133,7 +138,9 @@ impl World {
     pub(super) fn actions(&self, actions: &mut Vec<Action>) {
         let Budget { faults, cancels, ticks, renewals } = self.left;
         for (number, (caller, progress)) in self.calls.iter().enumerate() {
-            let is_next = || self.calls[..number].iter().all(|it| it.0.client != caller.client || it.1 != Progress::Unborn);
+            let is_next = || {
+                self.calls[..number].iter().all(|it| it.0.client != caller.client || it.1 != Progress::Unborn)
+            };
             actions.extend(match progress {
                 Progress::Unborn => is_next().then_some(Action::Join(number)),
                 Progress::InLine => (cancels > 0).then_some(Action::Cancel(number)),
@@ -144,7 +151,9 @@ impl World {
         for (index, Claim { life, unsent, .. }) in self.claims.iter().enumerate() {
             actions.extend(unsent.then_some(Action::Send(index)));
             let is_due = life.lease().is_some_and(|lease| lease.sent < moment(self.now));
-            actions.extend((renewals > 0 && is_due && life.stage() != Stage::Gone).then_some(Action::Review(index)));
+            actions.extend(
+                (renewals > 0 && is_due && life.stage() != Stage::Gone).then_some(Action::Review(index)),
+            );
         }
         for message in &self.network {
             let is_silent = message.answer.is_none()
@@ -152,7 +161,8 @@ impl World {
                 && matches!(self.queue.find(message.claim, false), Answer::Queued(..))
                 && self.loss(message.claim).is_none();
             actions.extend((!is_silent).then_some(Action::Deliver(*message)));
-            let can_fail = faults > 0 && message.awaited && matches!(message.verb, Verb::Acquire | Verb::Release);
+            let can_fail =
+                faults > 0 && message.awaited && matches!(message.verb, Verb::Acquire | Verb::Release);
             actions.extend(can_fail.then_some(Action::TimeOut(*message)));
         }
         actions.extend((ticks > 0).then_some(Action::Tick));
@@ -168,14 +178,20 @@ impl World {
             Action::Cancel(number) => {
                 (self.left.cancels, self.calls[number].1) = (self.left.cancels - 1, Progress::Done);
                 let (caller, before) = (self.calls[number].0, self.claims.clone());
-                let was_first = self.calls[..number].iter().all(|it| it.0.client != caller.client || it.1 != Progress::InLine);
+                let was_first = self.calls[..number]
+                    .iter()
+                    .all(|it| it.0.client != caller.client || it.1 != Progress::InLine);
                 self.tell(caller, Event::Leave(caller.number()));
-                if was_first && self.claims == before && before.iter().any(|claim| claim.terms == caller && !claim.life.is_settled()) {
+                if was_first
+                    && self.claims == before
+                    && before.iter().any(|claim| claim.terms == caller && !claim.life.is_settled())
+                {
                     self.seen = Some("an heir");
                 }
             }
             Action::Release(number) => {
-                if let Progress::Holding(claim) = std::mem::replace(&mut self.calls[number].1, Progress::Done) {
+                if let Progress::Holding(claim) = std::mem::replace(&mut self.calls[number].1, Progress::Done)
+                {
                     self.vacate(claim, life::Event::Leave, true);
                 }
             }
@@ -242,7 +258,8 @@ impl World {
     fn serve(&mut self, message: Message) {
         let Caller { client, limit, waits, .. } = self.claims[message.claim].terms;
         let entry = Entry { claim: message.claim, client, limit, sequence: 0, expires: self.now + TTL };
-        let answer = self.queue.serve(message.verb, entry, waits, self.flaw == Some(Flaw::AnyOwnClaimIsAdjacent));
+        let answer =
+            self.queue.serve(message.verb, entry, waits, self.flaw == Some(Flaw::AnyOwnClaimIsAdjacent));
         if message.awaited {
             self.network.push(Message { answer: Some(answer), ..message });
         }
@@ -266,13 +283,19 @@ impl World {
         let removed = life::Event::Lose(crate::Loss::Removed);
         match verb {
             Verb::Release => return self.released(claim, true),
-            Verb::Renew => return _ = self.step(claim, if sequence == known { confirmed } else { removed }),
+            Verb::Renew => {
+                self.step(claim, if sequence == known { confirmed } else { removed });
+                return;
+            }
             Verb::Watch if sequence != known => _ = self.step(claim, removed),
             Verb::Watch => {}
             Verb::Acquire => {
                 self.claims[claim].sequence = sequence;
                 sequence.map(|_| self.step(claim, confirmed));
-                self.obey(claim, life::Event::Answered(if sequence.is_some() { Trace::Possible } else { Trace::NoneNew }));
+                self.obey(
+                    claim,
+                    life::Event::Answered(if sequence.is_some() { Trace::Possible } else { Trace::NoneNew }),
+                );
             }
         }
         let event = match answer {
@@ -309,7 +332,10 @@ impl World {
         let (order, Claim { terms, sequence, .. }) = (self.step(claim, event), self.claims[claim]);
         if order == Some(Order::Release) {
             self.send(claim, Verb::Release);
-            self.tell(terms, Event::Vacate(sequence.filter(|_| over && terms.limit == Limit::EXCLUSIVE).map(u64::from)));
+            self.tell(
+                terms,
+                Event::Vacate(sequence.filter(|_| over && terms.limit == Limit::EXCLUSIVE).map(u64::from)),
+            );
         }
         order
     }
@@ -332,7 +358,8 @@ impl World {
                 Effect::Withdraw(claim) => self.withdraw(claim),
                 Effect::Grant(caller, claim) => self.grant(caller, claim, by_the_store),
                 Effect::Busy(caller) | Effect::Fail(caller) => {
-                    (self.calls[caller.number].1, self.seen) = (Progress::Done, self.seen.or(Some("a busy try")));
+                    (self.calls[caller.number].1, self.seen) =
+                        (Progress::Done, self.seen.or(Some("a busy try")));
                 }
             }
         }
@@ -355,8 +382,10 @@ impl World {
             self.vacate(claim, life::Event::Leave, true);
             return self.tell(caller, Event::Join(caller));
         }
-        let (sequence, is_exclusive) = (self.claims[claim].sequence.unwrap(), caller.limit == Limit::EXCLUSIVE);
-        let is_passed = |(other, progress): &(Caller, _)| other.is_like(&caller) && *progress == Progress::InLine;
+        let (sequence, is_exclusive) =
+            (self.claims[claim].sequence.unwrap(), caller.limit == Limit::EXCLUSIVE);
+        let is_passed =
+            |(other, progress): &(Caller, _)| other.is_like(&caller) && *progress == Progress::InLine;
         self.seen = match () {
             () if sequence <= if is_exclusive { self.granted.0 } else { self.granted.1 } => Some("fencing"),
             () if self.calls[..caller.number].iter().any(is_passed) => Some("order"),

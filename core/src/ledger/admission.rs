@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Entry, Ledger, Scope, State};
-use crate::{Error, Result};
+use crate::{Error, Result, Token};
 
 /// Why a client claims a name in a store.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,8 +12,8 @@ pub(crate) enum Role {
     Resident(u8),
     /// It is the old store of this move, open or abandoned. `floor` is the old store's configured generation.
     Source { of: Arc<Entry>, floor: u8 },
-    /// It is the new store of this move, which must still be open.
-    Target(Arc<Entry>),
+    /// It is the new store of this move, which must still be open. `twin` is the call's token in the old one.
+    Target { of: Arc<Entry>, twin: Token },
 }
 
 impl Role {
@@ -43,7 +43,7 @@ impl Ledger {
                 (floor.max(recorded), Some(of))
             }
             Role::Source { ref of, .. } => return Err(not_higher(scope, of.generation, recorded)),
-            Role::Target(ref open) => {
+            Role::Target { of: ref open, .. } => {
                 return match self.moves(name).next() {
                     Some(entry) if entry.id == open.id && entry.state == State::Incoming => {
                         Ok(Admission::Admitted(entry.generation))

@@ -98,12 +98,23 @@ pub(crate) struct Line<C, K> {
     reading: bool,
     /// When the lock was last known to be held.
     held_at: Option<Moment>,
+    /// When it last had more calls than a window takes.
+    backed_up_at: Option<Moment>,
 }
 
 impl<C: Call, K: Clone + PartialEq> Line<C, K> {
     pub(crate) fn new(window: usize) -> Self {
         let (front, back) = Default::default();
-        Self { window, front, back, leaving: 0, cleared: None, reading: false, held_at: None }
+        Self {
+            window,
+            front,
+            back,
+            leaving: 0,
+            cleared: None,
+            reading: false,
+            held_at: None,
+            backed_up_at: None,
+        }
     }
 
     /// `mint` makes a claim for a call.
@@ -123,6 +134,9 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
         if was_crowded || self.is_crowded() {
             self.held_at = Some(now);
         }
+        if self.front.len() + self.back.iter().map(BTreeMap::len).sum::<usize>() > WINDOW {
+            self.backed_up_at = Some(now);
+        }
         self.fill(mint, &mut effects);
         effects.extend(joiner.and_then(|number| self.back[1].get(&number)).cloned().map(Effect::Wait));
         effects
@@ -131,6 +145,11 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
     /// Whether the lock is known to have been held at some time from `moment` on.
     pub(crate) fn was_held_since(&self, moment: Moment) -> bool {
         self.is_crowded() || self.held_at >= Some(moment)
+    }
+
+    /// Whether calls have had to stand behind many others at some time from `moment` on.
+    pub(crate) fn was_backed_up_since(&self, moment: Moment) -> bool {
+        self.backed_up_at >= Some(moment)
     }
 
     /// Whether a new line would do as well.

@@ -70,7 +70,7 @@ impl Cutover {
             |claim: &ClaimInfo| entry.scope.covers(&claim.name) && claim.moving.as_ref() != Some(&entry.id);
         let mut open = step.mark(&entry).await?;
         while open {
-            let remaining = step.old.search(&self.prefix, ENOUGH_TO_SHOW, in_the_way).await?;
+            let remaining = step.old.search(&self.prefix, ENOUGH_TO_SHOW, in_the_way).await?.claims;
             // A scan counts only if the mark stood from before it until after it.
             if !step.is_marked(&entry).await? {
                 open = step.mark(&entry).await?;

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::hold::{Hold, first_lost};
+use super::hold::Hold;
+use crate::claim::first_lost;
 use crate::{Error, Loss, Mode, Outcome, Result, Token};
 
 /// A held lock. It is renewed in the background until the guard is released or dropped.
@@ -65,6 +66,11 @@ impl Guard {
             .unwrap_or_default()
     }
 
+    /// The longest that the lock is held after its grant: the request's `max_hold` or the route's, whichever is less.
+    pub fn max_hold(&self) -> Option<Duration> {
+        self.0.limits.most
+    }
+
     /// Why the client's last renewal failed, if it did. That is the cause of a loss as [`Loss::Expired`].
     pub fn renewal_error(&self) -> Option<Error> {
         self.0.renewal_error()
@@ -89,6 +95,22 @@ impl Guard {
             Some(hold) => hold.release().await,
             None => error.map_or(Ok(()), Err),
         }
+    }
+
+    /// Releases the lock after work that succeeded. If it was asked for [once per period](crate::Request::once_per),
+    /// this first leaves the mark that has later runs skipped.
+    ///
+    /// It fails as [`release`](Self::release). A lost lock leaves no mark. After another failure or a cancellation
+    /// the lock is released, and the mark may be there or not.
+    pub async fn complete(self) -> Result<()> {
+        let marked = self.0.mark().await;
+        self.release().await.and(marked)
+    }
+
+    /// The error of kind [`Lost`](crate::ErrorKind::Lost) for a loss of this lock, for use after the guard has ended.
+    #[doc(hidden)]
+    pub fn loss_namer(&self) -> impl FnOnce(Loss) -> Error + use<> {
+        self.0.error_of()
     }
 
     /// Runs `work` while the lock is held, and then releases the lock. If the lock is lost first, `work` is
@@ -126,6 +148,15 @@ pub(super) async fn release_all(guards: Vec<Guard>) -> Result<()> {
 }
 
 pub(super) async fn run<T>(guards: Vec<Guard>, work: impl Future<Output = T>) -> Outcome<T> {
+    run_and(guards, work, |_| false).await
+}
+
+/// The locks are completed if the work has `succeeded`.
+pub(super) async fn run_and<T>(
+    guards: Vec<Guard>,
+    work: impl Future<Output = T>,
+    succeeded: fn(&T) -> bool,
+) -> Outcome<T> {
     // The work is dropped before the guards.
     let ended = {
         let (mut work, mut lost) = (pin!(work), pin!(first_loss(&guards)));
@@ -143,6 +174,10 @@ pub(super) async fn run<T>(guards: Vec<Guard>, work: impl Future<Output = T>) ->
         Ok(value) => value,
         Err(loss) => return Outcome::Cancelled(loss),
     };
+    if succeeded(&value) {
+        // A failure is logged, and a loss shows in the release.
+        join_all(guards.iter().map(|guard| guard.0.mark())).await;
+    }
     // An unanswered release takes nothing from work that ended while the lock was held.
     match release_all(guards).await.map_err(|error| error.loss()) {
         Err(Some(loss)) => Outcome::Late(value, loss),

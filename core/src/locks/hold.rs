@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use futures_util::future::{join_all, select_all};
+use futures_util::FutureExt;
+use futures_util::future::{OptionFuture, join, join_all};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::holdings::Holdings;
-use crate::claim::Claim;
 use crate::claim::life::Event;
+use crate::claim::{Claim, first_lost};
 use crate::client::{Stake, Store};
 use crate::route::{Grant, Route};
 use crate::runtime::Moment;
@@ -21,6 +22,8 @@ use crate::{Client, Error, Loss, Mode, Result, Token};
 pub(super) struct Limits {
     pub(super) most: Option<Duration>,
     pub(super) least: Option<Duration>,
+    /// How long after the grant the mark of a run that succeeds ends.
+    pub(super) period: Option<Duration>,
 }
 
 pub(crate) struct Hold {
@@ -31,7 +34,7 @@ pub(crate) struct Hold {
     stakes: Vec<Stake>,
     route: Arc<Route>,
     since: Moment,
-    limits: Limits,
+    pub(super) limits: Limits,
     /// When the limits began to count, and the task that minds them.
     armed: OnceLock<(Moment, Option<AbortOnDropHandle<()>>)>,
     owner: Option<Weak<Holdings<Self>>>,
@@ -82,16 +85,13 @@ impl Hold {
             if let Some(most) = self.limits.most {
                 self.claims().for_each(|claim| _ = claim.step(Event::Cap(now + most)));
             }
+            let amendment = self.stakes.first().and_then(Stake::amendment);
             let minded = self.limits.most.is_some() || warn_after.is_some() || self.stakes.len() > 1;
-            let minder = minded.then(|| {
+            let minder = (minded || amendment.is_some()).then(|| {
                 let parts =
                     self.stakes.iter().map(|stake| (stake.store.clone(), stake.claim.clone())).collect();
-                AbortOnDropHandle::new(runtime.spawn(mind(
-                    parts,
-                    self.name.clone(),
-                    self.route.clone(),
-                    warn_after,
-                )))
+                let minder = mind(parts, self.name.clone(), self.route.clone(), warn_after);
+                AbortOnDropHandle::new(runtime.spawn(join(minder, OptionFuture::from(amendment)).map(drop)))
             });
             (now, minder)
         });
@@ -113,7 +113,30 @@ impl Hold {
     }
 
     pub(super) fn error(&self, loss: Loss) -> Error {
-        Error::lost(format_args!("lock {:?}", self.name), loss).in_store(&self.route.store.name)
+        let stake = self.stakes.iter().find(|stake| stake.claim.loss().is_some());
+        loss_error(stake.map_or(&self.route.store, |stake| &stake.store), &self.name, loss)
+    }
+
+    pub(super) fn error_of(&self) -> impl FnOnce(Loss) -> Error + use<> {
+        let (store, name) = (self.route.store.clone(), self.name.clone());
+        move |loss| loss_error(&store, &name, loss)
+    }
+
+    /// Leaves the mark of a run that succeeded, if it was asked for once per period.
+    pub(super) async fn mark(&self) -> Result<()> {
+        let Some(period) = self.limits.period else { return Ok(()) };
+        for Stake { store, claim } in self.stakes.iter().filter(|stake| stake.store.protocol.is_none()) {
+            self.loss().map_or(Ok(()), |loss| Err(self.error(loss)))?;
+            let set = store.set_mark(claim, self.since, period).await.inspect_err(|error| {
+                self.route.metrics.unmarked(&self.name, error.clone());
+            });
+            if !set.map_err(|error| {
+                error.during("the run left no mark, so it may run again").after_work(&self.name)
+            })? {
+                claim.mark_removed();
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn release(mut self) -> Result<()> {
@@ -129,7 +152,9 @@ impl Hold {
             self.route.metrics.lost(&self.name, Loss::Removed);
             return Err(self.error(Loss::Removed));
         }
-        answers.into_iter().try_for_each(|answer| answer.map(drop))
+        answers
+            .into_iter()
+            .try_for_each(|answer| answer.map(drop).map_err(|error| error.after_work(&self.name)))
     }
 
     fn end(&mut self) -> Vec<Stake> {
@@ -156,10 +181,9 @@ impl Drop for Hold {
     }
 }
 
-/// Resolves when any of the claims is lost, or never.
-pub(super) async fn first_lost<'a>(claims: impl IntoIterator<Item = &'a Arc<Claim>>) -> Loss {
-    let losses: Vec<_> = claims.into_iter().map(|claim| Box::pin(claim.lost())).collect();
-    if losses.is_empty() { pending().await } else { select_all(losses).await.0 }
+fn loss_error(store: &Store, name: &Arc<str>, loss: Loss) -> Error {
+    Error::lost(Some(name), loss, store.renewal_error().filter(|_| loss == Loss::Expired))
+        .in_store(&store.name)
 }
 
 /// Does for a hold what needs a timer: warns of its length, and frees it at `max_hold`.

@@ -1,6 +1,6 @@
 //! How work under a lock ended.
 
-use crate::{Loss, Result};
+use crate::{Error, Loss, Result};
 
 /// How work under a lock ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,10 +18,18 @@ pub enum Outcome<T> {
 
 impl<T> Outcome<T> {
     /// The work's value, or an error of kind [`Lost`](crate::ErrorKind::Lost) unless the lock was held throughout.
+    /// That drops the value of work that finished [late](Self::Late), so match on the outcome if it matters.
     pub fn into_result(self) -> Result<T> {
+        self.into_parts(Error::from).map_err(|(_, error)| error)
+    }
+
+    /// The work's value, or the error of its loss with the value of work that finished late.
+    #[doc(hidden)]
+    pub fn into_parts(self, error: impl FnOnce(Loss) -> Error) -> Result<T, (Option<T>, Error)> {
         match self {
             Self::Finished(value) => Ok(value),
-            Self::Cancelled(loss) | Self::Late(_, loss) => Err(loss.into()),
+            Self::Cancelled(loss) => Err((None, error(loss))),
+            Self::Late(value, loss) => Err((Some(value), error(loss))),
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::{Client, Error, ErrorKind, Guard, Mode, MultiGuard, Outcome, Result, 
 pub struct Request<G = Guard> {
     /// Sorted and distinct. One order for all callers rules out deadlock.
     names: Result<Vec<Arc<str>>>,
-    terms: Terms,
+    pub(super) terms: Terms,
     guard: PhantomData<fn() -> G>,
 }
 
@@ -155,7 +155,7 @@ impl Request<MultiGuard> {
     }
 }
 
-fn unless_busy<G>(result: Result<G>) -> Result<Option<G>> {
+pub(super) fn unless_busy<G>(result: Result<G>) -> Result<Option<G>> {
     match result {
         Err(error) if error.kind() == ErrorKind::Busy => Ok(None),
         result => result.map(Some),

@@ -5,14 +5,19 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+
 use super::guard::first_loss;
 use super::hold::{Hold, Limits};
 use super::holdings::Holdings;
+use crate::backend::Scan;
 use crate::claim::Limit;
 use crate::client::{Ask, Patience};
 use crate::ledger::Role;
-use crate::route::Route;
+use crate::route::{Grant, Route};
 use crate::{Client, Error, ErrorKind, Guard, MAX_LABEL_BYTES, Mode, Result};
+
+const LONGEST_PERIOD: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 pub(super) struct Terms {
     pub(super) client: Client,
@@ -20,6 +25,7 @@ pub(super) struct Terms {
     pub(super) wait: Option<Duration>,
     pub(super) max_hold: Option<Duration>,
     pub(super) min_hold: Option<Duration>,
+    pub(super) period: Option<Duration>,
     pub(super) mode: Mode,
     pub(super) label: Option<Arc<str>>,
     pub(super) require_cp: bool,
@@ -27,8 +33,8 @@ pub(super) struct Terms {
 
 impl Terms {
     pub(super) fn new(client: &Client) -> Self {
-        let (owner, wait, max_hold, min_hold, mode, label, require_cp) = Default::default();
-        Self { client: client.clone(), owner, wait, max_hold, min_hold, mode, label, require_cp }
+        let (owner, wait, max_hold, min_hold, period, mode, label, require_cp) = Default::default();
+        Self { client: client.clone(), owner, wait, max_hold, min_hold, period, mode, label, require_cp }
     }
 
     pub(super) async fn take(&self, names: &[Arc<str>]) -> Result<Vec<Guard>> {
@@ -42,7 +48,7 @@ impl Terms {
         while let Some(name) = names.get(guards.len()) {
             let taken = tokio::select! {
                 biased;
-                taken = self.take_one(name, limit, patience) => Some(taken?),
+                taken = self.take_one(name, limit, patience) => Some(taken.map_err(|error| error.of_lock(name))?),
                 _ = first_loss(&guards) => None,
             };
             match taken.filter(|_| guards.iter().all(Guard::is_held)) {
@@ -68,8 +74,29 @@ impl Terms {
         if self.max_hold == Some(Duration::ZERO) {
             return Err(Error::invalid("max_hold must be above zero"));
         }
+        if self
+            .period
+            .is_some_and(|period| period.is_zero() || period > LONGEST_PERIOD || limit != Limit::EXCLUSIVE)
+        {
+            return Err(Error::invalid(
+                "once per period needs an exclusive lock, and a period from 1 ms to 366 days",
+            ));
+        }
         for name in names {
             let route = self.client.routes().of(name)?;
+            self.period
+                .iter()
+                .try_for_each(|_| route.own_stores().try_for_each(|store| store.ensure_marks()))?;
+            if let Some((other, protocol)) =
+                route.also.as_ref().and_then(|it| Some((it, it.protocol.as_ref()?)))
+            {
+                let cause =
+                    format_args!("lock {name:?} is shared with another library, so it is exclusive only");
+                let refusal = (limit != Limit::EXCLUSIVE).then(|| Error::new(ErrorKind::Unsupported, cause));
+                refusal
+                    .map_or_else(|| protocol.check_name(name), Err)
+                    .map_err(|error| error.in_store(&other.name))?;
+            }
             let max_hold = self.max_hold.into_iter().chain(route.max_hold).min();
             if let Some((least, most)) = self.min_hold.zip(max_hold).filter(|(least, most)| least > most) {
                 let message = format_args!("the minimum hold of {least:?} is above the max_hold of {most:?}");
@@ -121,6 +148,11 @@ impl Terms {
         if let Some(loss) = guard.loss() {
             return Err(guard.0.error(loss));
         }
+        if self.period.is_some() {
+            return Err(Error::invalid(format_args!(
+                "this owner holds {name:?}, so it cannot begin a run once per period"
+            )));
+        }
         if held != wanted && held != Mode::Exclusive {
             return Err(Error::invalid(format_args!(
                 "this owner holds {name:?} as {held}, and would wait for itself to take it as {wanted}; release it first"
@@ -138,12 +170,39 @@ impl Terms {
             grant = route.grant(Ask { name: name.clone(), scope, role, limit, patience, label, metrics }) => grant,
             never = warn_of_long_wait(route, name) => never,
         };
-        let limits =
-            Limits { most: self.max_hold.into_iter().chain(route.max_hold).min(), least: self.min_hold };
+        let grant = match (grant, self.period) {
+            (Ok(grant), Some(period)) => Box::pin(if_due(grant, name, period, patience)).await,
+            (grant, _) => grant,
+        };
+        let limits = Limits {
+            most: self.max_hold.into_iter().chain(route.max_hold).min(),
+            least: self.min_hold,
+            period: self.period,
+        };
         let owner = self.owner.as_ref().map(Arc::downgrade);
         let hold = grant.and_then(|grant| Hold::new(&self.client, route, grant, self.mode, limits, owner));
         route.metrics.acquired(name, &hold, runtime.now() - began);
         hold.map(Arc::new)
+    }
+}
+
+/// Keeps the grant unless a run has succeeded within the period. Under the lock, no other can succeed meanwhile.
+async fn if_due(grant: Grant, name: &str, period: Duration, patience: Patience) -> Result<Grant> {
+    let look = async {
+        for store in grant.stakes.iter().map(|stake| &stake.store).filter(|store| store.protocol.is_none()) {
+            let limit =
+                if patience == Patience::Endless { Duration::MAX } else { store.policy.request_timeout };
+            let (marks, _) = store.runtime.timeout(limit, store.read_marks(Scan::Name(name.into()))).await?;
+            if let Some(mark) = marks.iter().find(|mark| mark.age < period) {
+                return Err(Error::not_due(name, mark.age, &mark.host, mark.left.min(period - mark.age))
+                    .in_store(&store.name));
+            }
+        }
+        Ok(())
+    };
+    match look.await {
+        Ok(()) => Ok(grant),
+        Err(error) => grant.release().map(|()| Err(error)).await,
     }
 }
 

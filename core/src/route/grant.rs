@@ -1,12 +1,19 @@
-//! How a lock is taken on a route: in its one store, or during a move in both.
+//! How a lock is taken on a route: in its one store, in both during a move, and then in that of `also`.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
 
 use super::Route;
 use super::moving::{CONFLICTS, conflicts, is_known_closed, open, own_move, source_role};
+use crate::claim::first_lost;
 use crate::client::{Ask, Patience, Stake, Store};
 use crate::ledger::{Entry, Ledger, Role, State};
 use crate::{Error, ErrorKind, Result, Token};
+
+/// How long a call that is told `Busy` is kept for the name of a foreign holder.
+const LOOKUP: Duration = Duration::from_millis(100);
 
 /// The claims that make up one lock, which is held only while all of them are, and its token.
 pub(crate) struct Grant {
@@ -15,19 +22,63 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
-    /// The first claim gives the token.
-    fn of(first: Stake, second: Option<Stake>) -> Result<Self> {
-        Ok(Self { token: first.token()?, stakes: [first].into_iter().chain(second).collect() })
+    /// Claims one more store. Returns `None` if a claim that it has is lost meanwhile, and the call must begin again.
+    async fn and(mut self, store: &Arc<Store>, ask: Ask) -> Result<Option<Self>> {
+        let claims: Vec<_> = self.stakes.iter().map(|stake| &stake.claim).collect();
+        let stake = tokio::select! {
+            biased;
+            stake = store.acquire(ask) => stake?,
+            _ = first_lost(claims) => return Ok(None),
+        };
+        self.stakes.push(stake);
+        Ok(Some(self))
+    }
+
+    fn is_whole(&self) -> bool {
+        self.stakes.iter().all(|stake| stake.claim.loss().is_none())
+    }
+
+    /// Gives it up, so that a call which fails leaves nothing for the next to run into.
+    pub(crate) async fn release(self) {
+        join_all(self.stakes.into_iter().map(Stake::release)).await;
     }
 }
 
 impl Route {
     /// `ask` has the role of a resident.
     pub(crate) async fn grant(&self, ask: Ask) -> Result<Grant> {
+        match &self.also {
+            Some(other) => Box::pin(self.grant_also(ask, other)).await,
+            None => self.grant_own(ask).await,
+        }
+    }
+
+    async fn grant_own(&self, ask: Ask) -> Result<Grant> {
         match &self.from {
             Some(old) => Box::pin(self.grant_moving(ask, old)).await,
             None => only(&self.store, ask).await,
         }
+    }
+
+    /// The own lock comes first, for order and the token. So only one of our clients contends with the other library's.
+    async fn grant_also(&self, ask: Ask, other: &Arc<Store>) -> Result<Grant> {
+        let both = async {
+            loop {
+                let grant = self.grant_own(ask.clone()).await?.and(other, ask.clone()).await?;
+                if let Some(grant) = grant.filter(Grant::is_whole) {
+                    return Ok::<_, Error>(grant);
+                }
+            }
+        };
+        let error = match both.await {
+            Err(error) if error.kind() == ErrorKind::Busy => error,
+            result => return result,
+        };
+        let holder = other.runtime.timeout(LOOKUP, other.foreign_holder(&ask.name)).await;
+        let Ok(Some(holder)) = holder else { return Err(error) };
+        let message =
+            format_args!("lock {:?} is busy: another library's client holds it, as {holder:?}", ask.name);
+        Err(Error::new(ErrorKind::Busy, message).in_store(&other.name))
     }
 
     async fn grant_moving(&self, ask: Ask, old: &Arc<Store>) -> Result<Grant> {
@@ -75,33 +126,20 @@ impl Route {
 
     /// Claims the old store and then the new. Returns `None` if the call must begin again.
     async fn grant_in_both(&self, source: Ask, old: &Arc<Store>, entry: &Entry) -> Result<Option<Grant>> {
-        let target = Ask { role: Role::Target(Arc::new(entry.clone())), ..source.clone() };
-        let Some((in_old, in_new)) = both((old, source), (&self.store, target.clone())).await? else {
-            return Ok(None);
-        };
+        let in_old = only(old, source.clone()).await?;
+        let target = Ask { role: Role::Target { of: Arc::new(entry.clone()), twin: in_old.token }, ..source };
+        let Some(mut grant) = in_old.and(&self.store, target.clone()).await? else { return Ok(None) };
         // Read after both grants: if the move is still not closed, no new token can have been handed out.
         let now = self.read_move(&target, old).await?;
-        if in_new.claim.loss().is_some() || now.id != entry.id {
-            return Ok(None);
-        }
         if now.state == State::Arrived {
-            return Grant::of(in_new, None).map(Some);
+            grant.stakes.remove(0);
+            grant.token = grant.stakes[0].token()?;
         }
-        in_old.claim.loss().is_none().then(|| Grant::of(in_old, Some(in_new))).transpose()
+        Ok(Some(grant).filter(|grant| now.id == entry.id && grant.is_whole()))
     }
 }
 
 async fn only(store: &Arc<Store>, ask: Ask) -> Result<Grant> {
-    Grant::of(store.acquire(ask).await?, None)
-}
-
-/// Claims one store and then another. Returns `None` if the first claim is lost while the second waits.
-async fn both(first: (&Arc<Store>, Ask), second: (&Arc<Store>, Ask)) -> Result<Option<(Stake, Stake)>> {
-    let held = first.0.acquire(first.1).await?;
-    let other = tokio::select! {
-        biased;
-        other = second.0.acquire(second.1) => other?,
-        _ = held.claim.lost() => return Ok(None),
-    };
-    Ok(Some((held, other)))
+    let stake = store.acquire(ask).await?;
+    Ok(Grant { token: stake.token()?, stakes: vec![stake] })
 }

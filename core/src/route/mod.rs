@@ -1,4 +1,4 @@
-//! Which store serves a name, and on what terms. During a move, a lock is held in two stores.
+//! Which store serves a name, and on what terms. During a move, or with `also`, a lock is held in two stores.
 
 pub(crate) mod cutover;
 mod grant;
@@ -22,6 +22,8 @@ pub(crate) struct Route {
     pub(crate) store: Arc<Store>,
     /// The old store, while the route's locks are being moved.
     pub(crate) from: Option<Arc<Store>>,
+    /// A store with another library's locks, which are taken too.
+    pub(crate) also: Option<Arc<Store>>,
     pub(crate) generation: u8,
     pub(crate) max_hold: Option<Duration>,
     pub(crate) metrics: Arc<RouteMetrics>,
@@ -30,12 +32,16 @@ pub(crate) struct Route {
 impl Route {
     /// While a config has `from`, some locks may rest on the old store alone, so it counts too.
     pub(crate) fn guarantees(&self) -> Guarantees {
-        let own = self.store.guarantees;
-        self.from.as_ref().map_or(own, |old| own.weakest(old.guarantees))
+        self.stores().fold(self.store.guarantees, |weakest, store| weakest.weakest(store.guarantees))
     }
 
-    /// Its stores, the old one first.
+    /// Its stores, in the order in which they are claimed.
     pub(crate) fn stores(&self) -> impl Iterator<Item = &Arc<Store>> {
+        self.own_stores().chain(&self.also)
+    }
+
+    /// Those of them that keep leasehold's own locks.
+    pub(crate) fn own_stores(&self) -> impl Iterator<Item = &Arc<Store>> {
         self.from.iter().chain([&self.store])
     }
 

@@ -23,6 +23,8 @@ pub struct RouteSpec {
     pub store: String,
     /// The name of the store that its locks are being moved from.
     pub from: Option<String>,
+    /// The name of a store with another library's locks, which are taken too.
+    pub also: Option<String>,
     /// Whether its stores must be CP.
     pub require_cp: bool,
     /// The longest that any of its locks is held.
@@ -42,7 +44,8 @@ impl Routes {
     pub(crate) fn new(specs: &[RouteSpec], stores: &[Arc<Store>]) -> Result<Self> {
         let stores: BTreeMap<_, _> = stores.iter().map(|store| (&*store.name, store)).collect();
         let default = RouteSpec { store: DEFAULT_STORE.into(), ..RouteSpec::default() };
-        let has_default = stores.contains_key(DEFAULT_STORE) && specs.iter().all(|it| !it.prefix.is_empty());
+        let has_default = stores.get(DEFAULT_STORE).is_some_and(|store| store.protocol.is_none())
+            && specs.iter().all(|it| !it.prefix.is_empty());
         let mut specs: Vec<_> = specs.iter().chain(has_default.then_some(&default)).enumerate().collect();
         if specs.is_empty() {
             return Err(Error::misconfigured("stores.default: is missing, and no route names another store"));
@@ -93,13 +96,26 @@ fn route(
 ) -> Result<Route, Fault> {
     let find = |key, name: &str| {
         let unknown = || (key, format!("there is no store {name:?}; the stores are {:?}", stores.keys()));
-        stores.get(name).copied().ok_or_else(unknown)
+        let store = stores.get(name).copied().ok_or_else(unknown)?;
+        match (key, store.protocol.is_some()) {
+            ("also", false) => {
+                Err((key, format!("store {name:?} has no `protocol`; name the other library's there")))
+            }
+            ("store" | "from", true) => Err((
+                key,
+                format!(
+                    "store {name:?} has a `protocol`, so it serves no names by itself; name it in `also`"
+                ),
+            )),
+            _ => Ok(store),
+        }
     };
     if spec.max_hold == Some(Duration::ZERO) {
         return Err(("max_hold", "must be above zero".into()));
     }
     let store = find("store", &spec.store)?;
     let from = spec.from.as_deref().map(|old| find("from", old)).transpose()?;
+    let also = spec.also.as_deref().map(|other| find("also", other)).transpose()?;
     let generation = spec.generation.unwrap_or(0).max(store.policy.generation);
     if generation > MAX_GENERATION {
         return Err(("generation", format!("is from 0 to {MAX_GENERATION}, not {generation}")));
@@ -107,11 +123,17 @@ fn route(
     from.map_or(Ok(()), |old| check_move(spec, old, generation))?;
     if spec.require_cp {
         check_cp(&spec.prefix, store, from).map_err(|cause| ("require", cause))?;
+        if let Some(Store { name, .. }) = also.filter(|other| !other.guarantees.is_cp()).map(|it| &**it) {
+            let cause =
+                format!("store {name:?} in `also` is not CP, and a route is as weak as its weaker store");
+            return Err(("require", cause));
+        }
     }
     Ok(Route {
         scope: Arc::new(Scope { prefix: spec.prefix.clone(), except }),
         store: store.clone(),
         from: from.cloned(),
+        also: also.cloned(),
         generation,
         max_hold: spec.max_hold,
         metrics: Arc::new(RouteMetrics::new(&store.name, &spec.prefix, store.runtime.clone())),

@@ -12,6 +12,8 @@ use crate::client::Store;
 use crate::ledger::Ledger;
 use crate::{Client, Error, Guarantees, Result};
 
+const STRAYS_SHOWN: usize = 10;
+
 /// The state of every store and route of a config.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -85,7 +87,7 @@ impl Report {
 }
 
 impl Client {
-    /// Reaches every store, and compares the routes with what the stores have recorded.
+    /// Takes a scratch lock in every store, and compares the routes with what the stores have recorded.
     pub async fn check(&self) -> Report {
         let (stores, ledgers): (Vec<_>, Vec<_>) =
             join_all(self.stores().iter().map(check_store)).await.into_iter().unzip();
@@ -113,6 +115,10 @@ async fn check_store(store: &Arc<Store>) -> (StoreReport, Option<Ledger>) {
     };
     let ttl = diagnosis.granted_ttl.unwrap_or(store.policy.ttl);
     report.findings = diagnosis.findings;
+    // Another library's store is tried by each route that names it, as the login's rights may go by prefix.
+    if store.protocol.is_none() {
+        report.error = try_out(store, &mut report.findings).await.err();
+    }
     if latency > ttl / 12 {
         let message =
             format!("a read took {latency:?}, too long to renew a ttl of {ttl:?} safely; raise `ttl`");
@@ -122,6 +128,25 @@ async fn check_store(store: &Arc<Store>) -> (StoreReport, Option<Ledger>) {
         StoreReport { latency: Some(latency), version: diagnosis.version, granted_ttl: Some(ttl), ..report },
         Some(ledger),
     )
+}
+
+async fn try_out(store: &Arc<Store>, findings: &mut Vec<Finding>) -> Result<()> {
+    if !store.try_out("").await? {
+        let message = "no lock was tried, as the namespace has never been used and `check` sets none up; check again \
+                       after the first lock";
+        findings.push(Finding::new(Severity::Unknown, message));
+    }
+    let mut strays = store.search("", 1, |_| false).await?.strays;
+    strays.retain(|stray| findings.iter().all(|finding| !finding.message.contains(stray)));
+    if !strays.is_empty() {
+        let (count, first) = (strays.len(), &strays[..strays.len().min(STRAYS_SHOWN)]);
+        let message = format!(
+            "{count} of the namespace's keys are no claims, and may block a name: {first:?}; delete them, or use a \
+             namespace that nothing else writes to"
+        );
+        findings.push(Finding::new(Severity::Error, message));
+    }
+    Ok(())
 }
 
 async fn examine(store: &Arc<Store>) -> Result<(Ledger, Duration, Diagnosis)> {

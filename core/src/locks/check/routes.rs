@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{MovePhase, RouteReport};
 use crate::backend::{Finding, Severity};
-use crate::client::Store;
+use crate::client::{SCRATCH, Store};
 use crate::ledger::{Entry, Ledger, Role, State};
 use crate::route::Route;
 use crate::route::moving::{opening, source_role};
@@ -23,6 +23,9 @@ impl Ledgers<'_> {
                 phase = Some(check.moving(ledger, old, old_ledger).await);
             }
             _ => check.say(Severity::Unknown, "not checked, because a store of it could not be read".into()),
+        }
+        if let Some(other) = route.also.as_ref().filter(|other| self.of(&other.name).is_some()) {
+            check.shared(other).await;
         }
         RouteReport {
             prefix: route.scope.prefix.clone(),
@@ -58,13 +61,15 @@ impl Check<'_> {
         {
             self.final_mark(entry, old, old_ledger);
         }
-        for (other, _) in all.0.iter().filter(|(other, _)| !self.route.uses(other)) {
+        for (other, _) in
+            all.0.iter().filter(|(other, _)| !self.route.uses(other) && other.protocol.is_none())
+        {
             let tag = arrived.map(|entry| entry.id.as_str());
             let Some(stray) = self.claim_in(other, tag).await else { continue };
             // Two stores of a config may be one namespace of one server.
             let twin =
                 store.search(&stray.name, 1, |claim| claim.since == stray.since && claim.pid == stray.pid);
-            if twin.await.is_ok_and(|twins| twins.is_empty()) {
+            if twin.await.is_ok_and(|twins| twins.claims.is_empty()) {
                 self.split(&stray);
             }
         }
@@ -77,6 +82,7 @@ impl Check<'_> {
             if let Some(early) = self.claim_in(store, None).await {
                 self.split(&early);
             }
+            self.old_config(old, None, "a cutover now would shut it out").await;
             return MovePhase::NotStarted;
         };
         if entry.state == State::Arrived {
@@ -106,11 +112,8 @@ impl Check<'_> {
         self.refuse(
             old_ledger.admit_all(scope, &source_role(old, entry)).map_err(|error| error.in_store(&old.name)),
         );
-        if let Some(ClaimInfo { name, host, pid, .. }) = self.claim_in(old, Some(&entry.id)).await {
-            let fate = if marked { "it is refused its next lock" } else { "a cutover now would shut it out" };
-            let message = format!("process {pid} on {host:?} claims {name:?} with the old config; {fate}");
-            self.say(Severity::Warning, message);
-        }
+        let fate = if marked { "it is refused its next lock" } else { "a cutover now would shut it out" };
+        self.old_config(old, Some(&entry.id), fate).await;
         if marked {
             self.say(
                 Severity::Warning,
@@ -118,6 +121,30 @@ impl Check<'_> {
             );
         }
         if marked { MovePhase::CuttingOver } else { MovePhase::Open }
+    }
+
+    /// Warns of a claim in the old store that takes no part in move `id`.
+    async fn old_config(&mut self, old: &Arc<Store>, id: Option<&str>, fate: &str) {
+        if let Some(ClaimInfo { name, host, pid, .. }) = self.claim_in(old, id).await {
+            let message = format!("process {pid} on {host:?} claims {name:?} with the old config; {fate}");
+            self.say(Severity::Warning, message);
+        }
+    }
+
+    /// A route that takes another library's lock too.
+    async fn shared(&mut self, other: &Arc<Store>) {
+        let guarantees = self.route.guarantees();
+        let order = if guarantees.fair { "" } else { " keep no order among themselves or with ours, and" };
+        let weaker = if self.route.store.guarantees.is_cp() && !guarantees.is_cp() {
+            ", and no longer CP"
+        } else {
+            ""
+        };
+        let message = format!(
+            "with `also`, its locks are exclusive only{weaker}; the other library's clients{order} get no fencing token"
+        );
+        self.say(Severity::Note, message);
+        self.refuse(other.try_out(&self.route.scope.prefix).await.map(drop));
     }
 
     fn final_mark(&mut self, entry: &Entry, old: &Store, old_ledger: &Ledger) {
@@ -136,10 +163,13 @@ impl Check<'_> {
     /// A claim on one of the route's names in `store`, other than those of clients that take part in move `id`.
     async fn claim_in(&mut self, store: &Arc<Store>, id: Option<&str>) -> Option<ClaimInfo> {
         let scope = &self.route.scope;
-        let wanted =
-            |claim: &ClaimInfo| scope.covers(&claim.name) && (id.is_none() || claim.moving.as_deref() != id);
+        let wanted = |claim: &ClaimInfo| {
+            scope.covers(&claim.name)
+                && !claim.name.contains(SCRATCH)
+                && (id.is_none() || claim.moving.as_deref() != id)
+        };
         match store.search(&scope.prefix, 1, wanted).await {
-            Ok(found) => found.into_iter().next(),
+            Ok(found) => found.claims.into_iter().next(),
             Err(error) => {
                 self.say(Severity::Unknown, format!("its claims could not be listed: {error}"));
                 None
