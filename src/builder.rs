@@ -8,7 +8,7 @@ use leasehold_core::{ClientBuilder, StorePolicy};
 
 use crate::backend::{Credentials, LockBackend, Runtime, Settings};
 use crate::backends::{BuiltIn, Dialect};
-use crate::config::{Callback, Fault, StoreTable};
+use crate::config::{Callback, Fault, StoreTable, namespace_beside};
 use crate::{Config, Locks, Result, backends};
 
 type Factory = Box<dyn Fn(Settings, Runtime) -> Result<Arc<dyn LockBackend>> + Send + Sync>;
@@ -125,9 +125,13 @@ impl LocksBuilder {
             );
             return Err(Fault::at("backend", cause));
         }
-        let (settings, policy) =
+        let (mut settings, policy) =
             store.resolve(*dialect, self.config.folder(), self.callbacks.get(name).cloned())?;
         let Some(open) = open else { return Ok((built_in(backend, settings, runtime)?, policy)) };
+        // An outside backend would overlook the id, and take the application's namespace for a throwaway one.
+        if let Some(id) = settings.scratch.take() {
+            settings.namespace = namespace_beside(&settings.namespace, &id);
+        }
         let opened = open(settings.clone(), runtime)?;
         match settings.unread_option() {
             Some(key) if known.is_none() => Err(Fault::at(key, "is an unknown key")),

@@ -13,7 +13,7 @@
 //! ```
 //!
 //! Start at [`Locks`]. [`Config`] lists the settings, [`Request`] the terms that a lock can be taken on, and
-//! [`testing`] helps to test code that uses locks.
+//! [`testing`] helps to test code that uses locks. [`blocking`] has the same locks for code that is not async.
 //!
 //! # Cargo features
 //!
@@ -29,6 +29,7 @@
 //! The memory backend is always there.
 
 mod backends;
+pub mod blocking;
 mod builder;
 mod config;
 mod connect;

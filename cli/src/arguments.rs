@@ -137,8 +137,13 @@ Examples:
 Exits 0 if locks work, even with warnings; otherwise 69, 77 or 78.
 
 Examples:
-  leasehold --config locks.toml check && ./deploy")]
-    Check,
+  leasehold --config locks.toml check && ./deploy
+  leasehold --config locks.toml check --json | jq '.stores[].findings'")]
+    Check {
+        /// Print one JSON object, whatever the outcome
+        #[arg(long)]
+        json: bool,
+    },
     /// Test each store against the promises, in throwaway namespaces
     #[command(after_help = "\
 It runs the conformance cases that need no control of the server, and touches none of your locks.

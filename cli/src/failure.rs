@@ -29,9 +29,10 @@ pub mod status {
 pub type Result<T> = std::result::Result<T, Failure>;
 
 /// An exit status, and a line that gives the cause and the next step.
+#[derive(Clone)]
 pub struct Failure {
     pub status: u8,
-    message: String,
+    pub message: String,
 }
 
 impl Failure {

@@ -74,10 +74,7 @@ async fn perform(Arguments { source, action }: Arguments, extend: Extend) -> Res
         Action::Cutover { abandon: true, prefix, .. } => {
             stores()?.with_client(async |locks| cutover::abandon(locks, &prefix).await).await
         }
-        Action::Check => {
-            let stores = stores()?;
-            stores.with_client(async |locks| check::check(&stores.config, locks).await).await
-        }
+        Action::Check { json } => check::check(stores(), json).await,
         Action::Verify => verify::verify(&stores()?).await,
         Action::Completions { shell } => {
             let mut script = Vec::new();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use leasehold::{ClaimInfo, Locks, Mode, Token};
 use serde::Serialize;
 
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::output::{self, cell};
 
 const HEADINGS: [&str; 9] = ["NAME", "STATE", "MODE", "TOKEN", "AGE", "STORE", "HOST", "PID", "LABEL"];
@@ -18,7 +18,7 @@ pub async fn list(locks: &Locks, prefix: &str, json: bool) -> Result<u8> {
     // The sort is stable, so each name's claims stay in the order of their queue.
     claims.sort_by(|left, right| left.name.cmp(&right.name));
     if json {
-        output::print(to_json(&claims)?)?;
+        output::print_json(&Vec::from_iter(claims.iter().map(Entry::from)))?;
     } else {
         output::print_table([HEADINGS.map(String::from)].into_iter().chain(claims.iter().map(row)))?;
     }
@@ -79,19 +79,4 @@ impl<'a> From<&'a ClaimInfo> for Entry<'a> {
             label: claim.label.as_deref(),
         }
     }
-}
-
-fn to_json(claims: &[ClaimInfo]) -> Result<String> {
-    let entries: Vec<_> = claims.iter().map(Entry::from).collect();
-    let compact = serde_json::to_string(&entries).map_err(|cause| Failure::system("write JSON", cause))?;
-    // JSON lets DEL and the C1 controls through, and terminals obey some of those.
-    let mut json = String::with_capacity(compact.len() + 1);
-    for letter in compact.chars() {
-        if letter.is_control() {
-            json += &format!("\\u{:04x}", u32::from(letter));
-        } else {
-            json.push(letter);
-        }
-    }
-    Ok(json + "\n")
 }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::Duration;
 
+use serde::Serialize;
 use tabwriter::TabWriter;
 
 use crate::failure::{Failure, Result};
@@ -25,6 +26,21 @@ pub fn print_table<Row: AsRef<[String]>>(rows: impl IntoIterator<Item = Row>) ->
     let written = rows.into_iter().try_for_each(|row| writeln!(table, "{}", row.as_ref().join("\t")));
     written.and_then(|()| table.flush()).map_err(|cause| Failure::system("lay out a table", cause))?;
     print(String::from_utf8_lossy(&text))
+}
+
+/// Prints JSON on one line.
+pub fn print_json(value: &impl Serialize) -> Result<bool> {
+    let compact = serde_json::to_string(value).map_err(|cause| Failure::system("write JSON", cause))?;
+    // JSON lets DEL and the C1 controls through, and terminals obey some of those.
+    let mut json = String::with_capacity(compact.len() + 1);
+    for letter in compact.chars() {
+        if letter.is_control() {
+            json += &format!("\\u{:04x}", u32::from(letter));
+        } else {
+            json.push(letter);
+        }
+    }
+    print(json + "\n")
 }
 
 /// Writes one line to standard error, in one piece. If that fails there is nowhere left to say so.

@@ -44,8 +44,10 @@ pub(super) fn read<'a>(
 /// As in `host:6380,password=abc,ssl=True`, where the end of a password with an `@` would pass for a host.
 fn is_connection_string(entry: &str) -> bool {
     let mut options = entry.split([',', ';']).filter_map(|option| option.split_once('='));
-    options
-        .any(|(key, _)| ["password", "pwd", "ssl"].iter().any(|known| key.trim().eq_ignore_ascii_case(known)))
+    !entry.contains("://")
+        && options.any(|(key, _)| {
+            ["password", "pwd", "ssl"].iter().any(|known| key.trim().eq_ignore_ascii_case(known))
+        })
 }
 
 pub(super) fn is_host_name(host: &str) -> bool {

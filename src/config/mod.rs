@@ -29,7 +29,7 @@ pub(crate) use fault::Fault;
 use leasehold_core::RouteSpec;
 use origin::Origin;
 use route::RouteTable;
-pub(crate) use store::{StoreTable, check_ttl};
+pub(crate) use store::{StoreTable, check_ttl, namespace_beside};
 pub use values::parse_duration;
 
 use crate::{Error, Result};
@@ -104,7 +104,7 @@ impl Config {
     }
 
     /// As [`isolate`](Self::isolate), but in a throwaway namespace of this id inside the store's own. The id
-    /// is letters, digits and `-`. Only a built-in backend has such namespaces.
+    /// is letters, digits and `-`. An outside backend gets a namespace beside it instead.
     #[doc(hidden)]
     pub fn scratch(&self, store: &str, id: &str, ttl: Option<Duration>) -> Result<Self> {
         let mut config = self.isolate(store, self.namespace(store).unwrap_or_default(), ttl)?;

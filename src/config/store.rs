@@ -53,6 +53,13 @@ pub(crate) fn check_ttl(ttl: Duration) -> Result<Duration, String> {
         .ok_or_else(|| format!("a TTL is from 1s to 1 day, not {}", humantime::format_duration(ttl)))
 }
 
+/// A namespace that ends in an id, and starts with as much of the given one as fits.
+pub(crate) fn namespace_beside(namespace: &str, id: &str) -> String {
+    let room = MAX_NAMESPACE_BYTES.saturating_sub(id.len() + 1);
+    let kept = namespace.char_indices().take_while(|(at, letter)| at + letter.len_utf8() <= room);
+    format!("{}-{id}", kept.map(|(_, letter)| letter).collect::<String>())
+}
+
 impl StoreTable {
     pub(crate) fn backend(&self) -> &str {
         self.backend.as_str()

@@ -1,6 +1,7 @@
 //! What needs no server: the config, core's logic on the memory store, the macro and monitoring.
 
 mod attribute;
+mod blocking;
 mod config;
 mod manual;
 mod model;

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use leasehold_testbed::{Topology, block_on};
+use serde_json::{Value, json};
 
-use crate::scene::{LONG, Scene, ZOOKEEPER, on_each_store, start};
+use crate::scene::{LONG, REDIS, Scene, ZOOKEEPER, on_each_store, start};
 
 #[test]
 fn it_reports_each_store_and_fails_while_one_is_down() {
@@ -28,4 +29,28 @@ fn it_warns_of_dangerous_settings_and_says_what_it_may_not_read() {
 
     let clamped = Scene::new(&ZOOKEEPER, Duration::from_secs(600));
     clamped.run("leasehold check").expect(0).saying("granted ttl  1m").saying("maxSessionTimeout");
+}
+
+#[test]
+fn its_json_has_the_verdict_whatever_that_is() {
+    let scene = Scene::new(&REDIS, LONG);
+    let check = |config: &str, status| -> Value {
+        let report: Value = serde_json::from_str(
+            &scene.run(&format!("leasehold -c {config} check --json")).expect(status).out,
+        )
+        .unwrap();
+        assert_eq!((&report["ok"], &report["status"]), (&json!(status == 0), &json!(status)));
+        report
+    };
+    let good = check("locks.toml", 0);
+    let store = &good["stores"][0];
+    assert_eq!((&store["namespace"], &store["granted_ttl_ms"]), (&json!(scene.namespace), &json!(60_000)));
+    assert!(
+        store["findings"].as_array().unwrap().iter().any(|finding| finding["severity"] == "warning"),
+        "{good}"
+    );
+    assert_eq!(good["routes"][0]["store"], "default");
+    scene.link.cut();
+    assert_eq!(check("linked.toml", 69)["stores"][0]["error"]["kind"], "unavailable");
+    assert!(check("missing.toml", 78)["error"].as_str().unwrap().contains("missing.toml"));
 }

@@ -56,8 +56,13 @@ fn what_would_exhaust_the_memory_or_the_stack_is_refused() {
 
 #[test]
 fn a_connection_string_is_not_taken_for_hosts() {
-    for form in ["h:6380,password=PW,ssl=True", "h:6380, ssl=True, Password = a@PW", "a,b,user=PW", "a,b,$PW"]
-    {
+    for form in [
+        "h:6380,password=PW,ssl=True",
+        "h:6380, ssl=True, Password = a@PW",
+        "a,b,user=PW",
+        "a,b,$PW",
+        "rediss://a,b,password=PW",
+    ] {
         let keys = format!("mode = 'redlock'\nendpoints = '{}'", form.replace("PW", SECRET));
         let message = store("redis", &keys).unwrap_err().to_string();
         assert!(message.contains("`password`") && !message.contains(SECRET), "{message}");

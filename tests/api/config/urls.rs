@@ -110,6 +110,13 @@ fn an_outside_backend_that_reads_no_keys_has_none() {
     assert_eq!(error.to_string(), "stores.default.tll: is an unknown key");
 }
 
+#[test]
+fn an_outside_backend_is_never_given_the_applications_namespace_to_throw_away() {
+    let config = Config::from_url(&format!("redis://h?namespace={}", "é".repeat(32))).unwrap();
+    let seen = settings(config.scratch("default", "id-1", None).unwrap(), "redis").unwrap();
+    assert_eq!((seen.namespace, seen.scratch), ("é".repeat(29) + "-id-1", None));
+}
+
 #[tokio::test]
 async fn a_config_in_code_is_one_like_any_other() {
     let cache = StoreConfig::new("redis").endpoints(["a", "b:1"]).option("mode", "cluster").password("007");

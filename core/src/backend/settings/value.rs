@@ -52,7 +52,7 @@ impl Value {
         match self {
             Self::Bool(value) => Some((*value).into()),
             Self::Integer(value) => Some((*value).into()),
-            Self::Float(value) => Some((value.round() as i128).min(u64::MAX.into())),
+            Self::Float(value) => Some(value.round() as i128),
             Self::Text(text) => match text.trim().to_lowercase().as_str() {
                 "true" | "on" | "yes" => Some(1),
                 "false" | "off" | "no" => Some(0),
@@ -114,6 +114,13 @@ impl<'de> Deserializer<'de> for &'de Value {
         }
     }
 
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+        match self {
+            Value::Float(value) => visitor.visit_u64(value.round() as u64),
+            _ => self.deserialize_i64(visitor),
+        }
+    }
+
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
         match self.text().and_then(|text| text.trim().parse().ok()) {
             Some(value) => visitor.visit_f64(value),
@@ -157,7 +164,7 @@ impl<'de> Deserializer<'de> for &'de Value {
     }
 
     read_as!(deserialize_i64: deserialize_i8 deserialize_i16 deserialize_i32);
-    read_as!(deserialize_i64: deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64);
+    read_as!(deserialize_u64: deserialize_u8 deserialize_u16 deserialize_u32);
     read_as!(deserialize_f64: deserialize_f32);
     read_as!(deserialize_string: deserialize_str deserialize_char);
     serde::forward_to_deserialize_any!(bytes byte_buf unit unit_struct seq tuple tuple_struct map struct identifier);

@@ -1,0 +1,157 @@
+//! The same locks for code that has no async runtime.
+//!
+//! ```
+//! let locks = leasehold::blocking::Locks::connect("memory://")?;
+//!
+//! let guard = locks.lock("coupon/42")?;
+//! println!("redeeming under token {}", guard.token());
+//! guard.release()?;
+//!
+//! locks.close()?;
+//! # Ok::<(), leasehold::Error>(())
+//! ```
+//!
+//! Each method waits for the async one of its name, whose documentation applies. The client's own thread renews
+//! locks, so they stay held however long the caller computes or sleeps.
+//!
+//! A blocked task could wait for ever for a lock that another task on its thread has. So within a tokio task, a
+//! call that would wait fails as [`InvalidInput`](crate::ErrorKind::InvalidInput). Calls from `spawn_blocking`
+//! work.
+
+mod guard;
+mod request;
+mod wait;
+
+use std::path::Path;
+use std::time::Duration;
+
+pub use guard::{Guard, MultiGuard};
+pub use request::Request;
+use wait::wait;
+
+use crate::{ClaimInfo, Config, Guarantees, Report, Result, Token};
+
+/// A client of the configured stores. Make one per process and clone it.
+///
+/// It converts from an async [`Locks`](crate::Locks), with which it then shares its connections.
+#[derive(Clone, Debug)]
+pub struct Locks(crate::Locks);
+
+/// An identity that can take a lock which it already has.
+#[derive(Clone, Debug)]
+pub struct Owner(crate::Owner);
+
+macro_rules! ways_to_lock {
+    () => {
+        /// Waits for an exclusive lock, without limit.
+        pub fn lock(&self, name: impl AsRef<str>) -> Result<Guard> {
+            self.request(name).acquire()
+        }
+
+        /// Takes an exclusive lock, or returns `None` if it is held or waited for.
+        pub fn try_lock(&self, name: impl AsRef<str>) -> Result<Option<Guard>> {
+            self.request(name).try_acquire()
+        }
+
+        /// Waits for several exclusive locks, all or none.
+        pub fn lock_all(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<MultiGuard> {
+            self.request_all(names).acquire()
+        }
+
+        /// Starts a request for a lock on terms of your own.
+        pub fn request(&self, name: impl AsRef<str>) -> Request {
+            Request(self.0.request(name))
+        }
+
+        /// Starts a request for several locks on terms of your own.
+        pub fn request_all(
+            &self,
+            names: impl IntoIterator<Item = impl AsRef<str>>,
+        ) -> Request<crate::MultiGuard> {
+            Request(self.0.request_all(names))
+        }
+    };
+}
+
+impl Owner {
+    ways_to_lock!();
+}
+
+impl Locks {
+    /// Makes a client of the store at one [URL](crate::Locks::connect).
+    pub fn connect(url: impl AsRef<str>) -> Result<Self> {
+        Self::from_config(&Config::from_url(url.as_ref())?)
+    }
+
+    /// Makes a client of [a file](Config::from_file).
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        Self::from_config(&Config::from_file(path)?)
+    }
+
+    /// Makes a client of [the environment](Config::from_env).
+    pub fn from_env() -> Result<Self> {
+        Self::from_config(&Config::from_env()?)
+    }
+
+    /// Makes a client of a config.
+    pub fn from_config(config: &Config) -> Result<Self> {
+        crate::Locks::builder(config.clone()).build().map(Self)
+    }
+
+    /// Makes a client whose locks exclude within this process only.
+    pub fn in_memory() -> Result<Self> {
+        crate::Locks::in_memory().map(Self)
+    }
+
+    ways_to_lock!();
+
+    /// Makes an identity that can take a lock which it already has.
+    pub fn owner(&self) -> Owner {
+        Owner(self.0.owner())
+    }
+
+    /// The holders and then the waiters of a lock, in order.
+    pub fn inspect(&self, name: impl AsRef<str>) -> Result<Vec<ClaimInfo>> {
+        wait(self.0.inspect(name))?
+    }
+
+    /// The holders and waiters of every lock whose name starts with `prefix`.
+    pub fn list(&self, prefix: impl AsRef<str>) -> Result<Vec<ClaimInfo>> {
+        let (mut listing, mut claims) = (self.0.list(prefix), Vec::new());
+        while let Some(page) = wait(listing.next_page())?? {
+            claims.extend(page);
+        }
+        Ok(claims)
+    }
+
+    /// Removes the claim with this token. Returns whether it was there.
+    pub fn evict(&self, name: impl AsRef<str>, token: Token) -> Result<bool> {
+        wait(self.0.evict(name, token))?
+    }
+
+    /// What the store that serves a name promises.
+    pub fn guarantees(&self, name: impl AsRef<str>) -> Result<Guarantees> {
+        self.0.guarantees(name)
+    }
+
+    /// Reaches every store, and reports its state and that of every route and move.
+    pub fn check(&self) -> Result<Report> {
+        wait(self.0.check())
+    }
+
+    /// [Closes](Self::close_within) the client with a grace period of 5 seconds.
+    pub fn close(&self) -> Result<()> {
+        wait(self.0.close())?
+    }
+
+    /// Closes the client and all of its clones. Guards get `grace` to end.
+    pub fn close_within(&self, grace: Duration) -> Result<()> {
+        wait(self.0.close_within(grace))?
+    }
+}
+
+impl From<crate::Locks> for Locks {
+    fn from(locks: crate::Locks) -> Self {
+        Self(locks)
+    }
+}
