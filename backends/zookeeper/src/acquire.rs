@@ -36,11 +36,23 @@ pub async fn acquire(batcher: &Batcher<Transactions>, claim: &Arc<Claim>, record
         ensemble.claims.advance(claim.id(), stage);
         return Ok(Placement::Stale);
     };
-    let granted = is_granted(ensemble, &link, claim, &created).await?;
-    ensemble.claims.advance(claim.id(), Stage::Placed { number: created.number, granted });
+    let Created { number, czxid, container, first, .. } = created;
+    let predecessor = ensemble.claims.line_up(claim, number, czxid, container).filter(|_| !first);
+    let granted = match predecessor {
+        Some(sequence) => {
+            claim.follows(sequence);
+            false
+        }
+        None => is_granted(ensemble, &link, claim, &created).await?,
+    };
+    // Whoever is behind a claim that came first knows that already.
+    ensemble.claims.advance(claim.id(), Stage::Placed { number, announces: granted && !first });
+    if !granted {
+        ensemble.claims.swap_queue(claim.id(), created.queue);
+    }
     let since = link.lease.lock().proven_by(created.sent);
     ensemble.claims.confirm(claim, since, link.ttl());
-    let sequence = created.czxid.cast_unsigned();
+    let sequence = czxid.cast_unsigned();
     Ok(if granted { Placement::Granted(sequence) } else { Placement::Queued(sequence) })
 }
 
@@ -53,7 +65,7 @@ async fn board(ensemble: &Arc<Ensemble>, claim: &Claim) -> Result<(Arc<Link>, St
             None => {
                 let berth = keeper::berth(ensemble, ensemble.layout.footprint(claim.name()))?;
                 let session = berth.session.clone();
-                ensemble.claims.enter(claim.id(), berth);
+                ensemble.claims.enter(claim, berth);
                 (session, Stage::Unsent)
             }
         };
@@ -84,7 +96,14 @@ async fn recover(
     };
     let path = node.path(&container);
     let (stat, queue) = tokio::try_join!(link.ask(&path, Client::check_stat), queue::read(link, &container))?;
-    let created = |czxid| Created { number: node.number, czxid, first: false, queue: Some(queue), sent };
+    let created = |czxid| Created {
+        number: node.number,
+        czxid,
+        container: None,
+        first: false,
+        queue: Some(queue),
+        sent,
+    };
     Ok(stat.flatten().map(|stat| Outcome::Created(created(stat.czxid))))
 }
 
@@ -92,7 +111,8 @@ async fn is_granted(ensemble: &Ensemble, link: &Link, claim: &Claim, created: &C
     let queue = match &created.queue {
         _ if created.first => return Ok(true),
         Some(queue) => queue.clone(),
-        None if claim.limit() == Limit::EXCLUSIVE => return Ok(false),
+        // What is ahead may be no claim, which its wait will find.
+        None if claim.limit() == Limit::EXCLUSIVE && claim.waits() => return Ok(false),
         None => Box::pin(queue::read(link, &ensemble.layout.container(claim.name()))).await?,
     };
     let ahead = queue::ahead_of(&queue, Node::of(claim, created.number));

@@ -81,7 +81,7 @@ impl LockBackend for ZooKeeperBackend {
 
     fn schedule(&self) -> Schedule {
         let mut schedule = Schedule::default();
-        schedule.renewals_per_ttl = renew::RENEWALS_PER_TTL;
+        (schedule.renewals_per_ttl, schedule.on_caller) = (renew::RENEWALS_PER_TTL, true);
         schedule
     }
 }

@@ -43,9 +43,8 @@ impl Carrier for Transactions {
 
     async fn carry(&self, mut batch: Batch) -> Batch {
         batch.sort_by(|left, right| left.request.container.cmp(&right.request.container));
-        for jobs in batch.chunk_by_mut(same_container) {
-            let count = jobs.len();
-            jobs.iter_mut().take(1).for_each(|first| first.request.guess(&self.0, count));
+        for first in batch.chunk_by_mut(same_container).filter_map(<[_]>::first_mut) {
+            first.request.guess(&self.0);
         }
         let mut attempts = FuturesUnordered::from_iter([self.attempt(batch)]);
         while let Some(again) = attempts.next().await {
@@ -77,7 +76,8 @@ impl Transactions {
         }
         let sent = ensemble.runtime.now();
         let verdict = link.commit(&writes);
-        let listings: Vec<_> = batch.chunk_by(same_container).map(|jobs| listing(&link, jobs)).collect();
+        let listings: Vec<_> =
+            batch.chunk_by(same_container).map(|jobs| listing(ensemble, &link, jobs)).collect();
         let (verdict, queues) = join(verdict, join_all(listings)).await;
         match verdict {
             Ok(Verdict::Applied(results)) => {
@@ -120,13 +120,14 @@ fn same_container(left: &Job<Transactions>, right: &Job<Transactions>) -> bool {
     left.request.container == right.request.container
 }
 
-/// Reads a queue right behind the transaction, once for all of its jobs, if its length may not decide on a grant.
+/// Reads a queue right behind the transaction, once for all of its jobs, if any needs it.
 fn listing<'a>(
+    ensemble: &Ensemble,
     link: &'a Link,
     jobs: &'a [Job<Transactions>],
-) -> impl Future<Output = impl Iterator<Item = Option<Queue>> + use<>> {
+) -> impl Future<Output = impl Iterator<Item = Option<Queue>> + use<>> + use<'a> {
     let mut changes = jobs.iter().map(|job| &job.request).take_while(|change| !change.with_container);
-    let asker = changes.find(|change| change.creates() && change.claim.limit() != Limit::EXCLUSIVE);
+    let asker = changes.find(|change| change.needs_queue(ensemble));
     let queue = OptionFuture::from(asker.map(|change| Box::pin(queue::read(link, &change.container))));
     async { std::iter::repeat_n(queue.await.and_then(Result::ok), jobs.len()) }
 }

@@ -11,7 +11,7 @@ use zookeeper_client::{CreateMode, Error as ZkError, MultiWriteResult};
 
 use crate::connection::{Link, Write};
 use crate::ensemble::Ensemble;
-use crate::error::translate;
+
 use crate::hints::Hint;
 use crate::layout::{Node, stem};
 use crate::queue::Queue;
@@ -23,8 +23,8 @@ const MOST_GUESSES: u8 = 16;
 pub enum Aim {
     /// Creates the claim's node, if the record has this version.
     Create { record: u64 },
-    /// Deletes it.
-    Delete { number: i64, granted: bool },
+    /// Deletes it, and may tell its watchers that nobody was ahead of it.
+    Delete { number: i64, announce: bool },
 }
 
 pub enum Outcome {
@@ -39,6 +39,8 @@ pub enum Outcome {
 pub struct Created {
     pub number: i64,
     pub czxid: i64,
+    /// The `czxid` of the container, if it is known.
+    pub container: Option<i64>,
     /// Whether the container held nothing, or only readers of the same transaction.
     pub first: bool,
     /// The queue, if it was read right behind the transaction.
@@ -66,16 +68,25 @@ impl Change {
         matches!(self.aim, Aim::Create { .. })
     }
 
-    /// Makes the first guess, for the first of `count` changes to one container.
-    pub fn guess(&mut self, ensemble: &Ensemble, count: usize) {
+    /// Makes the first guess, as the first change to its container in a transaction.
+    pub fn guess(&mut self, ensemble: &Ensemble) {
         let hint = ensemble.hints.get(self.claim.name());
         // The server collects empty containers too, but by default no more than 10,000 a minute.
-        self.with_container =
-            if self.creates() { hint == Hint::Vacant } else { count == 1 && hint != Hint::Crowded };
+        self.with_container = if self.creates() {
+            hint == Hint::Vacant
+        } else {
+            hint != Hint::Crowded && ensemble.claims.count(&self.claim) == 1
+        };
         if self.creates() && hint == Hint::Vacant {
             // The next create may be sent before this one is answered.
             ensemble.hints.set(self.claim.name(), Hint::Single);
         }
+    }
+
+    /// Whether the queue should be read right behind the transaction, since its length will not tell enough. A claim
+    /// that may be directly behind this client's own needs no queue.
+    pub fn needs_queue(&self, ensemble: &Ensemble) -> bool {
+        self.creates() && (self.claim.limit() != Limit::EXCLUSIVE || ensemble.claims.count(&self.claim) == 1)
     }
 
     /// Adds its writes. `checked` is the record's version that the transaction has checked last.
@@ -96,9 +107,9 @@ impl Change {
                     false => [node, Write::Touch(container.clone(), None)],
                 });
             }
-            Aim::Delete { number, granted } => {
+            Aim::Delete { number, announce } => {
                 let node = Node::of(claim, number);
-                if granted && !with_container && node.limit == Limit::EXCLUSIVE {
+                if announce && !with_container && node.limit == Limit::EXCLUSIVE {
                     let path = node.handover(container);
                     writes.extend([
                         Write::Create(path.clone(), CreateMode::Ephemeral, String::new()),
@@ -138,7 +149,14 @@ impl Change {
         let alone = container.num_children <= 1;
         ensemble.hints.set(self.claim.name(), if alone { Hint::Single } else { Hint::Crowded });
         let first = alone || container.czxid == container.mzxid;
-        Ok(Outcome::Created(Created { number, czxid: container.mzxid, first, queue, sent }))
+        Ok(Outcome::Created(Created {
+            number,
+            czxid: container.mzxid,
+            container: Some(container.czxid),
+            first,
+            queue,
+            sent,
+        }))
     }
 
     /// Takes the refusal of one of its writes. Returns `None` if it has a better guess to send.
@@ -153,7 +171,7 @@ impl Change {
                 ensemble.hints.set(self.claim.name(), Hint::Crowded);
             }
             (_, ZkError::NoNode) => return Some(Ok(Outcome::Missing)),
-            (_, error) => return Some(Err(translate(error))),
+            (_, error) => return Some(Err(write.refusal(error))),
         }
         self.with_container = !self.with_container;
         self.guesses += 1;

@@ -9,14 +9,21 @@ use zookeeper_client::{Acl, AuthId, Client};
 
 use crate::connection::Link;
 use crate::ensemble::Ensemble;
-use crate::{keeper, record};
+use crate::layout::Layout;
+use crate::members::{self, Member};
+use crate::{inspect, keeper, queue, record};
+
+/// How many names are searched for foreign nodes, and how many of those are reported.
+const MOST_NAMES: usize = 10_000;
+const MOST_FOREIGN: usize = 10;
 
 pub async fn diagnose(ensemble: &Arc<Ensemble>) -> Result<Diagnosis> {
-    let link = keeper::link(ensemble).await?;
-    link.check(&ensemble.layout.root).await?;
-    record::require_chroot(&ensemble.layout, &link).await?;
-    let acl = link.ask(&ensemble.layout.root, Client::get_acl).await?;
-    let (status, settings) = tokio::join!(ask(ensemble, &link, "srvr"), ask(ensemble, &link, "conf"));
+    let (link, layout) = (keeper::link(ensemble).await?, &ensemble.layout);
+    link.check(&layout.root).await?;
+    record::require_chroot(layout, &link).await?;
+    let acl = link.ask(&layout.root, Client::get_acl).await?;
+    let (members, failures) = members::survey(ensemble).await?;
+    let (status, settings) = tokio::join!(ask(ensemble, &members, "srvr"), ask(ensemble, &members, "conf"));
     let version = field(&status, "Zookeeper version:").and_then(|build| build.split(['-', ',']).next());
     let tick =
         field(&settings, "tickTime=").and_then(|millis| millis.parse().ok()).map(Duration::from_millis);
@@ -27,6 +34,7 @@ pub async fn diagnose(ensemble: &Arc<Ensemble>) -> Result<Diagnosis> {
     let findings = [
         version.is_none().then(|| unreadable("the server's version", "srvr")),
         clamped(ensemble.dialer.settings.ttl, link.ttl()),
+        uneven(&members),
         match field(&status, "Mode:") {
             Some("standalone") => Some(Finding::new(
                 Severity::Note,
@@ -34,17 +42,48 @@ pub async fn diagnose(ensemble: &Arc<Ensemble>) -> Result<Diagnosis> {
             )),
             _ => too_few_ticks(tick, link.ttl()),
         },
-        acl.filter(|_| ensemble.dialer.settings.username.is_some())
-            .and_then(|(acl, _)| open_to_all(&acl, &ensemble.layout.root)),
+        acl.filter(|_| !admits_anyone(&link.acl)).and_then(|(acl, _)| open_to_all(&acl, &layout.root)),
     ];
-    diagnosis.findings = findings.into_iter().flatten().collect();
+    let unasked = failures.iter().map(|cause| {
+        Finding::new(Severity::Unknown, format!("an address could not be asked whose member it is: {cause}"))
+    });
+    diagnosis.findings =
+        findings.into_iter().flatten().chain(unasked).chain(foreign_nodes(layout, &link).await?).collect();
     Ok(diagnosis)
 }
 
 /// The reply to a four-letter command. One that fails tells as little as one that the server does not allow.
-async fn ask(ensemble: &Ensemble, link: &Link, command: &str) -> String {
-    let reply = ensemble.dialer.command(&link.address, command);
+async fn ask(ensemble: &Ensemble, members: &[Member<'_>], command: &str) -> String {
+    let Some(Member { endpoint, socket, .. }) = members.first() else { return String::new() };
+    let reply = ensemble.dialer.command(endpoint, *socket, command);
     ensemble.runtime.timeout(ensemble.dialer.settings.request_timeout, reply).await.unwrap_or_default()
+}
+
+async fn foreign_nodes(layout: &Layout, link: &Link) -> Result<Vec<Finding>> {
+    let (tops, names) =
+        tokio::try_join!(queue::children(link, &layout.root), queue::children(link, &layout.locks))?;
+    let searched: Vec<_> = names.iter().take(MOST_NAMES).map(String::as_str).collect();
+    let tops = tops.iter().filter(|top| !Layout::knows(top));
+    let tops = tops.map(|top| format!("{}/{top} is no part of the layout", layout.root));
+    let foreign = tops.chain(inspect::read(layout, link, &searched).await?.1).take(MOST_FOREIGN);
+    let warn = |cause| Finding::new(Severity::Warning, format!("the namespace has a foreign node: {cause}"));
+    let unsearched = (names.len() > MOST_NAMES).then(|| {
+        let message = format!("only {MOST_NAMES} of {} names were searched for foreign nodes", names.len());
+        Finding::new(Severity::Unknown, message)
+    });
+    Ok(foreign.map(warn).chain(unsearched).collect())
+}
+
+fn uneven(members: &[Member<'_>]) -> Option<Finding> {
+    let (least, most) = members.iter().min_by_key(|it| it.ttl).zip(members.iter().max_by_key(|it| it.ttl))?;
+    (least.ttl < most.ttl).then(|| {
+        let message = format!(
+            "{} grants a session timeout of {:?} and {} of {:?}, so a session of the second cannot move to the first; \
+             give every member the same minSessionTimeout and maxSessionTimeout",
+            least.endpoint, least.ttl, most.endpoint, most.ttl
+        );
+        Finding::new(Severity::Warning, message)
+    })
 }
 
 fn field<'a>(reply: &'a str, label: &str) -> Option<&'a str> {
@@ -83,8 +122,12 @@ fn too_few_ticks(tick: Option<Duration>, granted: Duration) -> Option<Finding> {
     })
 }
 
+fn admits_anyone(acl: &[Acl]) -> bool {
+    acl.iter().any(|entry| *entry.auth_id() == AuthId::anyone())
+}
+
 fn open_to_all(acl: &[Acl], root: &str) -> Option<Finding> {
-    acl.iter().any(|entry| *entry.auth_id() == AuthId::anyone()).then(|| {
+    admits_anyone(acl).then(|| {
         let message = format!(
             "{root} is open to anonymous clients although this client logs in; \
              restrict the ACL of every node from there down to the login"

@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold_core::backend::kit::{Address, Endpoints};
-use leasehold_core::backend::{Moment, Remains};
+use leasehold_core::backend::{Moment, Remains, Settings};
 use leasehold_core::{Error, Result};
-use zookeeper_client::{Error as ZkError, SessionInfo};
+use zookeeper_client::SessionInfo;
 
 use crate::connection::{Berth, Link, Phase, Session};
 use crate::ensemble::Ensemble;
-use crate::error::translate;
 use crate::renew::{RENEWALS_PER_TTL, beat};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -50,41 +49,38 @@ impl Keeper {
             remains = stop.wait_for(Option::is_some) => remains.ok().and_then(|remains| *remains),
             () = self.keep() => return,
         };
-        if let Phase::Up(link) = self.enter(Phase::Ended) {
-            link.broken.cancel();
-            if remains == Some(Remains::Free) {
-                self.close(link).await;
+        match (self.enter(Phase::Ended), remains) {
+            (Phase::Up(link), Some(Remains::Free)) => {
+                let patience = self.patience(link.ttl());
+                link.close(patience).await;
             }
+            (Phase::Up(link), _) => link.halt(),
+            _ => {}
         }
     }
 
     async fn keep(&self) {
         let dialer = &self.ensemble.dialer;
-        let open =
-            async |address| dialer.dial(address, None).await?.ok_or_else(|| Error::unavailable("no session"));
-        let mut link = match dialer
-            .endpoints
-            .connect(dialer.settings.request_timeout, Endpoints::HEAD_START, open)
-            .await
-        {
-            Ok((_, link)) => Arc::new(link),
-            Err(error) => return drop(self.enter(Phase::Unborn(error))),
-        };
+        let Settings { ttl, request_timeout, .. } = dialer.settings;
+        let open = async |address: Address| dialer.open(&address.endpoint, address.socket, ttl).await;
+        let (mut address, mut link) =
+            match dialer.endpoints.connect(request_timeout, Endpoints::HEAD_START, open).await {
+                Ok((address, link)) => (address, Arc::new(link)),
+                Err(error) => return drop(self.enter(Phase::Unborn(error))),
+            };
+        // A new leader restarts the session with the timeout that it was opened with, so that one is kept.
+        let (info, ttl) = (link.client.session().clone(), link.ttl());
         loop {
             self.enter(Phase::Up(link.clone()));
-            tokio::select! {
-                biased;
-                () = self.watch_over(&link) => link.broken.cancel(),
-                () = link.run() => {}
-            }
+            link.broken.run_until_cancelled(self.watch_over(&link)).await;
+            link.halt();
             self.enter(Phase::Connecting);
-            dialer.endpoints.leave(&link.address);
-            tracing::debug!(target: "leasehold", endpoint = %link.address, "left a ZooKeeper connection");
-            let lapse = link.lease.lock().heard + link.ttl();
-            let ticket = Ticket { info: link.client.session().clone(), ttl: link.ttl(), lapse };
+            dialer.endpoints.leave(&address);
+            tracing::debug!(target: "leasehold", endpoint = %address, "left a ZooKeeper connection");
+            let ticket = Ticket { info: info.clone(), ttl, lapse: link.lease.lock().heard + ttl };
             drop(link);
             match self.resume(&ticket).await {
-                Some(next) => link = Arc::new(next),
+                Some((at, next)) => (address, link) = (at, Arc::new(next)),
                 None => return self.retire(&ticket).await,
             }
         }
@@ -116,16 +112,17 @@ impl Keeper {
     }
 
     /// Tries the endpoints until one takes the session. Gives up once it has expired, there or here.
-    async fn resume(&self, ticket: &Ticket) -> Option<Link> {
+    async fn resume(&self, ticket: &Ticket) -> Option<(Address, Link)> {
         let Ensemble { dialer, runtime, .. } = &*self.ensemble;
-        let limit = self.patience(ticket.ttl) * 2;
+        let limit = self.patience(ticket.ttl) * 3;
         loop {
             // One at a time, since each connection takes the session from the one before.
             match dialer.endpoints.connect(limit, Duration::MAX, |address| self.rejoin(address, ticket)).await
             {
-                Ok((_, link)) => return link,
+                Ok((address, link)) => return Some((address, link?)),
                 Err(_) if runtime.now() >= ticket.lapse => return None,
-                Err(error) => self.enter(Phase::Down(error)),
+                // Even a refused login may be half-way through a rotation.
+                Err(error) => self.enter(Phase::Down(Error::unavailable(error))),
             };
             runtime.sleep(LONGEST_PAUSE.min(ticket.ttl / 30).mul_f32(0.5 + fastrand::f32() / 2.0)).await;
         }
@@ -133,42 +130,41 @@ impl Keeper {
 
     async fn rejoin(&self, address: Address, ticket: &Ticket) -> Result<Option<Link>> {
         let (Ensemble { dialer, runtime, .. }, patience) = (&*self.ensemble, self.patience(ticket.ttl));
-        if runtime.now() >= ticket.lapse {
+        let (Address { endpoint, socket, .. }, Ticket { info, ttl, lapse }) = (&address, ticket);
+        if runtime.now() >= *lapse {
             return Ok(None);
         }
-        let link = runtime.timeout(patience, dialer.dial(address, Some(&ticket.info))).await?;
-        // A member with other bounds would expire the session before its confirmed leases end.
-        let Some(link) = link.filter(|link| link.ttl() >= ticket.ttl) else { return Ok(None) };
-        // The member may lag behind the one before it, and requests that were cut off may have left orphans.
-        tokio::select! {
-            biased;
-            caught_up = beat(&self.ensemble, &self.session, &link, patience) => caught_up?,
-            () = link.run() => return Err(translate(ZkError::ConnectionLoss)),
+        // A member with other bounds changes the session's timeout as soon as it hears of it, whether or not its
+        // answer arrives. So it is first asked for a session that nothing depends on.
+        let trial = runtime.timeout(patience, dialer.open(endpoint, *socket, *ttl)).await?;
+        let granted = trial.ttl();
+        runtime.spawn(Arc::new(trial).close(patience));
+        if granted < *ttl {
+            return Err(Error::unavailable(format_args!(
+                "it would shorten the session from {ttl:?} to {granted:?}; give every member the same maxSessionTimeout"
+            )));
+        }
+        let link = runtime.timeout(patience, dialer.dial(endpoint, *socket, *ttl, Some(info))).await?;
+        // Behind a balancer, this may be another member.
+        let Some(link) = link.filter(|link| link.ttl() >= *ttl).map(|link| link.limited_to(*ttl)) else {
+            return Ok(None);
         };
+        // The member may lag behind the one before it, and requests that were cut off may have left orphans.
+        beat(&self.ensemble, &self.session, &link, patience).await?;
         Ok(Some(link))
     }
 
     /// New claims get a new session. If this one has lapsed only here, closing it spares others the wait.
     async fn retire(&self, ticket: &Ticket) {
-        let Ensemble { dialer, runtime, .. } = &*self.ensemble;
+        let (Ensemble { dialer, runtime, .. }, patience) = (&*self.ensemble, self.patience(ticket.ttl));
         self.enter(Phase::Ended);
         tracing::debug!(target: "leasehold", "a ZooKeeper session has ended");
-        let dial = |address| dialer.dial(address, Some(&ticket.info));
+        let dial =
+            async |at: Address| dialer.dial(&at.endpoint, at.socket, ticket.ttl, Some(&ticket.info)).await;
         if runtime.now() >= ticket.lapse
-            && let Ok((_, Some(link))) =
-                dialer.endpoints.connect(self.patience(ticket.ttl), Duration::MAX, dial).await
+            && let Ok((_, Some(link))) = dialer.endpoints.connect(patience, Duration::MAX, dial).await
         {
-            self.close(Arc::new(link)).await;
-        }
-    }
-
-    /// The pump closes the session once the link has been dropped.
-    async fn close(&self, link: Arc<Link>) {
-        let (Some(pump), patience) = (link.pump.lock().take(), self.patience(link.ttl())) else { return };
-        drop(link);
-        tokio::select! {
-            () = pump => {}
-            () = self.ensemble.runtime.sleep(patience) => {}
+            Arc::new(link).close(patience).await;
         }
     }
 }

@@ -4,12 +4,14 @@
 //! /NAMESPACE/record-STAMP                 the record's text
 //! /NAMESPACE/locks/NAME                   a container
 //! /NAMESPACE/locks/NAME/ID_LIMIT_NUMBER   a claim's details; the server appends NUMBER
+//! /NAMESPACE/scratch-ID                   a throwaway namespace, or a node by which `check` knows the ensemble
 //! ```
 
 use leasehold_core::backend::{Claim, ClaimId, Limit, Settings, encode_name};
 use leasehold_core::{Error, Result};
 
 const RECORD: &str = "record-";
+const SCRATCH: &str = "scratch-";
 
 /// A claim's node, as its name describes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,10 +29,13 @@ impl Node {
 
     /// Reads a node's name or path. Whatever else lies in a container is no claim.
     pub fn parse(path: &str) -> Option<Self> {
-        let (id, rest) = path.rsplit('/').next()?.split_once('_')?;
+        let name = path.rsplit('/').next()?;
+        let (id, rest) = name.split_once('_')?;
         let (limit, number) = rest.split_once('_')?;
         let limit = Limit::from_stored(limit.parse().ok()?);
-        Some(Self { id: id.parse().ok()?, limit, number: number.parse().ok()? })
+        let node = Self { id: id.parse().ok()?, limit, number: number.parse().ok()? };
+        // A name that is spelt in any other way could be neither watched nor deleted.
+        (node.path("").get(1..) == Some(name)).then_some(node)
     }
 
     pub fn path(&self, container: &str) -> String {
@@ -54,6 +59,9 @@ pub fn stem(container: &str, claim: &Claim) -> String {
 pub struct Layout {
     /// Empty, or a path that must exist already.
     pub chroot: String,
+    /// The namespace's node.
+    pub namespace: String,
+    /// That, or the node of a throwaway namespace inside it.
     pub root: String,
     pub locks: String,
 }
@@ -64,13 +72,17 @@ impl Layout {
         if chroot.split('/').skip(1).any(|step| matches!(step, "" | "." | "..")) {
             return Err(Error::misconfigured(format_args!("the chroot {chroot:?} is no ZooKeeper path")));
         }
-        let root = format!("{chroot}/{}", encode_name(&settings.namespace));
-        if root == "/zookeeper" {
+        let namespace = format!("{chroot}/{}", encode_name(&settings.namespace));
+        if namespace == "/zookeeper" {
             return Err(Error::misconfigured(
                 "/zookeeper is the server's own node; choose another namespace",
             ));
         }
-        Ok(Self { chroot, locks: format!("{root}/locks"), root })
+        let root = match &settings.scratch {
+            Some(id) => format!("{namespace}/{SCRATCH}{}", encode_name(id)),
+            None => namespace.clone(),
+        };
+        Ok(Self { chroot, namespace, locks: format!("{root}/locks"), root })
     }
 
     pub fn container(&self, name: &str) -> String {
@@ -85,6 +97,21 @@ impl Layout {
     /// The version of the record that is this child of the root.
     pub fn record_version(child: &str) -> Option<u64> {
         u64::from_str_radix(child.strip_prefix(RECORD).filter(|stamp| stamp.len() == 16)?, 16).ok()
+    }
+
+    /// A path that no other client uses, and that the rights to the namespace cover if that exists.
+    pub fn probe(&self, namespace_exists: bool) -> String {
+        format!(
+            "{}{}{SCRATCH}{}",
+            self.namespace,
+            if namespace_exists { '/' } else { '.' },
+            ClaimId::random()
+        )
+    }
+
+    /// Whether this child of the root is a part of the layout.
+    pub fn knows(child: &str) -> bool {
+        child == "locks" || child.starts_with(SCRATCH) || Self::record_version(child).is_some()
     }
 
     /// At most how many bytes a claim on this name adds to the list of its session's nodes.
@@ -104,6 +131,19 @@ mod tests {
             let node = Node { id: ClaimId::random(), limit: Limit::SHARED, number };
             assert_eq!(Node::parse(&node.path("/a_b/locks/c_d")), Some(node));
             assert_eq!(Node::parse(&node.handover("/a_b/locks/c_d")), None);
+        }
+    }
+
+    #[test]
+    fn a_name_that_only_resembles_a_claim_is_none() {
+        let id = "00b7c4a9e1f2436d8c5b3a7e9d0f1c62";
+        assert!(Node::parse(&format!("{id}_1_0000000007")).is_some());
+        for name in [
+            format!("{id}_1_7"),
+            format!("{id}_01_0000000007"),
+            format!("{}_1_0000000007", id.to_uppercase()),
+        ] {
+            assert_eq!(Node::parse(&name), None, "{name}");
         }
     }
 

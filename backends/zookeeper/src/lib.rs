@@ -19,6 +19,7 @@ mod hints;
 mod inspect;
 mod keeper;
 mod layout;
+mod members;
 mod queue;
 mod record;
 mod release;

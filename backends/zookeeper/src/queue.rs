@@ -7,7 +7,7 @@ use leasehold_core::{Error, Result};
 use zookeeper_client::{Client, Error as ZkError, MultiReadResult, MultiReader, Stat};
 
 use crate::connection::Link;
-use crate::error::translate;
+use crate::error::{blame, translate};
 use crate::layout::Node;
 
 /// With the longest names, a request for this many paths is about 400 KiB.
@@ -35,7 +35,10 @@ pub async fn in_order(link: &Link, container: &str, children: Vec<String>) -> Re
     }
     let paths: Vec<_> = queue.iter().map(|node| node.path(container)).collect();
     let stats = contents(link, &paths).await?.into_iter().zip(queue);
-    let mut born: Vec<_> = stats.filter_map(|(found, node)| Some((found?.1.czxid, node))).collect();
+    let mut born = Vec::new();
+    for (content, node) in stats {
+        born.extend(content?.map(|(_, stat)| (stat.czxid, node)));
+    }
     born.sort_unstable_by_key(|(czxid, _)| *czxid);
     Ok(born.into_iter().map(|(_, node)| node).collect())
 }
@@ -45,29 +48,29 @@ pub fn ahead_of(queue: &[Node], own: Node) -> Option<&[Node]> {
     queue.get(..queue.iter().rposition(|node| *node == own)?)
 }
 
-/// For each path, the node's data and stat, or `None` if it is gone.
-pub async fn contents(link: &Link, paths: &[String]) -> Result<Vec<Option<(Vec<u8>, Stat)>>> {
+/// For each path, the node's data and stat, `None` if it is gone, or why it could not be read.
+pub async fn contents(link: &Link, paths: &[String]) -> Result<Vec<Result<Option<(Vec<u8>, Stat)>>>> {
     let content = |result| match result {
-        MultiReadResult::Data { data, stat } => Some((data, stat)),
+        Some(MultiReadResult::Data { data, stat }) => Some((data, stat)),
         _ => None,
     };
     Ok(read_each(link, paths, |reader, path| reader.add_get_data(path))
         .await?
         .into_iter()
-        .map(content)
+        .map(|it| it.map(content))
         .collect())
 }
 
-/// For each path, the node's children, or none if it is gone.
-pub async fn families(link: &Link, paths: &[String]) -> Result<Vec<Vec<String>>> {
+/// For each path, the node's children, none if it is gone, or why it could not be read.
+pub async fn families(link: &Link, paths: &[String]) -> Result<Vec<Result<Vec<String>>>> {
     let family = |result| match result {
-        MultiReadResult::Children { children } => children,
+        Some(MultiReadResult::Children { children }) => children,
         _ => Vec::new(),
     };
     Ok(read_each(link, paths, |reader, path| reader.add_get_children(path))
         .await?
         .into_iter()
-        .map(family)
+        .map(|it| it.map(family))
         .collect())
 }
 
@@ -75,16 +78,18 @@ async fn read_each(
     link: &Link,
     paths: &[String],
     add: fn(&mut MultiReader<'_>, &str) -> Result<(), ZkError>,
-) -> Result<Vec<MultiReadResult>> {
+) -> Result<Vec<Result<Option<MultiReadResult>>>> {
     let mut all = Vec::with_capacity(paths.len());
     for chunk in paths.chunks(PATHS_PER_READ) {
-        let mut reader = link.client.new_multi_reader();
+        let (mut reader, first) = (link.client.new_multi_reader(), chunk.first().map_or("", String::as_str));
         chunk.iter().try_for_each(|path| add(&mut reader, path)).map_err(translate)?;
-        for result in link.ask("", |_, _| reader.commit()).await?.unwrap_or_default() {
-            match result {
-                MultiReadResult::Error { err } if err != ZkError::NoNode => return Err(translate(err)),
-                result => all.push(result),
-            }
+        for (result, path) in link.ask(first, |_, _| reader.commit()).await?.into_iter().flatten().zip(chunk)
+        {
+            all.push(match result {
+                MultiReadResult::Error { err: ZkError::NoNode } => Ok(None),
+                MultiReadResult::Error { err } => Err(blame(err, "read", path)),
+                result => Ok(Some(result)),
+            });
         }
     }
     // A claim that went unanswered must not pass for one that is gone.

@@ -9,12 +9,14 @@ use zookeeper_client::{Client, CreateMode, Error as ZkError};
 
 use crate::connection::{Link, Verdict, Write};
 use crate::ensemble::Ensemble;
-use crate::error::translate;
+
 use crate::layout::Layout;
 use crate::{keeper, queue};
 
 /// How many deletes are under way at once, few enough for the last to be answered in time.
 const DELETES_AT_ONCE: usize = 256;
+/// The data of a namespace's node that was made only to hold a throwaway one. The first record clears it.
+const BORROWED: &str = "scratch";
 
 pub async fn read(ensemble: &Arc<Ensemble>) -> Result<Option<Record>> {
     let (link, layout) = (keeper::link(ensemble).await?, &ensemble.layout);
@@ -47,28 +49,25 @@ pub async fn write(ensemble: &Arc<Ensemble>, expected: Option<u64>, text: &str) 
             }
         }
     };
-    let record = Write::Create(layout.record(fastrand::u64(..)), CreateMode::Persistent, text.into());
-    match link.commit(&[condition, record]).await? {
+    let writes =
+        [condition, Write::Create(layout.record(fastrand::u64(..)), CreateMode::Persistent, text.into())];
+    match link.commit(&writes).await? {
         Verdict::Applied(_) => Ok(true),
         Verdict::Refused(_, ZkError::NoNode | ZkError::BadVersion) => Ok(false),
-        Verdict::Refused(_, error) => Err(translate(error)),
+        Verdict::Refused(index, error) => Err(writes[index.min(1)].refusal(error)),
     }
 }
 
 /// Creates only what is missing, so that a login needs no right above a namespace that was made for it.
 pub async fn create_parents(layout: &Layout, link: &Link) -> Result<()> {
-    for path in [&layout.root, &layout.locks] {
-        if !link.check(path).await? {
-            match link.commit(&[Write::Create(path.clone(), CreateMode::Persistent, String::new())]).await? {
-                Verdict::Applied(_) | Verdict::Refused(_, ZkError::NodeExists) => {}
-                Verdict::Refused(_, ZkError::NoAuth) => {
-                    let advice = format_args!("this client may not create {path}; create it for its login");
-                    return Err(Error::new(ErrorKind::Denied, advice));
-                }
-                Verdict::Refused(_, error) => {
-                    return require_chroot(layout, link).await.and(Err(translate(error)));
-                }
-            }
+    let Layout { namespace, root, locks, .. } = layout;
+    let outer = (namespace != root).then_some((namespace, BORROWED));
+    for (path, data) in outer.into_iter().chain([(root, ""), (locks, "")]) {
+        let create = Write::Create(path.clone(), CreateMode::Persistent, data.into());
+        if !link.check(path).await?
+            && let Err(error) = link.write(create, &[ZkError::NodeExists]).await
+        {
+            return require_chroot(layout, link).await.and(Err(error));
         }
     }
     Ok(())
@@ -77,12 +76,17 @@ pub async fn create_parents(layout: &Layout, link: &Link) -> Result<()> {
 /// A mistyped chroot would give this client locks of its own, so it is never created.
 pub async fn require_chroot(layout: &Layout, link: &Link) -> Result<()> {
     let chroot = &layout.chroot;
-    if chroot.is_empty() || link.ask(chroot, Client::check_stat).await?.flatten().is_some() {
+    if chroot.is_empty() {
         return Ok(());
     }
-    Err(Error::misconfigured(format_args!(
-        "the chroot {chroot} does not exist; create it, or correct the endpoints"
-    )))
+    match link.ask(chroot, Client::check_stat).await.map(Option::flatten) {
+        Ok(None) => Err(Error::misconfigured(format_args!(
+            "the chroot {chroot} does not exist; create it, or correct the endpoints"
+        ))),
+        // From 3.9 on it takes a right to learn of a node, but only if that exists.
+        Err(error) if error.kind() != ErrorKind::Denied => Err(error),
+        _ => Ok(()),
+    }
 }
 
 pub async fn erase(ensemble: &Arc<Ensemble>) -> Result<()> {
@@ -91,21 +95,26 @@ pub async fn erase(ensemble: &Arc<Ensemble>) -> Result<()> {
     for parent in [&layout.locks, &layout.root] {
         let mut children = queue::children(&link, parent).await?;
         children.retain(|child| parent == &layout.locks || Layout::record_version(child).is_some());
-        let paths: Vec<_> =
-            children.iter().map(|child| format!("{parent}/{child}")).chain([parent.clone()]).collect();
-        for chunk in paths.chunks(DELETES_AT_ONCE) {
-            let deletes: Vec<_> =
-                chunk.iter().map(|path| link.commit(&[Write::Delete(path.clone())])).collect();
-            for (path, verdict) in chunk.iter().zip(try_join_all(deletes).await?) {
-                match verdict {
-                    Verdict::Applied(_) | Verdict::Refused(_, ZkError::NoNode) => {}
-                    Verdict::Refused(_, ZkError::NotEmpty) => {
-                        return Err(Error::new(ErrorKind::Busy, format_args!("{path} is still in use")));
-                    }
-                    Verdict::Refused(_, error) => return Err(translate(error)),
-                }
-            }
+        for chunk in children.chunks(DELETES_AT_ONCE) {
+            try_join_all(chunk.iter().map(|child| delete(&link, format!("{parent}/{child}")))).await?;
         }
+        delete(&link, parent.clone()).await?;
+    }
+    let namespace = link.ask(&layout.namespace, Client::get_data).await;
+    if namespace.is_ok_and(|node| node.is_some_and(|(data, _)| data == BORROWED.as_bytes())) {
+        let in_use = [ZkError::NotEmpty, ZkError::NoNode, ZkError::NoAuth];
+        link.write(Write::Delete(layout.namespace.clone()), &in_use).await?;
     }
     Ok(())
+}
+
+async fn delete(link: &Link, path: String) -> Result<()> {
+    let write = [Write::Delete(path.clone())];
+    match link.commit(&write).await? {
+        Verdict::Applied(_) | Verdict::Refused(_, ZkError::NoNode) => Ok(()),
+        Verdict::Refused(_, ZkError::NotEmpty) => {
+            Err(Error::new(ErrorKind::Busy, format_args!("{path} is still in use")))
+        }
+        Verdict::Refused(_, error) => Err(write[0].refusal(error)),
+    }
 }

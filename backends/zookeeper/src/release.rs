@@ -2,51 +2,56 @@
 
 use std::sync::Arc;
 
-use leasehold_core::Result;
 use leasehold_core::backend::kit::Batcher;
 use leasehold_core::backend::{Claim, ClaimId};
-use zookeeper_client::Client;
+use leasehold_core::{Error, Result};
+use zookeeper_client::{Client, Error as ZkError};
 
 use crate::batch::Transactions;
 use crate::change::{Aim, Change, Outcome};
-use crate::claims::{Claims, Stage};
-use crate::connection::Link;
+use crate::claims::Stage;
+use crate::connection::{Link, Write};
 use crate::ensemble::Ensemble;
 use crate::layout::stem;
 use crate::{keeper, queue};
 
-/// Takes a claim out of the table however its release ends. If the node is left, it is swept as an orphan.
-struct Farewell<'a>(&'a Claims, ClaimId);
-
-impl Drop for Farewell<'_> {
-    fn drop(&mut self) {
-        self.0.0.remove(self.1);
-    }
-}
-
 pub async fn release(batcher: &Batcher<Transactions>, claim: &Arc<Claim>) -> Result<bool> {
     let Transactions(ensemble) = batcher.carrier();
-    let _farewell = Farewell(&ensemble.claims, claim.id());
-    let sessions = match ensemble.claims.find(claim.id()) {
+    let known = ensemble.claims.find(claim.id());
+    if let Some((session, Stage::Placed { number, announces })) = known {
+        // After a failure the claim stays in the table, so that the next attempt finds out whether it existed.
+        let ended_before = session.has_ended();
+        let existed = match ensemble.sessions.link_of(&session).await? {
+            Some(link) => {
+                // The announcement takes a number, and would hide that two later claims of this client are adjacent.
+                let aim = Aim::Delete { number, announce: announces && ensemble.claims.count(claim) <= 2 };
+                matches!(batcher.urgent(Change::new(ensemble, &link, claim, aim)).await?, Outcome::Deleted)
+            }
+            None if ended_before => false,
+            None => return Err(Error::unavailable("the ZooKeeper session has ended")),
+        };
+        ensemble.claims.remove(claim.id());
+        return Ok(existed);
+    }
+    // From here on, a node that is left is swept as an orphan.
+    ensemble.claims.remove(claim.id());
+    let sessions = match known {
         Some((_, Stage::Unsent)) => return Ok(true),
-        Some((session, Stage::Placed { number, granted })) => {
-            let ended_before = session.has_ended();
-            let Some(link) = ensemble.sessions.link_of(&session).await? else { return Ok(!ended_before) };
-            let delete = batcher.urgent(Change::new(ensemble, &link, claim, Aim::Delete { number, granted }));
-            return Ok(matches!(delete.await?, Outcome::Deleted));
-        }
-        Some((session, Stage::Unsure)) => vec![session],
-        // An earlier release may have failed.
+        Some((session, _)) => vec![session],
+        // An earlier search has failed, or its lease has ended.
         None => ensemble.sessions.live(),
     };
     // A create that is still under way is served before this search.
     let stem = stem(&ensemble.layout.container(claim.name()), claim);
+    let mut existed = claim.loss().is_none();
     for session in sessions {
         if let Some(link) = ensemble.sessions.link_of(&session).await? {
-            delete_each(&link, link.ask(&stem, Client::list_ephemerals).await?.unwrap_or_default()).await?;
+            existed |=
+                delete_each(&link, link.ask(&stem, Client::list_ephemerals).await?.unwrap_or_default())
+                    .await?;
         }
     }
-    Ok(true)
+    Ok(existed)
 }
 
 pub async fn evict(ensemble: &Arc<Ensemble>, name: &str, id: ClaimId) -> Result<bool> {
@@ -61,7 +66,7 @@ pub async fn evict(ensemble: &Arc<Ensemble>, name: &str, id: ClaimId) -> Result<
 async fn delete_each(link: &Link, paths: Vec<String>) -> Result<bool> {
     let mut existed = false;
     for path in paths {
-        existed |= link.ask(&path, |client, path| client.delete(path, None)).await?.is_some();
+        existed |= link.write(Write::Delete(path), &[ZkError::NoNode]).await?;
     }
     Ok(existed)
 }

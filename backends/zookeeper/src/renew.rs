@@ -19,6 +19,7 @@ use crate::layout::Node;
 pub const RENEWALS_PER_TTL: u32 = 15;
 
 pub async fn renew(ensemble: &Ensemble, claims: &[Arc<Claim>], timeout: Duration) -> Result<()> {
+    ensemble.claims.forget_lapsed(ensemble.runtime.now());
     ensemble.sessions.trim();
     let mut sessions = HashMap::new();
     for claim in claims {

@@ -1,14 +1,18 @@
 //! Waits for a queued claim's turn, watching only the claims whose end can bring it.
+//!
+//! Claims only join at the back. So a listing of any age has all that can still be ahead, and the ends that were
+//! seen since then decide on a grant with no further request.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::{OptionFuture, select_all, try_join_all};
+use futures_util::future::{OptionFuture, try_join_all};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use leasehold_core::Result;
 use leasehold_core::backend::kit::blockers;
 use leasehold_core::backend::{Claim, Limit};
-use zookeeper_client::{Client, EventType};
+use zookeeper_client::{Client, EventType, WatchedEvent};
 
 use crate::claims::Stage;
 use crate::connection::Link;
@@ -18,76 +22,109 @@ use crate::queue;
 
 /// A waiter reads its queue again once per TTL, and no more often than this, in case a wake-up was lost.
 const SHORTEST_RECHECK: Duration = Duration::from_secs(5);
+/// It waits that long again for each so many claims ahead, so that a crowd reads no more than a few do.
+const AHEAD_PER_RECHECK: usize = 16;
 /// For a larger semaphore one watch on the container is cheaper than a watch for each permit.
-const MOST_WATCHES: usize = 16;
+const MOST_BLOCKERS: usize = 64;
 
+/// What a round of watching has shown.
+#[derive(PartialEq)]
 enum Turn {
     Granted,
-    Removed,
     /// The queue must be read again.
     Unknown,
 }
 
 pub async fn wait(ensemble: &Ensemble, claim: &Arc<Claim>) -> Result<()> {
-    let container = ensemble.layout.container(claim.name());
-    while let Some((session, Stage::Placed { number, .. })) = ensemble.claims.find(claim.id())
-        && let Some(link) = ensemble.sessions.link_of(&session).await?
+    let Ensemble { layout, sessions, claims, runtime, .. } = ensemble;
+    let container = layout.container(claim.name());
+    while let Some((session, Stage::Placed { number, .. })) = claims.find(claim.id())
+        && let Some(link) = sessions.link_of(&session).await?
     {
+        let queue = match claims.swap_queue(claim.id(), None) {
+            Some(queue) => queue,
+            None => queue::read(&link, &container).await?,
+        };
+        let own = Node::of(claim, number);
+        let Some(ahead) = queue::ahead_of(&queue, own) else { break };
+        let periods = u32::try_from(1 + ahead.len() / AHEAD_PER_RECHECK).unwrap_or(u32::MAX);
         let turn = tokio::select! {
             biased;
             // A new link carries no watches.
             () = link.broken.cancelled() => Turn::Unknown,
-            turn = next_turn(&link, &container, Node::of(claim, number)) => turn?,
-            () = ensemble.runtime.sleep(link.ttl().max(SHORTEST_RECHECK)) => Turn::Unknown,
+            turn = watch(ensemble, &link, &container, own, ahead) => turn?,
+            () = runtime.sleep(link.ttl().max(SHORTEST_RECHECK).saturating_mul(periods)) => Turn::Unknown,
         };
-        match turn {
-            Turn::Granted => {
-                ensemble.claims.advance(claim.id(), Stage::Placed { number, granted: true });
-                return Ok(());
-            }
-            Turn::Removed => break,
-            Turn::Unknown => {}
+        if turn == Turn::Granted {
+            claims.advance(claim.id(), Stage::Placed { number, announces: true });
+            return Ok(());
         }
     }
     claim.mark_removed();
     Ok(())
 }
 
-async fn next_turn(link: &Link, container: &str, own: Node) -> Result<Turn> {
-    let queue = queue::read(link, container).await?;
-    let Some(ahead) = queue::ahead_of(&queue, own) else { return Ok(Turn::Removed) };
-    let limits: Vec<_> = ahead.iter().map(|node| node.limit).collect();
-    let blocking = blockers(&limits, own.limit);
-    let Some(&nearest) = blocking.first() else { return Ok(Turn::Granted) };
-    if blocking.len() > MOST_WATCHES {
-        if let Some((children, watcher)) = link.ask(container, Client::list_and_watch_children).await?
-            && queue::in_order(link, container, children).await?.starts_with(&queue)
-        {
-            watcher.changed().await;
-        }
-        return Ok(Turn::Unknown);
+async fn watch(ensemble: &Ensemble, link: &Link, container: &str, own: Node, ahead: &[Node]) -> Result<Turn> {
+    let mut standing: Vec<_> = ahead.iter().map(|node| Some(node.limit)).collect();
+    let blocking = |standing: &[Option<Limit>]| {
+        blockers(&standing.iter().flatten().copied().collect::<Vec<_>>(), own.limit)
+    };
+    let mut watched = blocking(&standing);
+    let sees_all = match watched.len() {
+        0 => return Ok(Turn::Granted),
+        count if count > MOST_BLOCKERS => return await_change(link, container, ahead, own).await,
+        count => ahead.len() <= 2 * count,
+    };
+    if sees_all {
+        watched = (0..ahead.len()).collect();
     }
-    let watched = [&own].into_iter().chain(blocking.iter().filter_map(|at| ahead.get(*at)));
-    let paths: Vec<_> = watched.map(|node| node.path(container)).collect();
+    let nodes = || watched.iter().filter_map(|at| ahead.get(*at));
+    let paths: Vec<_> = [&own].into_iter().chain(nodes()).map(|node| node.path(container)).collect();
     let watchers = try_join_all(paths.iter().map(|path| link.ask(path, Client::get_and_watch_data)));
-    let holder = ahead.get(nearest).filter(|node| nearest > 0 && node.limit == Limit::EXCLUSIVE);
-    let handover = holder.map(|node| node.handover(container));
+    let handover =
+        nodes().find(|node| !sees_all && node.limit == Limit::EXCLUSIVE).map(|node| node.handover(container));
     let handover =
         OptionFuture::from(handover.as_ref().map(|path| link.ask(path, Client::check_and_watch_stat)));
-    let Some(watchers) = watchers.await?.into_iter().collect::<Option<Vec<_>>>() else {
-        return Ok(Turn::Unknown);
+    let mut watchers = watchers.await?.into_iter().map(|node| node.map(|(.., watcher)| watcher.changed()));
+    let mut handover = handover.await.transpose()?.flatten().map(|(_, watcher)| watcher.changed());
+    let Some(mut own_end) = watchers.next().flatten().map(Box::pin) else { return Ok(Turn::Unknown) };
+
+    let mut ends: FuturesUnordered<_> =
+        watched.iter().zip(watchers).map(|(at, watcher)| next_change(*at, watcher)).collect();
+    let turn = loop {
+        let at = tokio::select! {
+            biased;
+            _ = &mut own_end => return Ok(Turn::Unknown),
+            Some((at, gone)) = ends.next() => if gone { at } else { break Turn::Unknown },
+        };
+        // Events arrive in the order of the changes, so any that came before this end is here by now.
+        let announced = handover.take().and_then(FutureExt::now_or_never);
+        let was_first = announced.is_some_and(|event| event.event_type == EventType::NodeCreated);
+        standing.get_mut(if was_first { 0 } else { at }..=at).unwrap_or_default().fill(None);
+        if (&mut own_end).now_or_never().is_some() {
+            return Ok(Turn::Unknown);
+        } else if blocking(&standing).is_empty() {
+            break Turn::Granted;
+        } else if !sees_all {
+            break Turn::Unknown;
+        }
     };
-    let handover = handover.await.transpose()?.flatten();
-    let (event, index, rest) =
-        select_all(watchers.into_iter().map(|(.., watcher)| watcher.changed().boxed())).await;
-    // Events arrive in the order of the changes, so any that came before the blocker's end is here by now.
-    let announced = handover.and_then(|(_, watcher)| watcher.changed().now_or_never());
-    let was_first = nearest == 0 || announced.is_some_and(|event| event.event_type == EventType::NodeCreated);
-    let only_it_went =
-        index == 1 && event.event_type == EventType::NodeDeleted && select_all(rest).now_or_never().is_none();
-    // If that claim was at the front, all that can still be ahead is known, so no request is needed to decide.
-    let granted = was_first
-        && only_it_went
-        && limits.get(nearest + 1..).is_some_and(|rest| blockers(rest, own.limit).is_empty());
-    Ok(if granted { Turn::Granted } else { Turn::Unknown })
+    ensemble.claims.keep_watches(own.id, Box::new((own_end, ends)));
+    Ok(turn)
+}
+
+/// The index of a claim whose watch has fired, and whether it is gone. One without a watch was gone already.
+async fn next_change(at: usize, watcher: Option<impl Future<Output = WatchedEvent>>) -> (usize, bool) {
+    (at, OptionFuture::from(watcher).await.is_none_or(|event| event.event_type == EventType::NodeDeleted))
+}
+
+/// Waits for any change to the container, unless one has come already.
+async fn await_change(link: &Link, container: &str, ahead: &[Node], own: Node) -> Result<Turn> {
+    if let Some((children, watcher)) = link.ask(container, Client::list_and_watch_children).await? {
+        let queue = queue::in_order(link, container, children).await?;
+        if queue::ahead_of(&queue, own) == Some(ahead) {
+            watcher.changed().await;
+        }
+    }
+    Ok(Turn::Unknown)
 }

@@ -1,7 +1,10 @@
 //! Chroots, logins and certificates.
 
+use std::fs;
+use std::net::Ipv4Addr;
+
 use leasehold::backend::Severity;
-use leasehold::{Error, ErrorKind};
+use leasehold::{Config, Error, ErrorKind, Locks};
 use leasehold_testbed::{Credentials, Deployment, Tls, Topology, unique_namespace};
 use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, Error as ZkError, Permission};
 
@@ -95,7 +98,24 @@ async fn the_least_permissions_are_enough() -> Outcome {
     let waiter = Waiter::queue(&locks, "stock").await?;
     held.release().await?;
     assert!(locks.evict("stock", waiter.granted().await?.token()).await?);
-    assert!(locks.check().await.stores[0].error.is_none());
+    let twice = bare_table(
+        &[format!("{address}/{chroot}"), format!("localhost:{}/{chroot}", servers.member(0).port())],
+        "shop",
+    );
+    let report = client(&(twice + &login(PASSWORD))).await?.check().await;
+    assert!(report.stores[0].error.is_none(), "{report:?}");
+
+    let config =
+        Config::from_toml(&format!("[stores.default]\n{table}"))?.scratch("default", "id-1", None)?;
+    let scratch = Locks::from_config(&config).await?;
+    scratch.lock("stock").await?.release().await?;
+    scratch.erase_namespace().await?;
+
+    let locks_node = format!("/{chroot}/shop/locks");
+    admin.set_acl(&locks_node, &Acls::anyone_read(), None).await?;
+    let error = locks.lock("other").await.err().ok_or("a reader took a lock")?;
+    assert_eq!(error.kind(), ErrorKind::Denied);
+    assert!(error.to_string().contains(&format!("may not create {locks_node}/other")), "{error}");
     Ok(())
 }
 
@@ -106,6 +126,23 @@ async fn tls_errors_name_the_certificate_at_fault() -> Outcome {
     let locks = client(&servers.store_table("shop", LONG_TTL)).await?;
     locks.lock("stock").await?.release().await?;
     assert_eq!(locks.check().await.stores[0].version, Some(servers.version().await?));
+
+    let (link, unnamed) = (servers.link()?, Ipv4Addr::new(127, 0, 7, 1));
+    link.listen_also_on(unnamed)?;
+    let elsewhere = link.store_table("shop", LONG_TTL).replace("127.0.0.1", &unnamed.to_string());
+    refusal(&elsewhere, ErrorKind::Misconfigured, "tls.server_name").await?;
+    refusal(
+        &format!("{elsewhere}tls.server_name = \"other.test\"\n"),
+        ErrorKind::Misconfigured,
+        "other.test",
+    )
+    .await?;
+    let named = client(&(elsewhere + "tls.server_name = \"localhost\"\n")).await?;
+    let held = named.lock("stock").await?;
+    assert_eq!(held.ttl(), LONG_TTL);
+    link.disconnect();
+    named.inspect("stock").await?;
+    held.release().await?;
 
     let plain = bare_table(&servers.endpoints(), "shop") + &login(PASSWORD) + "retry_attempts = 0\n";
     let identity = format!("tls.cert_file = {:?}\ntls.key_file = {:?}\n", files.cert_file, files.key_file);
@@ -118,4 +155,33 @@ async fn tls_errors_name_the_certificate_at_fault() -> Outcome {
     let no_identity = format!("{plain}tls.ca_file = {:?}\n", files.ca_file);
     refusal(&no_identity, ErrorKind::Denied, "tls.cert_file").await?;
     refusal(&plain, ErrorKind::Unavailable, "tls settings").await.map(drop)
+}
+
+#[tokio::test]
+async fn a_password_is_rotated_under_a_holder_and_a_waiter() -> Outcome {
+    let servers = Deployment::start(Topology::zookeeper(1).auth()).await?;
+    let (server, file) = (servers.member(0), servers.member(0).folder().join("password"));
+    let table = |auth| bare_table(&servers.endpoints(), auth) + &format!("auth = {auth:?}\nttl = \"60s\"\n");
+    fs::write(&file, PASSWORD)?;
+    let mut scenes = Vec::new();
+    for auth in ["sasl", "digest"] {
+        let table = table(auth) + &format!("username = \"app\"\npassword_file = {file:?}\n");
+        let (a, b) = (client(&table).await?, client(&table).await?);
+        scenes.push((a.lock("stock").await?, Waiter::queue(&b, "stock").await?, a, auth));
+    }
+    refusal(&(table("sasl") + &login("rotated")), ErrorKind::Denied, "refused the login").await?;
+    refusal(&bare_table(&servers.endpoints(), "sasl"), ErrorKind::Denied, "may not read /sasl").await?;
+
+    fs::write(&file, "rotated")?;
+    reconfigure(server, "jaas.conf", PASSWORD, "rotated").await?;
+    for (held, waiter, locks, auth) in scenes {
+        locks.inspect("stock").await?;
+        held.release().await?;
+        waiter.granted().await?.release().await?;
+        let _later = locks.lock("later").await?;
+        let (acl, _) = server.zookeeper().await?.get_acl(&format!("/{auth}/locks/later")).await?;
+        let ids: Vec<_> = acl.iter().map(|entry| entry.scheme()).collect();
+        assert_eq!(ids, if auth == "sasl" { &["sasl"][..] } else { &["digest", "digest"] });
+    }
+    Ok(())
 }

@@ -64,14 +64,32 @@ async fn only_a_holders_release_hands_the_lock_over() -> Outcome {
 }
 
 #[tokio::test]
+async fn an_evicted_waiter_notices_without_a_renewal() -> Outcome {
+    let (servers, namespace) = (shared_server().await?, unique_namespace());
+    let table = servers.store_table(&namespace, LONG_TTL);
+    let (locks, other) = (client(&table).await?, client(&table).await?);
+    let _held = locks.lock("stock").await?;
+    let _waiters = [Waiter::queue(&locks, "stock").await?, Waiter::queue(&other, "stock").await?];
+    // Renewals come every four seconds, so they alone would take twenty.
+    let evictions = async {
+        for _ in 0..10 {
+            assert!(locks.evict("stock", locks.inspect("stock").await?[1].token).await?);
+            until("it to queue anew", async || Ok(locks.inspect("stock").await?.len() == 3)).await?;
+        }
+        Ok(())
+    };
+    tokio::time::timeout(LONG_TTL / 6, evictions).await?
+}
+
+#[tokio::test]
 async fn a_large_semaphore_wakes_its_waiter_when_the_oldest_permit_is_released() -> Outcome {
     let servers = shared_server().await?;
     let locks = client(&servers.store_table(&unique_namespace(), LONG_TTL)).await?;
-    let permit = async || locks.request("pool").permits(40).wait(PATIENCE).acquire().await;
-    let mut held = try_join_all((0..40).map(|_| permit())).await?;
+    let permit = async || locks.request("pool").permits(70).wait(PATIENCE).acquire().await;
+    let mut held = try_join_all((0..70).map(|_| permit())).await?;
     let release = async {
-        until("a waiter", async || Ok(locks.inspect("pool").await?.len() == 41)).await?;
-        assert!(!locks.inspect("pool").await?[40].granted);
+        until("a waiter", async || Ok(locks.inspect("pool").await?.len() == 71)).await?;
+        assert!(!locks.inspect("pool").await?[70].granted);
         Outcome::Ok(held.remove(0).release().await?)
     };
     let (next, released) = tokio::join!(permit(), release);

@@ -2,8 +2,10 @@
 
 mod access;
 mod containers;
+mod foreign;
 mod layout;
 mod members;
 mod requests;
 mod scene;
 mod sessions;
+mod tap;

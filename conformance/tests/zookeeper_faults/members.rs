@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use leasehold::backend::Severity;
 use leasehold::{ErrorKind, Loss};
 use leasehold_testbed::{Deployment, Link, Topology, unique_namespace};
 
-use crate::scene::{LONG_TTL, Outcome, PATIENCE, TTL, Waiter, bare_table, client, stays_held};
+use crate::scene::*;
+use crate::tap::{GET_EPHEMERALS, Tap};
 
 /// Cases that leave the ensemble whole share it.
 async fn shared_ensemble() -> Outcome<&'static Deployment> {
@@ -119,5 +121,55 @@ async fn a_restart_with_data_keeps_locks_and_tokens_and_one_without_is_noticed()
     servers.member(0).restart_empty().await?;
     assert_eq!(tokio::time::timeout(PATIENCE, held.lost()).await?, Loss::Removed);
     assert!(locks.try_lock("stock").await?.is_some());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_member_with_a_shorter_timeout_is_reported_and_never_hears_of_a_longer_session() -> Outcome {
+    let servers = Deployment::start(Topology::zookeeper(3)).await?;
+    let odd = (servers.leader().await? + 1) % 3;
+    reconfigure(servers.member(odd), "zoo.cfg", "maxSessionTimeout=60000", "maxSessionTimeout=1500").await?;
+    let link = servers.link()?;
+    link.member(odd).cut();
+    let locks = client(&link.store_table("shop", LONG_TTL)).await?;
+    let held = locks.lock("stock").await?;
+    let leader = [servers.member(servers.leader().await?).address()];
+    let rival = client(&bare_table(&leader, "shop")).await?;
+
+    link.heal();
+    (0..3).filter(|member| *member != odd).for_each(|member| link.member(member).cut());
+    let early = rival.request("stock").wait(TTL + TTL / 2).acquire().await;
+    assert_eq!(early.map(drop).map_err(|error| error.kind()), Err(ErrorKind::Busy));
+    link.heal();
+    held.release().await?;
+
+    let report = locks.check().await.stores.remove(0);
+    let warning = report.findings.iter().find(|finding| finding.message.contains("cannot move"));
+    assert_eq!(warning.map(|finding| finding.severity), Some(Severity::Warning), "{report:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn check_refuses_endpoints_that_are_not_one_ensemble() -> Outcome {
+    let (ensemble, namespace) = (shared_ensemble().await?, unique_namespace());
+    let report = client(&bare_table(&ensemble.endpoints(), &namespace)).await?.check().await;
+    assert!(report.worst() <= Some(Severity::Note), "{report:?}");
+
+    let endpoints = [ensemble.member(0).address(), shared_server().await?.member(0).address()];
+    let report = client(&bare_table(&endpoints, &namespace)).await?.check().await.stores.remove(0);
+    let error = report.error.ok_or("the check passed")?;
+    assert_eq!(error.kind(), ErrorKind::Misconfigured);
+    assert!(endpoints.iter().all(|endpoint| error.to_string().contains(endpoint)), "{error}");
+    assert_eq!(ensemble.keys_from(&namespace).await?, Vec::<String>::new());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_list_a_sessions_nodes_is_refused_as_too_old() -> Outcome {
+    let tap = Tap::open(shared_server().await?.member(0).address(), Some(GET_EPHEMERALS)).await?;
+    let locks = client(&tap.table(&unique_namespace())).await?;
+    let error = locks.lock("stock").await.err().ok_or("it granted a lock that it cannot renew")?;
+    assert_eq!(error.kind(), ErrorKind::Misconfigured);
+    assert!(error.to_string().contains("3.6 or later"), "{error}");
     Ok(())
 }

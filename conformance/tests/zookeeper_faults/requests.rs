@@ -3,9 +3,12 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
+use leasehold::Locks;
 use leasehold_testbed::{Deployment, Topology, unique_namespace};
+use zookeeper_client::{Acls, CreateMode};
 
 use crate::scene::*;
+use crate::tap::{GET_CHILDREN, MULTI, Tap};
 
 #[tokio::test]
 async fn a_new_name_takes_one_request_to_lock_and_one_to_release_without_a_trace() -> Outcome {
@@ -42,21 +45,113 @@ async fn waiting_claims_share_a_transaction_unless_they_share_a_name() -> Outcom
 }
 
 #[tokio::test]
-async fn a_waiter_is_granted_without_another_request() -> Outcome {
+async fn a_waiter_is_granted_without_another_request_and_takes_six_in_all() -> Outcome {
     let servers = Deployment::start(Topology::zookeeper(1)).await?;
-    let direct = client(&servers.store_table("shop", LONG_TTL)).await?;
-    let link = servers.link()?;
-    let linked = client(&link.store_table("shop", LONG_TTL)).await?;
-    let first = direct.lock("stock").await?;
-    let second = Waiter::queue(&direct, "stock").await?;
-    let third = Waiter::queue(&linked, "stock").await?;
-    // Each waiter watches its own node and the one ahead, and the last also for a hand-over.
-    until("five watches", async || Ok(monitored(&servers, "zk_watch_count").await? == 5)).await?;
+    let (table, tap) =
+        (servers.store_table("shop", LONG_TTL), Tap::open(servers.member(0).address(), None).await?);
+    let (observer, tapped) = (client(&table).await?, client(&tap.table("shop")).await?);
+    let mut held = observer.lock("stock").await?;
+    let mut waiters = Vec::new();
+    for _ in 0..2 {
+        waiters.push(Waiter::queue(&client(&table).await?, "stock").await?);
+    }
+    assert!(tapped.try_lock("stock").await?.is_none(), "from this it knows of the container");
+    tap.take();
+    let last = Waiter(tokio::spawn(async move { tapped.lock("stock").await }));
+    // Each watches its own node. The first two watch all that are ahead, and the last one claim and its hand-over.
+    until("eight watches", async || Ok(monitored(&servers, "zk_watch_count").await? == 8)).await?;
+    assert_eq!(tap.take().len(), 5, "a create, a listing and three watches");
+
+    for waiter in waiters {
+        held.release().await?;
+        held = waiter.granted().await?;
+    }
+    held.release().await?;
+    last.granted().await?.release().await?;
+    assert_eq!(tap.take(), [MULTI]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_claim_behind_its_clients_own_is_granted_before_that_is_deleted() -> Outcome {
+    let link = shared_server().await?.link()?;
+    let locks = client(&link.store_table(&unique_namespace(), LONG_TTL)).await?;
+    let first = locks.lock("stock").await?;
+    let (second, before) = (Waiter::queue(&locks, "stock").await?, first.token());
 
     link.hold_requests();
+    drop(first);
+    assert!(second.granted().await?.token() > before);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_claim_between_two_of_one_client_has_its_turn() -> Outcome {
+    let table = shared_server().await?.store_table(&unique_namespace(), LONG_TTL);
+    let (locks, other) = (client(&table).await?, client(&table).await?);
+    let first = locks.lock("stock").await?;
+    let (between, last) = (Waiter::queue(&other, "stock").await?, Waiter::queue(&locks, "stock").await?);
     first.release().await?;
-    second.granted().await?.release().await?;
-    assert!(third.granted().await?.is_held());
+    let held = between.granted().await?;
+    stays_held(&held, TTL / 10).await?;
+    assert!(!last.0.is_finished());
+    held.release().await?;
+    last.granted().await.map(drop)
+}
+
+#[tokio::test]
+async fn readers_share_transactions_and_listings() -> Outcome {
+    let tap = Tap::open(shared_server().await?.member(0).address(), None).await?;
+    let locks = client(&tap.table(&unique_namespace())).await?;
+    let _first = locks.request("read").shared().acquire().await?;
+    tap.take();
+    let _readers = try_join_all((0..200).map(|_| locks.request("read").shared().acquire())).await?;
+    let requests = tap.take();
+    assert!(requests.len() <= 40, "200 readers took {requests:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_waiter_for_a_permit_reads_the_queue_twice_however_many_come_and_go() -> Outcome {
+    let (servers, namespace) = (shared_server().await?, unique_namespace());
+    let tap = Tap::open(servers.member(0).address(), None).await?;
+    let (locks, tapped) =
+        (client(&servers.store_table(&namespace, LONG_TTL)).await?, client(&tap.table(&namespace)).await?);
+    let permit = async |locks: &Locks| locks.request("pool").permits(20).wait(PATIENCE).acquire().await;
+    let held = try_join_all((0..20).map(|_| permit(&locks))).await?;
+    tapped.lock("warm-up").await?.release().await?;
+    tap.take();
+    let churn = async {
+        until("a waiter", async || Ok(locks.inspect("pool").await?.len() == 21)).await?;
+        let other = client(&servers.store_table(&namespace, LONG_TTL)).await?;
+        for _ in 0..10 {
+            assert!(other.request("pool").permits(20).try_acquire().await?.is_none());
+        }
+        drop(held);
+        Outcome::Ok(())
+    };
+    let (granted, churned) = tokio::join!(permit(&tapped), churn);
+    churned?;
+    granted?.release().await?;
+    assert!(tap.take().iter().filter(|code| **code == GET_CHILDREN).count() <= 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_listing_asks_for_the_names_once() -> Outcome {
+    let (servers, namespace) = (shared_server().await?, unique_namespace());
+    let admin = servers.member(0).zookeeper().await?;
+    let options = CreateMode::Persistent.with_acls(Acls::anyone_all());
+    admin.mkdir(&format!("/{namespace}/locks"), &options).await?;
+    let paths: Vec<_> = (0..1100).map(|index| format!("/{namespace}/locks/{index}")).collect();
+    try_join_all(paths.iter().map(|path| admin.create(path, &[], &options))).await?;
+    let tap = Tap::open(servers.member(0).address(), None).await?;
+    let locks = client(&tap.table(&namespace)).await?;
+    let _held = locks.lock_all(["0", "999"]).await?;
+
+    tap.take();
+    assert_eq!(listed(&locks).await?, ["0", "999"]);
+    assert_eq!(tap.take().iter().filter(|code| **code == GET_CHILDREN).count(), 1);
     Ok(())
 }
 

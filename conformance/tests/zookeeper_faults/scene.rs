@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use leasehold::{Config, Guard, Locks};
-use leasehold_testbed::{Deployment, Topology, eventually};
+use leasehold_testbed::{Deployment, Member, Topology, eventually};
 use tokio::sync::OnceCell;
 use tokio::task::JoinHandle;
 
@@ -71,4 +71,21 @@ pub async fn monitored(servers: &Deployment, key: &str) -> Outcome<u64> {
     let report = servers.member(0).four_letters("mntr").await?;
     let value = report.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('\t'));
     Ok(value.ok_or_else(|| format!("mntr has no {key}"))?.parse()?)
+}
+
+/// The name of each claim in a whole listing, sorted.
+pub async fn listed(locks: &Locks) -> Outcome<Vec<String>> {
+    let (mut names, mut listing) = (Vec::new(), locks.list(""));
+    while let Some(claims) = listing.next_page().await? {
+        names.extend(claims.into_iter().map(|claim| claim.name));
+    }
+    names.sort();
+    Ok(names)
+}
+
+/// Replaces text in one of a member's files, and restarts it.
+pub async fn reconfigure(member: &Member, file: &str, from: &str, to: &str) -> Outcome {
+    let path = member.folder().join(file);
+    std::fs::write(&path, std::fs::read_to_string(&path)?.replace(from, to))?;
+    member.restart().await
 }

@@ -180,3 +180,46 @@ async fn the_death_of_a_client_with_very_many_locks_does_no_harm_to_the_server()
     assert!(guards.iter().all(|guard| !guard.is_held() && guard.token() < next.token()));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_release_that_has_to_be_repeated_succeeds_only_if_it_finds_its_node() -> Outcome {
+    let (servers, namespace) = (shared_server().await?, unique_namespace());
+    let link = servers.link()?;
+    let locks = client(&link.store_table(&namespace, LONG_TTL)).await?;
+    for removed in [false, true] {
+        let held = locks.lock("stock").await?;
+        link.hold_requests();
+        if removed {
+            servers
+                .member(0)
+                .zookeeper()
+                .await?
+                .delete(&claim_nodes(servers, &namespace).await?[0], None)
+                .await?;
+        }
+        let sent = link.sent().bytes;
+        let lose_it = async {
+            until("the request", async || Ok(link.sent().bytes > sent)).await?;
+            link.cut();
+            link.heal();
+            Outcome::Ok(())
+        };
+        let (released, lost) = tokio::join!(held.release(), lose_it);
+        lost?;
+        assert_eq!(released.is_err(), removed, "{released:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_idle_connection_of_a_long_session_is_not_forgotten() -> Outcome {
+    let link = shared_server().await?.link()?;
+    link.forget_idle(Duration::from_secs(6));
+    let locks = client(&link.store_table(&unique_namespace(), LONG_TTL)).await?;
+    locks.inspect("stock").await?;
+    let sent = link.sent().chunks;
+    until("a keepalive", async || Ok(link.sent().chunks > sent || link.sent().connections > 1)).await?;
+    locks.lock("stock").await?.release().await?;
+    assert_eq!(link.sent().connections, 1);
+    Ok(())
+}

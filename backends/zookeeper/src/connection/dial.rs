@@ -1,27 +1,31 @@
-//! Opens connections and logs in.
+//! Opens connections, each with the credentials of that moment.
 
 use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use leasehold_core::backend::kit::{Address, Endpoints};
-use leasehold_core::backend::{Runtime, Settings};
+use leasehold_core::backend::kit::Endpoints;
+use leasehold_core::backend::{Endpoint, Runtime, Settings};
 use leasehold_core::{Error, Result};
-use sha1_smol::Sha1;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
-use zookeeper_client::{Acl, AuthId, Client, Connector, Error as ZkError, Permission, SessionInfo};
+use zookeeper_client::{Client, Error as ZkError, SessionInfo};
 
 use super::link::Link;
-use super::pump;
+use super::login::Login;
+use super::pump::Pump;
 #[cfg(feature = "tls")]
-use super::tls::{self, Certificates};
+use super::{tls, tunnel::Tunnel};
 use crate::error::translate;
 
 const LONGEST_REPLY: u64 = 64 * 1024;
+/// The client pings within half of this, so that no proxy forgets the connection of a long session.
+const LONGEST_SILENCE: Duration = Duration::from_secs(8);
 
 pub struct Dialer {
     pub endpoints: Endpoints,
     pub settings: Settings,
+    login: Login,
     runtime: Runtime,
 }
 
@@ -30,62 +34,79 @@ impl Dialer {
         if settings.endpoints.is_empty() {
             return Err(Error::misconfigured("ZooKeeper needs at least one endpoint"));
         }
-        // Clients start at different members, to spread the load.
-        let mut endpoints = settings.endpoints.clone();
-        fastrand::shuffle(&mut endpoints);
-        let dialer = Self { endpoints: Endpoints::new(endpoints, runtime.clone()), settings, runtime };
-        dialer.connector()?;
-        Ok(dialer)
-    }
-
-    /// A connector that logs in, and the ACL for the nodes of that login.
-    fn connector(&self) -> Result<(Connector, Acl)> {
-        let Settings { username, password, tls, ttl, .. } = &self.settings;
-        let connector = Client::connector().with_session_timeout(*ttl).with_fail_eagerly();
-        let connector = match tls {
-            None => connector,
+        match &settings.tls {
+            None => {}
             #[cfg(feature = "tls")]
-            Some(tls) => connector.with_tls(Certificates::new(tls, &self.settings.endpoints)?.options),
+            Some(tls) => tls::admit(tls, &settings.endpoints)?,
             #[cfg(not(feature = "tls"))]
             Some(_) => {
                 return Err(Error::misconfigured("TLS needs the `tls` feature of the leasehold crate"));
             }
-        };
-        match (username, password) {
-            (None, None) => Ok((connector, Acl::new(Permission::ALL, AuthId::anyone()))),
-            // The server's `auth` scheme would admit the client's certificate too, and with it any password.
-            (Some(user), Some(password)) if !user.contains(':') => {
-                let proof = format!("{user}:{}", password.expose());
-                let digest = BASE64_STANDARD.encode(Sha1::from(&proof).digest().bytes());
-                let acl = Acl::new(Permission::ALL, AuthId::new("digest", &format!("{user}:{digest}")));
-                Ok((connector.with_auth("digest", proof.as_bytes()), acl))
-            }
-            _ => Err(Error::misconfigured(
-                "a ZooKeeper login needs a password, and a username without a colon",
-            )),
         }
+        // Clients start at different members, to spread the load.
+        let mut endpoints = settings.endpoints.clone();
+        fastrand::shuffle(&mut endpoints);
+        let (endpoints, login) = (Endpoints::new(endpoints, runtime.clone()), Login::new(&settings)?);
+        Ok(Self { endpoints, settings, login, runtime })
+    }
+
+    /// Opens a new session, asking for a timeout of `ttl`.
+    pub async fn open(&self, endpoint: &Endpoint, socket: SocketAddr, ttl: Duration) -> Result<Link> {
+        let link = self.dial(endpoint, socket, ttl, None).await?;
+        let link = link.ok_or_else(|| Error::unavailable("the server granted no session"))?;
+        // A server before 3.6 would grant locks, and fail this request in every renewal.
+        link.ask("/", Client::list_ephemerals).await?;
+        Ok(link)
     }
 
     /// Connects, to go on with `session` or to open a new one. Gives `None` if the session has expired.
-    pub async fn dial(&self, address: Address, session: Option<&SessionInfo>) -> Result<Option<Link>> {
-        let (mut connector, acl) = self.connector()?;
+    pub async fn dial(
+        &self,
+        endpoint: &Endpoint,
+        socket: SocketAddr,
+        ttl: Duration,
+        session: Option<&SessionInfo>,
+    ) -> Result<Option<Link>> {
+        let (credentials, opened) = (self.settings.credentials().await?, self.runtime.now());
+        let connector =
+            Client::connector().with_session_timeout(ttl).with_connection_timeout(LONGEST_SILENCE);
+        let (mut connector, acl) = self.login.equip(connector.with_fail_eagerly(), &credentials)?;
         if let Some(session) = session {
             connector = connector.with_session(session.clone());
         }
-        let target = match self.settings.tls {
-            Some(_) => format!("tcp+tls://{address}"),
-            None => format!("tcp://{}", address.socket),
-        };
-        let opened = self.runtime.now();
-        match pump::catch(connector.connect(&target)).await {
-            Ok(connection) => {
-                let (timeout, runtime) = (self.settings.request_timeout, self.runtime.clone());
-                Ok(Some(Link::new(address, connection, acl, opened, timeout, runtime)))
+        let connected = match &credentials.tls {
+            #[cfg(feature = "tls")]
+            Some(tls) if tls::is_direct(tls, endpoint, socket).await => {
+                Pump::catch(
+                    connector.with_tls(tls::options(tls)?).connect(&format!("tcp+tls://{endpoint}")),
+                    (),
+                )
+                .await
             }
+            #[cfg(feature = "tls")]
+            Some(tls) => {
+                let tunnel =
+                    Tunnel::open(tls::connect(tls, endpoint, socket).await?, ttl, &self.runtime).await;
+                let tunnel = tunnel
+                    .map_err(|cause| Error::unavailable(format_args!("no port on loopback: {cause}")))?;
+                let (connector, entrance) =
+                    (connector.with_session_timeout(tunnel.watchword), tunnel.entrance);
+                Pump::catch(connector.connect(&format!("tcp://{entrance}")), tunnel).await
+            }
+            _ => Pump::catch(connector.connect(&format!("tcp://{socket}")), ()).await,
+        };
+        match connected {
+            Ok(connection) => Ok(Some(Link::new(
+                connection,
+                acl,
+                opened,
+                self.settings.request_timeout,
+                self.runtime.clone(),
+            ))),
             Err(ZkError::SessionExpired) => Ok(None),
             // The client does not say why it gave up.
             Err(ZkError::NoHosts) if session.is_none() => {
-                Err(Error::unavailable(match self.command(&address, "srvr").await? {
+                Err(Error::unavailable(match self.command(endpoint, socket, "srvr").await? {
                     status if status.contains("not currently serving") => "the member has no quorum",
                     status if status.is_empty() => {
                         "the connection was closed; check the port, the tls settings and the server's maxClientCnxns"
@@ -99,13 +120,15 @@ impl Dialer {
     }
 
     /// The reply to a four-letter command, on a connection of its own.
-    pub async fn command(&self, address: &Address, command: &str) -> Result<String> {
-        let stream = TcpStream::connect(address.socket).await.map_err(Error::unavailable)?;
+    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
+    pub async fn command(&self, endpoint: &Endpoint, socket: SocketAddr, command: &str) -> Result<String> {
         #[cfg(feature = "tls")]
-        if let Some(tls) = &self.settings.tls {
-            let stream = Certificates::new(tls, &[])?.handshake(&address.endpoint, stream).await?;
-            return exchange(stream, command).await.map_err(tls::failure);
+        if let Some(tls) = self.settings.credentials().await?.tls {
+            return exchange(tls::connect(&tls, endpoint, socket).await?, command)
+                .await
+                .map_err(tls::failure);
         }
+        let stream = TcpStream::connect(socket).await.map_err(Error::unavailable)?;
         Ok(exchange(stream, command).await.unwrap_or_default())
     }
 }

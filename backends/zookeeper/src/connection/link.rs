@@ -1,22 +1,18 @@
 //! One connection to one member. It is never repaired: a session moves on to a new one.
 
-use std::future::poll_fn;
-use std::task::Poll;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
-use leasehold_core::Result;
-use leasehold_core::backend::kit::Address;
 use leasehold_core::backend::{Moment, Runtime};
+use leasehold_core::{Error, Result};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use zookeeper_client::{
-    Acl, Acls, Client, CreateMode, Error as ZkError, MultiWriteError, MultiWriteResult, SessionState,
-};
+use zookeeper_client::{Acl, Acls, Client, CreateMode, Error as ZkError, MultiWriteError, MultiWriteResult};
 
 use super::lease::Lease;
 use super::pump::Pump;
-use crate::error::{ends_connection, translate};
+use crate::error::{blame, ends_connection, translate};
 
 /// One operation of a transaction, with the path of its node.
 pub enum Write {
@@ -28,6 +24,18 @@ pub enum Write {
     Delete(String),
 }
 
+impl Write {
+    /// The error for a refusal of this write.
+    pub fn refusal(&self, error: ZkError) -> Error {
+        match self {
+            Self::Check(path) => blame(error, "read", path),
+            Self::Create(path, ..) => blame(error, "create", path),
+            Self::Touch(path, _) => blame(error, "write", path),
+            Self::Delete(path) => blame(error, "delete", path),
+        }
+    }
+}
+
 /// What became of a transaction that the ensemble agreed on.
 pub enum Verdict {
     Applied(Vec<MultiWriteResult>),
@@ -36,44 +44,49 @@ pub enum Verdict {
 }
 
 pub struct Link {
-    pub address: Address,
+    /// Lives as long as the link, because the client's futures panic if it is dropped under them. It is dropped
+    /// before the client, which would otherwise close the session.
+    pump: Arc<Pump>,
     pub client: Client,
     pub lease: Mutex<Lease>,
     pub broken: CancellationToken,
-    /// Lives as long as the link, because the client's futures panic if it is dropped under them.
-    pub pump: Mutex<Option<Pump>>,
     /// Who may touch new nodes.
-    acl: [Acl; 1],
+    pub acl: Vec<Acl>,
+    ttl: Duration,
     request_timeout: Duration,
     runtime: Runtime,
 }
 
 impl Link {
     pub(super) fn new(
-        address: Address,
-        (client, pump): (Client, Pump),
-        acl: Acl,
+        (pump, client): (Pump, Client),
+        acl: Vec<Acl>,
         opened: Moment,
         request_timeout: Duration,
         runtime: Runtime,
     ) -> Self {
-        let (lease, pump) =
-            (Mutex::new(Lease::new(opened, client.session_timeout())), Mutex::new(Some(pump)));
+        let (lease, broken) =
+            (Mutex::new(Lease::new(opened, client.session_timeout())), pump.halted().child_token());
         Self {
-            address,
+            pump: Arc::new(pump),
+            ttl: client.session_timeout(),
             client,
             lease,
-            broken: CancellationToken::new(),
-            pump,
-            acl: [acl],
+            broken,
+            acl,
             request_timeout,
             runtime,
         }
     }
 
-    /// The session timeout that the member granted.
+    /// Has leases count on no more than this timeout, whatever the member granted.
+    pub fn limited_to(self, ttl: Duration) -> Self {
+        Self { ttl, ..self }
+    }
+
+    /// The session's timeout.
     pub fn ttl(&self) -> Duration {
-        self.client.session_timeout()
+        self.ttl
     }
 
     /// Queues a request about a node at once, so requests are served in the order of these calls, awaited or not.
@@ -85,7 +98,7 @@ impl Link {
     ) -> impl Future<Output = Result<Option<T>>> {
         let answer = self.answer(self.runtime.now(), request(&self.client, path));
         answer.map_ok_or_else(
-            |error| if error == ZkError::NoNode { Ok(None) } else { Err(translate(error)) },
+            |error| if error == ZkError::NoNode { Ok(None) } else { Err(blame(error, "read", path)) },
             |value| Ok(Some(value)),
         )
     }
@@ -116,6 +129,15 @@ impl Link {
         self.answer(sent, verdict).map_err(translate)
     }
 
+    /// Commits one write, and returns whether it was applied. Of all refusals, only those `expected` are no error.
+    pub async fn write(&self, write: Write, expected: &[ZkError]) -> Result<bool> {
+        match self.commit(std::slice::from_ref(&write)).await? {
+            Verdict::Applied(_) => Ok(true),
+            Verdict::Refused(_, error) if expected.contains(&error) => Ok(false),
+            Verdict::Refused(_, error) => Err(write.refusal(error)),
+        }
+    }
+
     /// Learns through a quorum whether a node exists. The leader checks the session for it, and reads that are
     /// queued later see every write that came before it. A ping, a read or a `sync` proves neither.
     pub fn check<'a>(&'a self, path: &'a str) -> impl Future<Output = Result<bool>> {
@@ -124,7 +146,7 @@ impl Link {
             match verdict.await? {
                 Verdict::Applied(_) => Ok(true),
                 Verdict::Refused(_, ZkError::NoNode) => Ok(false),
-                Verdict::Refused(_, error) => Err(translate(error)),
+                Verdict::Refused(_, error) => Err(blame(error, "read", path)),
             }
         }
     }
@@ -149,7 +171,7 @@ impl Link {
             biased;
             answers = requests => Ok(answers),
             () = self.broken.cancelled() => Err(ZkError::ConnectionLoss),
-            () = self.runtime.sleep(limit) => {
+            () = async { self.runtime.sleep(limit).await } => {
                 self.broken.cancel();
                 Err(ZkError::Timeout)
             }
@@ -164,18 +186,17 @@ impl Link {
         !self.broken.is_cancelled()
     }
 
-    /// Moves bytes until the link breaks. The client gets no chance to reconnect by itself.
-    pub async fn run(&self) {
-        let pumping = poll_fn(|context| {
-            let mut pump = self.pump.lock();
-            pump.take_if(|pump| pump.as_mut().poll(context).is_ready());
-            let connected = pump.is_some() && self.client.state() == SessionState::SyncConnected;
-            if connected { Poll::Pending } else { Poll::Ready(()) }
-        });
-        tokio::select! {
-            biased;
-            () = self.broken.cancelled() => {}
-            () = pumping => self.broken.cancel(),
-        }
+    /// Gives up the connection, and leaves the session to be resumed or to expire.
+    pub fn halt(&self) {
+        self.pump.halted().cancel();
+    }
+
+    /// Ends the session. The client does that once it is dropped, which is when all users of the link have left.
+    pub async fn close(self: Arc<Self>, patience: Duration) {
+        self.broken.cancel();
+        let (pump, timeout) = (self.pump.clone(), self.runtime.sleep(patience));
+        drop(self);
+        pump.halted().run_until_cancelled(timeout).await;
+        pump.halted().cancel();
     }
 }

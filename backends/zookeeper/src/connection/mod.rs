@@ -3,10 +3,13 @@
 mod dial;
 mod lease;
 mod link;
+mod login;
 mod pump;
 mod session;
 #[cfg(feature = "tls")]
 mod tls;
+#[cfg(feature = "tls")]
+mod tunnel;
 
 pub use dial::Dialer;
 pub use link::{Link, Verdict, Write};
