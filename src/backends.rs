@@ -9,6 +9,12 @@ use crate::backend::{LockBackend, Runtime, Settings};
 
 type Open = fn(Settings, Runtime) -> Result<Arc<dyn LockBackend>>;
 
+/// Takes the values of `protocol` and `key`.
+type OpenProtocol = fn(Settings, Runtime, &str, &str) -> Result<Arc<dyn leasehold_core::Protocol>>;
+
+/// The backends of this build that can hold locks the way another library does.
+pub(crate) const PROTOCOLS: &[(&str, OpenProtocol)] = &[];
+
 /// What a config may say of a backend, whether or not this build has it.
 pub(crate) struct BuiltIn {
     /// The value of `backend`, and the cargo feature.

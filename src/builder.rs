@@ -95,20 +95,13 @@ impl LocksBuilder {
         }
         let mut client = ClientBuilder::new()?;
         for (name, store) in config.store_tables() {
-            let opened = self.open(config.isolated().unwrap_or(name), store, client.runtime());
-            let (backend, policy) =
-                opened.map_err(|fault| config.blame(format_args!("stores.{name}{fault}")))?;
-            client.store(name, backend, policy);
+            self.add(&mut client, name, store)
+                .map_err(|fault| config.blame(format_args!("stores.{name}{fault}")))?;
         }
         client.build(&config.route_specs()?).map(Locks).map_err(|error| config.blame(error))
     }
 
-    fn open(
-        &self,
-        name: &str,
-        store: &StoreTable,
-        runtime: Runtime,
-    ) -> Result<(Arc<dyn LockBackend>, StorePolicy), Fault> {
+    fn add(&self, client: &mut ClientBuilder, name: &str, store: &StoreTable) -> Result<(), Fault> {
         let backend = self.backend_named(store.backend());
         let known = backends::find(backend);
         let dialect =
@@ -125,18 +118,19 @@ impl LocksBuilder {
             );
             return Err(Fault::at("backend", cause));
         }
-        let (mut settings, policy) =
-            store.resolve(*dialect, self.config.folder(), self.callbacks.get(name).cloned())?;
-        let Some(open) = open else { return Ok((built_in(backend, settings, runtime)?, policy)) };
+        let callback = self.callbacks.get(self.config.isolated().unwrap_or(name)).cloned();
+        let (mut settings, policy) = store.resolve(*dialect, self.config.folder(), callback)?;
+        let protocol = store.protocol()?;
+        let Some(open) = open.filter(|_| protocol.is_none()) else {
+            return add_built_in(client, name, backend, protocol, settings, policy);
+        };
         // An outside backend would overlook the id, and take the application's namespace for a throwaway one.
         if let Some(id) = settings.scratch.take() {
             settings.namespace = namespace_beside(&settings.namespace, &id);
         }
-        let opened = open(settings.clone(), runtime)?;
-        match settings.unread_option() {
-            Some(key) if known.is_none() => Err(Fault::at(key, "is an unknown key")),
-            _ => Ok((opened, policy)),
-        }
+        client.store(name, open(settings.clone(), client.runtime())?, policy);
+        let unread = settings.unread_option().filter(|_| known.is_none());
+        unread.map_or(Ok(()), |key| Err(Fault::at(key, "is an unknown key")))
     }
 
     /// A store that came from an outside backend's URL has the scheme in place of the backend's name.
@@ -151,7 +145,14 @@ impl LocksBuilder {
     }
 }
 
-fn built_in(name: &str, settings: Settings, runtime: Runtime) -> Result<Arc<dyn LockBackend>, Fault> {
+fn add_built_in(
+    client: &mut ClientBuilder,
+    name: &str,
+    backend: &str,
+    protocol: Option<(String, String)>,
+    settings: Settings,
+    policy: StorePolicy,
+) -> Result<(), Fault> {
     let lacks = |key, feature: &str| {
         Fault::at(
             key,
@@ -160,12 +161,30 @@ fn built_in(name: &str, settings: Settings, runtime: Runtime) -> Result<Arc<dyn 
             ),
         )
     };
-    if name != "memory" && settings.tls.is_some() && !cfg!(feature = "tls") {
+    if backend != "memory" && settings.tls.is_some() && !cfg!(feature = "tls") {
         return Err(lacks("tls", "tls"));
     }
-    Ok(backends::find(name).and_then(BuiltIn::open).ok_or_else(|| lacks("backend", name))?(
-        settings, runtime,
-    )?)
+    let open = backends::find(backend).and_then(BuiltIn::open).ok_or_else(|| lacks("backend", backend))?;
+    let runtime = client.runtime();
+    if let Some((protocol, key)) = protocol {
+        let unknown = || {
+            Fault::at(
+                "protocol",
+                format_args!("the {backend} backend has none; Redis, etcd and ZooKeeper stores have"),
+            )
+        };
+        let (_, open) =
+            backends::PROTOCOLS.iter().find(|(known, _)| *known == backend).ok_or_else(unknown)?;
+        client.foreign_store(name, open(settings, runtime, &protocol, &key)?, policy);
+        return Ok(());
+    }
+    client.store(name, open(settings.clone(), runtime.clone())?, policy);
+    client.scratch(move |id| {
+        let mut settings = settings.clone();
+        settings.scratch = Some(id.into());
+        open(settings, runtime.clone())
+    });
+    Ok(())
 }
 
 impl fmt::Debug for LocksBuilder {

@@ -78,13 +78,13 @@ The command also gets LEASEHOLD_NAME and LEASEHOLD_FENCING_TOKEN in its environm
 
 Examples:
   leasehold run migrate -- ./migrate up                        wait for the lock, then run
-  leasehold run --no-wait --at-least 1m nightly -- ./report    run on one host of many
+  leasehold run --once-per 20h nightly -- ./report             run on one host of many
   leasehold run --permits 3 --wait 10m exports -- ./export     at most three at a time
 
 Exit status: the command's, or 128 + its signal; 126 or 127 if it could not be run;
 75 busy, 76 lock lost, 69 store unavailable, 77 credentials refused, 78 bad config, 2 bad usage.")]
     Run(Terms),
-    /// Show who holds and who awaits locks
+    /// Show who holds and who awaits locks, and the marks of --once-per
     #[command(after_help = "\
 Examples:
   leasehold list payments/
@@ -97,21 +97,25 @@ Examples:
         #[arg(long)]
         json: bool,
     },
-    /// Remove one claim, such as that of a stuck holder
+    /// Remove one claim, such as that of a stuck holder, or the mark of --once-per
     #[command(after_help = "\
 The next waiter is granted at once, but the holder may take a third of its TTL to notice.
-Exits 1 if the lock has no claim with that token.
+Exits 1 if the lock has no claim with that token, or no mark.
 
 Examples:
   leasehold list import/3
-  leasehold evict import/3 --token 4711")]
+  leasehold evict import/3 --token 4711
+  leasehold evict nightly --mark")]
     Evict {
         /// The lock
         #[arg(value_parser = name)]
         name: String,
         /// The claim's token, as `list` shows it
-        #[arg(long)]
-        token: Token,
+        #[arg(long, required_unless_present = "mark")]
+        token: Option<Token>,
+        /// Remove the mark instead, so that the next run is not skipped
+        #[arg(long, conflicts_with = "token")]
+        mark: bool,
     },
     /// Finish moving a prefix to another store, once every client has the route with `from`
     #[command(after_help = "\
@@ -132,7 +136,7 @@ Examples:
         /// The prefix of a route with `from`
         prefix: String,
     },
-    /// Validate the config, reach each store, and report what endangers locks
+    /// Validate the config, take a scratch lock in each store, and report what endangers locks
     #[command(after_help = "\
 Exits 0 if locks work, even with warnings; otherwise 69, 77 or 78.
 
@@ -184,6 +188,10 @@ pub struct Terms {
     /// Keep the lock until this long after the grant, even if the command ends sooner
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub at_least: Option<Duration>,
+    /// Skip the command, as if the lock were busy, if a run that succeeded was granted less than this long ago
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    #[arg(conflicts_with_all = ["shared", "permits", "at_least"])]
+    pub once_per: Option<Duration>,
     /// The time from TERM to KILL, up to a third of the TTL [default: a tenth]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub kill_after: Option<Duration>,

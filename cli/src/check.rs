@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result, status};
 use crate::output::{self, count};
-use crate::stores::Stores;
+use crate::stores::{Stores, describe_namespace};
 
-pub async fn check(stores: Result<Stores>, json: bool) -> Result<u8> {
+pub async fn check(stores: Result<&Stores>, json: bool) -> Result<u8> {
     let examined = async {
         let stores = stores?;
         let report = stores.with_client(async |locks| Ok(locks.check().await)).await?;
-        Ok((stores.config, report))
+        Ok((&stores.config, report))
     };
     let examined: Result<_> = examined.await;
     let verdict = examined.as_ref().map_err(Failure::clone).and_then(|(_, report)| judge(report));
@@ -43,7 +43,7 @@ fn judge(report: &Report) -> Result<usize> {
 fn describe_store(config: &Config, store: &StoreReport) -> Vec<String> {
     let backend = config.backend(&store.name).unwrap_or_default();
     let mut lines = vec![format!("store {:?} ({backend})", store.name)];
-    lines.push(field("namespace", format_args!("{:?}", config.namespace(&store.name).unwrap_or_default())));
+    lines.push(field("namespace", describe_namespace(config, &store.name)));
     match &store.error {
         Some(error) => lines.push(field("error", error)),
         None => {
@@ -108,7 +108,7 @@ fn severity(finding: &Finding) -> &'static str {
 }
 
 /// A config that did not load has no stores and no routes.
-fn to_json(examined: Option<&(Config, Report)>, verdict: &Result<usize>) -> Value {
+fn to_json(examined: Option<&(&Config, Report)>, verdict: &Result<usize>) -> Value {
     let findings = |findings: &[Finding]| -> Value {
         findings
             .iter()
@@ -121,6 +121,7 @@ fn to_json(examined: Option<&(Config, Report)>, verdict: &Result<usize>) -> Valu
             "name": store.name,
             "backend": config.backend(&store.name),
             "namespace": config.namespace(&store.name),
+            "key_prefix": config.key_prefix(&store.name),
             "error": store.error.as_ref().map(|error| json!({"kind": error.kind().as_str(), "message": error.to_string()})),
             "version": store.version,
             "latency_ms": store.latency.map(|latency| latency.as_secs_f64() * 1e3),

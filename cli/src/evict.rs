@@ -1,4 +1,4 @@
-//! `leasehold evict`: removes one claim.
+//! `leasehold evict`: removes one claim, or a mark.
 
 use leasehold::{Locks, Token};
 
@@ -12,5 +12,16 @@ pub async fn evict(locks: &Locks, name: &str, token: Token) -> Result<u8> {
         return Err(Failure::new(status::NEGATIVE, message));
     }
     output::print(format!("evicted the claim on {name:?} with token {token}\n"))?;
+    Ok(0)
+}
+
+pub async fn clear_mark(locks: &Locks, name: &str) -> Result<u8> {
+    if !locks.clear_mark(name).await? {
+        return Err(Failure::new(
+            status::NEGATIVE,
+            format_args!("lock {name:?} has no mark, so its next run is due"),
+        ));
+    }
+    output::print(format!("removed the mark of {name:?}, so its next run is due\n"))?;
     Ok(0)
 }

@@ -33,11 +33,13 @@ pub type Result<T> = std::result::Result<T, Failure>;
 pub struct Failure {
     pub status: u8,
     pub message: String,
+    /// The store that denied access, if one did.
+    pub denier: Option<String>,
 }
 
 impl Failure {
     pub fn new(status: u8, message: impl Display) -> Self {
-        Self { status, message: message.to_string() }
+        Self { status, message: message.to_string(), denier: None }
     }
 
     /// The operating system refused what `attempt` names.
@@ -65,6 +67,7 @@ impl From<Error> for Failure {
         // Many errors name a next step of their own, after a semicolon.
         let message = error.to_string();
         let next_step = if message.contains("; ") { "" } else { next_step };
-        Self::new(status, message + next_step)
+        let denier = error.store().filter(|_| status == status::DENIED).map(Into::into);
+        Self { denier, ..Self::new(status, message + next_step) }
     }
 }

@@ -18,6 +18,7 @@ mod signals;
 mod stores;
 mod verify;
 
+use std::cell::LazyCell;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -59,14 +60,25 @@ fn start(extend: Extend) -> ExitCode {
 }
 
 async fn perform(Arguments { source, action }: Arguments, extend: Extend) -> Result<u8> {
-    let stores = || Stores::load(source, extend);
+    let loaded = LazyCell::new(|| Stores::load(source, extend));
+    let stores = || loaded.as_ref().map_err(Failure::clone);
+    act(action, stores).await.map_err(|failure| match stores() {
+        Ok(stores) => stores.explain(failure),
+        Err(_) => failure,
+    })
+}
+
+async fn act<'a>(action: Action, stores: impl Fn() -> Result<&'a Stores>) -> Result<u8> {
     match action {
-        Action::Run(terms) => run::run(&stores()?, &terms).await,
+        Action::Run(terms) => run::run(stores()?, &terms).await,
         Action::List { prefix, json } => {
             stores()?.with_client(async |locks| list::list(locks, &prefix, json).await).await
         }
-        Action::Evict { name, token } => {
+        Action::Evict { name, token: Some(token), .. } => {
             stores()?.with_client(async |locks| evict::evict(locks, &name, token).await).await
+        }
+        Action::Evict { name, .. } => {
+            stores()?.with_client(async |locks| evict::clear_mark(locks, &name).await).await
         }
         Action::Cutover { wait, abandon: false, prefix } => {
             stores()?.with_client(async |locks| cutover::close(locks, &prefix, wait).await).await
@@ -75,7 +87,7 @@ async fn perform(Arguments { source, action }: Arguments, extend: Extend) -> Res
             stores()?.with_client(async |locks| cutover::abandon(locks, &prefix).await).await
         }
         Action::Check { json } => check::check(stores(), json).await,
-        Action::Verify => verify::verify(&stores()?).await,
+        Action::Verify => verify::verify(stores()?).await,
         Action::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "leasehold", &mut script);

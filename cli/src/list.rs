@@ -1,8 +1,8 @@
-//! `leasehold list`: holders and waiters, as a table or as JSON.
+//! `leasehold list`: holders, waiters and marks, as a table or as JSON.
 
 use std::time::Duration;
 
-use leasehold::{ClaimInfo, Locks, Mode, Token};
+use leasehold::{ClaimInfo, ErrorKind, Locks, Mark, Mode, Token};
 use serde::Serialize;
 
 use crate::failure::Result;
@@ -15,48 +15,56 @@ pub async fn list(locks: &Locks, prefix: &str, json: bool) -> Result<u8> {
     while let Some(page) = listing.next_page().await? {
         claims.extend(page);
     }
+    for stray in listing.strays() {
+        output::say(format_args!("{stray:?} is in the namespace but is no claim, and may block a name"));
+    }
+    let marks = match locks.marks(prefix).await {
+        Err(error) if error.kind() == ErrorKind::Denied => {
+            output::say(format_args!("marks are left out: {error}"));
+            Vec::new()
+        }
+        marks => marks?,
+    };
+    let mut entries: Vec<_> = claims.iter().map(Entry::from).chain(marks.iter().map(Entry::from)).collect();
     // The sort is stable, so each name's claims stay in the order of their queue.
-    claims.sort_by(|left, right| left.name.cmp(&right.name));
+    entries.sort_by_key(|entry| entry.name);
     if json {
-        output::print_json(&Vec::from_iter(claims.iter().map(Entry::from)))?;
+        output::print_json(&entries)?;
     } else {
-        output::print_table([HEADINGS.map(String::from)].into_iter().chain(claims.iter().map(row)))?;
+        output::print_table([HEADINGS.map(String::from)].into_iter().chain(entries.iter().map(Entry::row)))?;
     }
     Ok(0)
 }
 
 /// Who made a claim, for use in a sentence.
 pub fn claimant(claim: &ClaimInfo) -> String {
-    let label = claim.label.as_deref().map(|label| format!("{}, ", cell(label))).unwrap_or_default();
+    let label = claim.label.as_deref().map(cell);
+    if claim.foreign {
+        return format!("another library's client ({})", label.unwrap_or_default());
+    }
+    let label = label.map(|label| format!("{label}, ")).unwrap_or_default();
     format!("process {} on {} ({label}token {})", claim.pid, cell(&claim.host), claim.token)
 }
 
-fn row(claim: &ClaimInfo) -> [String; HEADINGS.len()] {
-    [
-        cell(&claim.name),
-        if claim.granted { "held" } else { "waiting" }.into(),
-        claim.mode.to_string(),
-        claim.token.to_string(),
-        output::span(Duration::from_secs(claim.age().as_secs())).to_string().replace(' ', ""),
-        cell(&claim.store),
-        cell(&claim.host),
-        claim.pid.to_string(),
-        cell(claim.label.as_deref().unwrap_or("-")),
-    ]
-}
-
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Entry<'a> {
     name: &'a str,
+    state: &'a str,
     granted: bool,
     mode: &'a str,
     permits: Option<u32>,
-    token: Token,
-    age_ms: u128,
+    token: Option<Token>,
+    age_ms: Option<u64>,
+    held_ms: Option<u64>,
+    due_in_ms: Option<u64>,
     store: &'a str,
-    host: &'a str,
-    pid: u32,
+    host: Option<&'a str>,
+    pid: Option<u32>,
     label: Option<&'a str>,
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
 impl<'a> From<&'a ClaimInfo> for Entry<'a> {
@@ -66,17 +74,62 @@ impl<'a> From<&'a ClaimInfo> for Entry<'a> {
             Mode::Permits(count) => ("permits", Some(count)),
             _ => ("exclusive", None),
         };
+        let own = Some(claim).filter(|claim| !claim.foreign);
         Self {
             name: &claim.name,
+            state: own.map_or("foreign", |claim| if claim.granted { "held" } else { "waiting" }),
             granted: claim.granted,
             mode,
             permits,
-            token: claim.token,
-            age_ms: claim.age().as_millis(),
+            token: own.map(|claim| claim.token),
+            held_ms: claim.held_for().map(millis),
+            age_ms: own.map(|claim| millis(claim.age())),
+            due_in_ms: None,
             store: &claim.store,
-            host: &claim.host,
-            pid: claim.pid,
+            host: own.map(|claim| &*claim.host),
+            pid: own.map(|claim| claim.pid),
             label: claim.label.as_deref(),
         }
+    }
+}
+
+impl<'a> From<&'a Mark> for Entry<'a> {
+    fn from(mark: &'a Mark) -> Self {
+        Self {
+            name: &mark.name,
+            state: "mark",
+            mode: "once",
+            age_ms: Some(millis(mark.age)),
+            due_in_ms: Some(millis(mark.left)),
+            store: &mark.store,
+            host: Some(&mark.host),
+            pid: Some(mark.pid),
+            label: mark.label.as_deref(),
+            ..Self::default()
+        }
+    }
+}
+
+impl Entry<'_> {
+    fn row(&self) -> [String; HEADINGS.len()] {
+        let seconds =
+            |millis: u64| output::span(Duration::from_secs(millis / 1000)).to_string().replace(' ', "");
+        let mode = match (self.permits, self.due_in_ms) {
+            (Some(count), _) => Mode::Permits(count).to_string(),
+            (_, Some(left)) => format!("due-in({})", seconds(left)),
+            _ => self.mode.into(),
+        };
+        [
+            Some(cell(self.name)),
+            Some(self.state.into()),
+            Some(mode),
+            self.token.map(String::from),
+            self.held_ms.or(self.age_ms).map(seconds),
+            Some(cell(self.store)),
+            self.host.map(cell),
+            self.pid.map(|pid| pid.to_string()),
+            self.label.map(cell),
+        ]
+        .map(|cell| cell.unwrap_or_else(|| "-".into()))
     }
 }

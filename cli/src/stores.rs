@@ -56,6 +56,17 @@ impl Stores {
         Ok(Self { config: config?, extend })
     }
 
+    /// Adds to a denial what the login's rights have to cover, unless the store's error has said it.
+    pub fn explain(&self, mut failure: Failure) -> Failure {
+        if let Some(store) = &failure.denier
+            && let Some((namespace, prefix)) = self.config.namespace(store).zip(self.config.key_prefix(store))
+            && !(failure.message.contains(namespace) && failure.message.contains(&prefix))
+        {
+            failure.message += &format!("; the namespace is {}", describe_namespace(&self.config, store));
+        }
+        failure
+    }
+
     pub fn client(&self) -> Result<Locks> {
         Ok((self.extend)(Locks::builder(self.config.clone())).build()?)
     }
@@ -66,5 +77,13 @@ impl Stores {
         // Closing fails only over releases, and this client took no lock.
         let _ = locks.close_within(Duration::ZERO).await;
         outcome
+    }
+}
+
+pub fn describe_namespace(config: &Config, store: &str) -> String {
+    let namespace = config.namespace(store).unwrap_or_default();
+    match config.key_prefix(store) {
+        Some(prefix) if prefix != namespace => format!("{namespace:?}, which its keys spell {prefix}"),
+        _ => format!("{namespace:?}"),
     }
 }

@@ -16,7 +16,7 @@ pub async fn verify(configured: &Stores) -> Result<u8> {
     configured.client()?;
     let mut signals = Signals::ending()?;
     let (mut stores, mut unusable) = (Vec::new(), None);
-    for store in configured.config.stores() {
+    for store in configured.config.stores().filter(|store| !configured.config.is_foreign(store)) {
         let (mut verdicts, mut signal) = (Verdicts::new(), None);
         let stop = async {
             signal = Some(signals.next_ending().await);
@@ -40,7 +40,7 @@ pub async fn verify(configured: &Stores) -> Result<u8> {
             (Ok(()), None) => stores.push((store, verdicts)),
             (Err(error), None) => {
                 output::say(format_args!("store {store:?} is not tested"));
-                unusable = unusable.max(Some(Failure::from(error).report()));
+                unusable = unusable.max(Some(configured.explain(error.into()).report()));
             }
         }
     }

@@ -29,11 +29,19 @@ macro_rules! guard {
             /// Nothing can stop blocking work, so it should look at `is_held` between its steps. If the lock was
             /// lost meanwhile, the outcome is [`Late`](Outcome::Late).
             pub fn run<T>(self, work: impl FnOnce(&Self) -> T) -> Outcome<T> {
+                self.run_and(work, |guard, _| guard.release())
+            }
+
+            pub(super) fn run_and<T>(
+                self,
+                work: impl FnOnce(&Self) -> T,
+                end: impl FnOnce(Self, &T) -> Result<()>,
+            ) -> Outcome<T> {
                 if let Some(loss) = self.loss() {
                     return Outcome::Cancelled(loss);
                 }
                 let value = work(&self);
-                match self.loss().or(self.release().err().and_then(|error| error.loss())) {
+                match self.loss().or(end(self, &value).err().and_then(|error| error.loss())) {
                     Some(loss) => Outcome::Late(value, loss),
                     None => Outcome::Finished(value),
                 }
@@ -58,4 +66,12 @@ guard! {
 guard! {
     /// Several held locks. The loss of any is a loss of the guard.
     MultiGuard
+}
+
+impl Guard {
+    /// Releases the lock after work that succeeded. If it was asked for [once per period](super::Request::once_per),
+    /// this first leaves the mark that has later runs skipped.
+    pub fn complete(self) -> Result<()> {
+        wait(self.0.complete())?
+    }
 }

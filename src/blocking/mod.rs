@@ -26,10 +26,10 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use guard::{Guard, MultiGuard};
-pub use request::Request;
+pub use request::{Once, Request};
 use wait::wait;
 
-use crate::{ClaimInfo, Config, Guarantees, Report, Result, Token};
+use crate::{ClaimInfo, Config, Guarantees, Mark, Report, Result, Token};
 
 /// A client of the configured stores. Make one per process and clone it.
 ///
@@ -127,6 +127,16 @@ impl Locks {
     /// Removes the claim with this token. Returns whether it was there.
     pub fn evict(&self, name: impl AsRef<str>, token: Token) -> Result<bool> {
         wait(self.0.evict(name, token))?
+    }
+
+    /// The marks that runs [once per period](Request::once_per) have left on names that start with `prefix`.
+    pub fn marks(&self, prefix: impl AsRef<str>) -> Result<Vec<Mark>> {
+        wait(self.0.marks(prefix))?
+    }
+
+    /// Removes a name's mark, so that its work is due at once. Returns whether it had one.
+    pub fn clear_mark(&self, name: impl AsRef<str>) -> Result<bool> {
+        wait(self.0.clear_mark(name))?
     }
 
     /// What the store that serves a name promises.

@@ -64,3 +64,34 @@ macro_rules! ways_to_acquire {
 }
 
 ways_to_acquire!(Guard MultiGuard);
+
+/// A request for a lock that is granted only if its work is due, with the errors of an async [`Once`](crate::Once).
+#[derive(Debug)]
+#[must_use = "a request does nothing until it is acquired or run"]
+pub struct Once(crate::Once);
+
+impl Request {
+    /// As [`once_per`](crate::Request::once_per) on an async request.
+    pub fn once_per(self, period: Duration) -> Once {
+        Once(self.0.once_per(period))
+    }
+}
+
+impl Once {
+    /// Waits for the lock, and returns it if the work is due. End it with [`Guard::complete`] if the work succeeds.
+    pub fn acquire(self) -> Result<Guard> {
+        wait(self.0.acquire())?.map(Guard)
+    }
+
+    /// Returns `None` if the lock is busy or the work is not due.
+    pub fn try_acquire(self) -> Result<Option<Guard>> {
+        Ok(wait(self.0.try_acquire())??.map(Guard))
+    }
+
+    /// As [`Request::run`], if the work is due. The run has succeeded if `work` returns `Ok` with the lock held.
+    pub fn run<T, E>(self, work: impl FnOnce(&Guard) -> Result<T, E>) -> Result<Outcome<Result<T, E>>> {
+        Ok(self
+            .acquire()?
+            .run_and(work, |guard, result| if result.is_ok() { guard.complete() } else { guard.release() }))
+    }
+}

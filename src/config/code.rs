@@ -146,6 +146,10 @@ impl StoreConfig {
         warn_after_wait(Duration) => "warn_after_wait" as span;
         /// A hold that lasts this long is logged.
         warn_after_hold(Duration) => "warn_after_hold" as span;
+        /// Has the store hold locks the way another library does, such as `"redisson"`.
+        protocol(&str) => "protocol" as text;
+        /// That library's key or path for a lock. The default is `{name}`.
+        key(&str) => "key" as text;
         /// The user to log in as.
         username(&str) => "username" as text;
         /// The password to log in with.
@@ -184,5 +188,7 @@ impl RouteConfig {
         generation(u8) => "generation" as text;
         /// The old store, during a move.
         from(&str) => "from" as text;
+        /// A store with a `protocol`, whose lock of the same name is taken too.
+        also(&str) => "also" as text;
     }
 }

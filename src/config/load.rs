@@ -16,6 +16,8 @@ use super::{Config, url, variables};
 use crate::Result;
 use crate::backend::Value;
 
+const MAX_STORES: usize = 4096;
+
 impl Config {
     /// Reads a `.toml`, `.yaml` or `.yml` file of up to 1 MiB. Relative paths in it start from its folder.
     ///
@@ -103,6 +105,9 @@ impl Config {
     fn read(document: &Value, origin: Origin) -> Result<Self> {
         let Tables::<StoreTable> { stores, routes } =
             document.read().map_err(|(key, cause)| origin.blame(format_args!("{key}: {cause}")))?;
+        if stores.len() > MAX_STORES {
+            return Err(origin.blame(format_args!("stores: a config has at most {MAX_STORES}")));
+        }
         for (name, store) in &stores {
             store.check_keys().map_err(|fault| origin.blame(format_args!("stores.{name}{fault}")))?;
         }

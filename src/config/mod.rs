@@ -32,6 +32,7 @@ use route::RouteTable;
 pub(crate) use store::{StoreTable, check_ttl, namespace_beside};
 pub use values::parse_duration;
 
+use crate::backend::encode_name;
 use crate::{Error, Result};
 
 /// Named stores, and routes from name prefixes to them. Unknown keys are errors. `Debug` shows no secret.
@@ -59,8 +60,9 @@ use crate::{Error, Result};
 /// |---|---|
 /// | any store | `url`, or `backend` and `endpoints`; `namespace`, `ttl`, `generation`, `request_timeout`, `retry_attempts`, `retry_interval`, `breaker_threshold`, `max_waiters`, `warn_after_wait`, `warn_after_hold`, `username`, one of `password`, `password_env` and `password_file`, and `tls` |
 /// | a Redis store | `mode`, `master_name`, `min_replicas`, `sentinel_username`, `sentinel_password` |
+/// | a store with another library's locks | `protocol`, `key` |
 /// | `tls` | `ca_file`, `cert_file`, `key_file`, `server_name` |
-/// | a route | `prefix`, `store`, `require`, `max_hold`, `generation`, `from` |
+/// | a route | `prefix`, `store`, `require`, `max_hold`, `generation`, `from`, `also` |
 ///
 /// Each way to make one fails as [`Misconfigured`](crate::ErrorKind::Misconfigured) on an unknown key or a value of
 /// the wrong form, and names the file or variable, the key and the cause. The rest is checked when a
@@ -91,6 +93,19 @@ impl Config {
     /// The namespace of a store.
     pub fn namespace(&self, store: &str) -> Option<&str> {
         self.stores.get(store).map(StoreTable::namespace)
+    }
+
+    /// How a built-in backend's keys spell a store's namespace.
+    #[doc(hidden)]
+    pub fn key_prefix(&self, store: &str) -> Option<String> {
+        let store = self.stores.get(store).filter(|_| !self.is_foreign(store))?;
+        matches!(store.backend(), "redis" | "etcd" | "zookeeper")
+            .then(|| encode_name(store.namespace()).to_string())
+    }
+
+    /// Whether a store holds another library's locks, and so serves no names by itself.
+    pub fn is_foreign(&self, store: &str) -> bool {
+        self.stores.get(store).is_some_and(|store| matches!(store.protocol(), Ok(Some(_))))
     }
 
     /// A config for trying one store out: it alone, as the default, with another namespace and perhaps TTL.

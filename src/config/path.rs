@@ -10,6 +10,9 @@ pub(super) type Table = BTreeMap<String, Value>;
 /// More than any key needs, with room for a backend's own tables.
 const MAX_STEPS: usize = 8;
 
+/// The most tables and lists that dotted keys may make, at some 600 bytes each.
+const MAX_NESTED: usize = 1 << 15;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Step {
     Key(String),
@@ -87,6 +90,9 @@ impl fmt::Display for KeyPath {
 
 /// Reads the keys of a table as paths.
 pub(super) fn nest(table: Table) -> Result<Value, String> {
+    if table.keys().map(|key| key.matches(['.', '[']).take(MAX_STEPS).count()).sum::<usize>() > MAX_NESTED {
+        return Err("it has too many dotted keys to be a config".into());
+    }
     let entries: BTreeMap<_, _> =
         table.into_iter().map(|(key, value)| (KeyPath::parse(&key), value)).collect();
     let mut root = Value::Table(Table::new());

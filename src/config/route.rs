@@ -12,6 +12,7 @@ pub(super) struct RouteTable {
     prefix: String,
     store: String,
     from: Option<String>,
+    also: Option<String>,
     require: Option<Word>,
     max_hold: Option<Span>,
     generation: Option<u8>,
@@ -37,6 +38,7 @@ impl RouteTable {
         spec.prefix = self.prefix.clone();
         spec.store = self.store.trim().into();
         spec.from = self.from.as_deref().map(|store| store.trim().into());
+        spec.also = self.also.as_deref().map(|store| store.trim().into());
         spec.max_hold = self.max_hold.map(|span| span.0);
         spec.generation = self.generation;
         Ok(spec)

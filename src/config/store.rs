@@ -19,6 +19,9 @@ use crate::backends::{self, BuiltIn, Dialect};
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_NAMESPACE_BYTES: usize = 64;
 
+/// Keys that a built-in backend is given apart from its own. An outside backend may have keys of these names.
+const PROTOCOL_KEYS: [&str; 2] = ["protocol", "key"];
+
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct StoreTable {
     #[serde(default)]
@@ -94,7 +97,7 @@ impl StoreTable {
 
         settings.scratch = self.scratch.clone();
         let mut options = self.options.clone();
-        options.retain(|_, value| *value != Value::Unset);
+        options.retain(|key, value| *value != Value::Unset && !self.is_protocol_key(key));
         settings.set_options(options);
 
         let dialect = if self.is_sentinel() { Dialect { port: Some(26379), ..dialect } } else { dialect };
@@ -202,6 +205,27 @@ impl StoreTable {
         Ok(Some(password))
     }
 
+    fn is_protocol_key(&self, key: &str) -> bool {
+        PROTOCOL_KEYS.contains(&key) && backends::find(self.backend()).is_some()
+    }
+
+    /// The other library whose locks it holds, and the template of that library's keys.
+    pub(crate) fn protocol(&self) -> Result<Option<(String, String)>, Fault> {
+        let [protocol, key] = PROTOCOL_KEYS.map(|key| {
+            let value = self.options.get(key).filter(|_| self.is_protocol_key(key)).unwrap_or(&Value::Unset);
+            value.read::<Option<String>>().map_err(|_| Fault::at(key, "expected text in quotes"))
+        });
+        match (protocol?, key?) {
+            (None, None) => Ok(None),
+            (None, Some(_)) => {
+                Err(Fault::at("key", "is the key of another library's locks, and needs `protocol`"))
+            }
+            (Some(protocol), key) => {
+                Ok(Some((protocol.trim().to_lowercase(), key.unwrap_or_else(|| "{name}".into()))))
+            }
+        }
+    }
+
     fn is_sentinel(&self) -> bool {
         let mode = self.options.get("mode").and_then(Value::text).map(Word::from);
         self.backend() == "redis" && mode.is_some_and(|mode| mode.as_str() == "sentinel")
@@ -213,7 +237,7 @@ impl StoreTable {
         if own.is_none() && !self.backend().is_empty() {
             return Ok(());
         }
-        for (key, value) in &self.options {
+        for (key, value) in self.options.iter().filter(|(key, _)| !self.is_protocol_key(key)) {
             let has_it = |backend: &&BuiltIn| backend.keys.contains(&key.as_str());
             let cause = match (own, backends::BUILT_IN.iter().find(has_it)) {
                 (_, None) => "is an unknown key".into(),

@@ -57,7 +57,7 @@ fn is_modest_toml(text: &str) -> bool {
             TokenKind::LeftCurlyBracket | TokenKind::LeftSquareBracket => {
                 depth += 1;
                 opened_at.push(depth);
-                12
+                if token.kind() == TokenKind::LeftCurlyBracket { 18 } else { 12 }
             }
             TokenKind::RightCurlyBracket | TokenKind::RightSquareBracket => {
                 opened_at.pop();

@@ -5,6 +5,8 @@ use super::path::{self, Table, as_table};
 use crate::backend::Value;
 use crate::backends::{self, BuiltIn, Dialect};
 
+const MAX_URL_BYTES: usize = 16 << 10;
+
 /// The keys of which a store has one at most.
 pub(super) const PASSWORD_KEYS: [&str; 3] = ["password", "password_env", "password_file"];
 
@@ -59,6 +61,9 @@ fn join(table: &mut Table, other: Table) -> Result<(), String> {
 }
 
 fn read(url: &str) -> Result<Table, String> {
+    if url.len() > MAX_URL_BYTES {
+        return Err("is longer than 16 KiB".into());
+    }
     let is_scheme = |scheme: &str| {
         scheme.starts_with(|c: char| c.is_ascii_alphabetic())
             && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))
@@ -117,7 +122,9 @@ fn read(url: &str) -> Result<Table, String> {
     keys.add("mode", mode.map(Into::into))?;
 
     let hosts = hosts.split(',').filter(|host| !host.trim().is_empty());
-    let servers: Vec<_> = hosts.map(|host| format!("{scheme}://{}/{path}", host.trim())).collect();
+    let paths = [path.as_str()].into_iter().chain(std::iter::repeat(""));
+    let servers: Vec<_> =
+        hosts.zip(paths).map(|(host, path)| format!("{scheme}://{}/{path}", host.trim())).collect();
     match built_in {
         Some(_) if backend == "memory" && !(servers.is_empty() && path.is_empty()) => {
             return Err("memory:// has no host and no path; write memory://?namespace=NAME".into());

@@ -66,7 +66,9 @@ pub async fn run(stores: &Stores, terms: &Terms) -> Result<u8> {
             _ = guard.lost() => {}
         }
     }
-    match (release(&locks, guard).await, outcome) {
+    let succeeded = terms.once_per.is_some() && matches!(outcome, Ok(0));
+    let released = if succeeded { complete(&locks, guard).await } else { release(&locks, guard).await };
+    match (released, outcome) {
         (Ok(()), outcome) | (_, outcome @ Err(_)) => outcome,
         // A claim that turns out to be gone may have gone while the command ran.
         (Err(error), Ok(ended)) if error.kind() == ErrorKind::Lost && !lingers => Err(Failure::new(
@@ -101,6 +103,13 @@ async fn refuse_memory(config: &Config, locks: &Locks, name: &str) -> Result<()>
         return Err(Failure::new(status::CONFIG, message));
     }
     Ok(())
+}
+
+/// Leaves the mark and releases. Closing comes after that, since it ends the guard.
+async fn complete(locks: &Locks, guard: Guard) -> leasehold::Result<()> {
+    let completed = guard.complete().await;
+    let _ = locks.close_within(Duration::ZERO).await;
+    completed
 }
 
 /// Releases while closing, so that both share the one `request_timeout` that closing takes at most.

@@ -69,7 +69,7 @@ pub async fn supervise(
     };
     let survivors = !job.end(grace).await;
     if let Some(loss) = guard.loss() {
-        outcome = Err(loss.to_string());
+        outcome = outcome.and(Err(explain(guard, loss)));
     }
     let outcome = outcome.map_err(|cause| {
         Failure::new(
@@ -78,6 +78,13 @@ pub async fn supervise(
         )
     });
     Ending { outcome, interrupted: job.interrupted, survivors }
+}
+
+fn explain(guard: &Guard, loss: Loss) -> String {
+    match guard.renewal_error().filter(|_| loss == Loss::Expired) {
+        Some(error) => format!("{loss}: {error}"),
+        None => loss.to_string(),
+    }
 }
 
 fn start(
@@ -131,7 +138,7 @@ impl Job<'_> {
         loop {
             self.reap();
             if let Some(loss) = self.guard.loss() {
-                return Err(loss.to_string());
+                return Err(explain(self.guard, loss));
             }
             // Once the time has passed the guardian may have struck, whatever renewal came since.
             if clock::now() >= self.kill_time {
@@ -159,10 +166,9 @@ impl Job<'_> {
 
     /// Why the deadline is near. A guard that is not lost yet does not say.
     fn cause(&self) -> String {
-        if self.timing.is_at_max_hold(self.kill_time) {
-            return "--max-hold was reached".into();
-        }
-        format!("{}, or its route has a max_hold", Loss::Expired)
+        self.timing
+            .limit_reached(self.kill_time)
+            .map_or_else(|| explain(self.guard, Loss::Expired), Into::into)
     }
 
     /// Ends what is left of the group. Returns whether it is gone.

@@ -22,7 +22,8 @@ pub struct Timing {
     lead: Duration,
     ttl: Duration,
     granted: Duration,
-    max_hold: Option<Duration>,
+    /// The limit in force, and what to say when it is reached.
+    max_hold: Option<(Duration, &'static str)>,
 }
 
 /// Refuses options that contradict each other.
@@ -56,8 +57,17 @@ impl Timing {
             );
             return Err(Failure::new(status::USAGE, message));
         }
-        let timing =
-            Self { kill_after, lead: (valid / 20).min(LONGEST_LEAD), ttl, granted, max_hold: terms.max_hold };
+        let max_hold = guard.max_hold().map(|most| {
+            (
+                most,
+                if terms.max_hold == Some(most) {
+                    "--max-hold was reached"
+                } else {
+                    "its route's max_hold was reached"
+                },
+            )
+        });
+        let timing = Self { kill_after, lead: (valid / 20).min(LONGEST_LEAD), ttl, granted, max_hold };
         // A grant that came late in its lease needs a renewal first.
         while clock::until(timing.kill_time(guard)) <= kill_after {
             match tokio::time::timeout(timing.tick(), guard.lost()).await {
@@ -83,9 +93,10 @@ impl Timing {
         now + guard.valid_for().saturating_sub(self.lead)
     }
 
-    /// Whether it is `--max-hold` that sets this kill time.
-    pub fn is_at_max_hold(&self, kill_time: Duration) -> bool {
-        self.max_hold.is_some_and(|most| kill_time + self.lead + self.tick() >= self.granted + most)
+    /// The limit on the hold that sets this kill time, if one does.
+    pub fn limit_reached(&self, kill_time: Duration) -> Option<&'static str> {
+        let (most, words) = self.max_hold?;
+        (kill_time + self.lead + self.tick() >= self.granted.saturating_add(most)).then_some(words)
     }
 
     /// The time from TERM to KILL once another may already have the lock.

@@ -25,11 +25,20 @@ pub async fn acquire(locks: &Locks, terms: &Terms) -> Result<Guard> {
     if let Some(limit) = terms.max_hold {
         request = request.max_hold(limit);
     }
+    let acquire = async {
+        match terms.once_per {
+            Some(period) => request.once_per(period).acquire().await,
+            None => request.acquire().await,
+        }
+    };
     let acquired = tokio::select! {
-        acquired = request.acquire() => acquired,
+        acquired = acquire => acquired,
         never = explain(locks, &terms.name) => never,
     };
     acquired.map_err(|error| match error.kind() {
+        ErrorKind::Busy if error.due_in().is_some() => {
+            Failure::new(status::BUSY, format_args!("skipped: {error}"))
+        }
         ErrorKind::Busy => {
             let waited = terms.wait().filter(|limit| !limit.is_zero());
             let waited = waited.map(|limit| format!(" after {}", span(limit))).unwrap_or_default();
