@@ -279,7 +279,7 @@ impl Locks {
     /// Closes the client and all of its clones. Waiters and new calls fail as [`Closed`](crate::ErrorKind::Closed).
     ///
     /// Guards get `grace` to end. One that outlasts it is marked lost and left to expire, so no lock is freed
-    /// under running work. That is no failure of this call. Releases may use the rest of the grace. Of several calls,
+    /// under running work. That is no failure of this call. Releases may use the rest of the grace, for as long as the store answers them. Of several calls,
     /// the grace that ends first counts. It returns within `grace`, `request_timeout` and half a second.
     ///
     /// It fails as [`Unavailable`](crate::ErrorKind::Unavailable) if releases went unanswered, and the client is

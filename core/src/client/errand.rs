@@ -24,14 +24,26 @@ const STILLBORN: u32 = 3;
 /// How long a claim directly behind this client's own is left to be handed over, before the store is asked to tell.
 const HAND_OVER: Duration = Duration::from_millis(10);
 
+/// A claim that was not let through, and is still wanted this long after its call's wait limit, has passed to another.
+const OVERSTAY: Duration = Duration::from_millis(250);
+
 impl Store {
     /// The first half may be polled by the calling task, so that a backlog costs the client's thread nothing.
     pub(super) async fn pursue(self: Arc<Self>, caller: Arc<Caller>, claim: Arc<Claim>) {
+        let (runtime, deadline) = (&self.runtime, caller.ask.patience.deadline());
+        let admission = async {
+            let turn = self.partition(claim.name()).admit(runtime, caller.began, deadline).await;
+            if turn.is_none() {
+                runtime.reach(deadline.map(|deadline| deadline.max(runtime.now()) + OVERSTAY)).await;
+            }
+            turn
+        };
         let turn = tokio::select! {
             biased;
-            turn = self.partition(claim.name()).admit(&self.runtime, caller.began, caller.ask.patience.deadline()) => turn,
+            turn = admission => turn,
             () = claim.settled() => return,
         };
+        let Some(turn) = turn else { return self.tell(&claim.name, Event::Void(Ticket(claim.clone()))) };
         caller.admitted.lock().get_or_insert(self.runtime.now());
         let (runtime, on_caller) = (self.runtime.clone(), self.schedule.on_caller);
         let errand = Errand { store: self, caller, claim };

@@ -1,6 +1,5 @@
 //! A part of a store that can fail by itself: how much may be under way there, and whether it answers.
 
-use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -72,14 +71,14 @@ impl Partition {
 
     /// Waits for room to place a claim, first come first served.
     ///
-    /// It never resolves for a call that has too little time left. In a backlog the first in line is always nearly
+    /// It gives none to a call that has too little time left. In a backlog the first in line is always nearly
     /// out of time, so the store would otherwise be kept busy with claims that nobody waits for any more.
     pub(super) async fn admit(
         &self,
         runtime: &Runtime,
         began: Moment,
         deadline: Option<Moment>,
-    ) -> OwnedSemaphorePermit {
+    ) -> Option<OwnedSemaphorePermit> {
         let turn = match self.acquires.clone().try_acquire_owned() {
             Ok(turn) => Some(turn),
             Err(_) => {
@@ -96,10 +95,7 @@ impl Partition {
                 }
             }
         };
-        match turn.filter(|_| deadline.is_none_or(|deadline| runtime.now() < deadline)) {
-            Some(turn) => turn,
-            None => pending().await,
-        }
+        turn.filter(|_| deadline.is_none_or(|deadline| runtime.now() < deadline))
     }
 
     pub(super) fn was_full_since(&self, moment: Moment) -> bool {

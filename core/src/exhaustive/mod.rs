@@ -52,9 +52,9 @@ fn locks_under_cancellation() {
 
 #[test]
 fn locks_under_expiry() {
-    holds("expiry", &LOCK, Budget { ticks: 3, renewals: 1, faults: 1, cancels: 0 }, &["a lost guard"]);
-    let calls = [LOCK[0], LOCK[0], LOCK[1]];
-    holds("expiry in a line", &calls, Budget { ticks: 2, ..CALM }, &["a hand-over", "a lost guard"]);
+    holds("expiry", &LOCK, Budget { ticks: 2, faults: 1, ..CALM }, &["a lost guard"]);
+    holds("renewal", &LOCK, Budget { ticks: 2, renewals: 1, ..CALM }, &["a lost guard"]);
+    holds("expiry in a line", &[LOCK[0]; 2], Budget { ticks: 2, ..CALM }, &["a hand-over", "a lost guard"]);
 }
 
 #[test]

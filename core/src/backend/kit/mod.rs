@@ -11,6 +11,8 @@ mod batcher;
 mod blockers;
 mod endpoints;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use batcher::{Batcher, Carrier, Job, Window};
 pub use blockers::blockers;
