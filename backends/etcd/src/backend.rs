@@ -10,29 +10,33 @@ use leasehold_core::backend::{
 };
 use leasehold_core::{Consistency, Guarantees, Result};
 
-use crate::batch::Batcher;
-use crate::store::Store;
+use crate::batch::Writer;
+use crate::namespace::Namespace;
 use crate::wait::Waiters;
 use crate::{diagnose, inspect, record, renew};
 
 /// Locks in one namespace of an etcd cluster.
 pub struct EtcdBackend {
-    store: Arc<Store>,
-    batcher: Batcher,
+    namespace: Arc<Namespace>,
+    writer: Writer,
     waiters: Waiters,
 }
 
 impl EtcdBackend {
     /// Checks the settings. It connects on first use.
     pub fn new(settings: Settings, runtime: Runtime) -> Result<Self> {
-        let store = Arc::new(Store::new(&settings, runtime)?);
-        Ok(Self { batcher: Batcher::start(store.clone()), waiters: Waiters::new(store.clone()), store })
+        let namespace = Arc::new(Namespace::new(settings, runtime)?);
+        Ok(Self {
+            writer: Writer::new(namespace.clone()),
+            waiters: Waiters::new(namespace.clone()),
+            namespace,
+        })
     }
 }
 
 impl fmt::Debug for EtcdBackend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("EtcdBackend").field("layout", &self.store.layout).finish_non_exhaustive()
+        f.debug_struct("EtcdBackend").field("layout", &self.namespace.layout).finish_non_exhaustive()
     }
 }
 
@@ -43,7 +47,7 @@ impl LockBackend for EtcdBackend {
     }
 
     async fn acquire(&self, claim: &Arc<Claim>, record: &Arc<Record>) -> Result<Placement> {
-        self.batcher.acquire(claim, record).await
+        self.writer.acquire(claim, record).await
     }
 
     async fn wait(&self, claim: &Arc<Claim>) -> Result<()> {
@@ -51,44 +55,42 @@ impl LockBackend for EtcdBackend {
     }
 
     async fn renew(&self, claims: &[Arc<Claim>], timeout: Duration) -> Result<()> {
-        renew::renew(&self.store, claims, timeout).await
+        renew::renew(&self.namespace, claims, timeout).await
     }
 
     async fn release(&self, claim: &Arc<Claim>) -> Result<bool> {
-        self.batcher.release(claim).await
+        self.writer.release(claim).await
     }
 
     async fn inspect(&self, scan: &Scan) -> Result<Page> {
-        inspect::scan(&self.store, scan).await
+        inspect::scan(&self.namespace, scan).await
     }
 
     async fn evict(&self, name: &str, id: ClaimId) -> Result<bool> {
-        inspect::evict(&self.store, name, id).await
+        inspect::evict(&self.namespace, name, id).await
     }
 
     async fn read_record(&self) -> Result<Option<Record>> {
-        record::read(&self.store).await
+        record::read(&self.namespace).await
     }
 
     async fn write_record(&self, expected: Option<u64>, text: &str) -> Result<bool> {
-        record::write(&self.store, expected, text).await
+        record::write(&self.namespace, expected, text).await
     }
 
     async fn erase(&self) -> Result<()> {
-        record::erase(&self.store).await
+        record::erase(&self.namespace).await
     }
 
     async fn diagnose(&self) -> Result<Diagnosis> {
-        diagnose::diagnose(&self.store).await
+        diagnose::diagnose(&self.namespace).await
     }
 
     async fn close(&self, remains: Remains) {
-        self.batcher.stop();
-        self.waiters.stop();
         if remains == Remains::Free {
-            self.store.leases.revoke_all(&self.store).await;
+            self.namespace.leases.revoke_all().await;
         }
-        self.store.cluster.disconnect();
+        self.namespace.cluster.disconnect();
     }
 
     fn schedule(&self) -> Schedule {

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use etcd_client::{GetOptions, StatusResponse};
-use futures_util::future::join;
+use futures_util::future::{join, join_all};
+use leasehold_core::backend::kit::Endpoints;
 use leasehold_core::backend::{Diagnosis, Endpoint, Finding, Severity};
-use leasehold_core::{Error, Result};
+use leasehold_core::{ErrorKind, Result};
 use semver::Version;
 
 use crate::error::{Cause, FULL_ADVICE};
-use crate::store::Store;
+use crate::namespace::Namespace;
 
 const DEFAULT_QUOTA: i64 = 2 << 30;
 
@@ -22,24 +23,22 @@ const LEASE_BUGS: [(&str, &[(u64, u64)]); 2] = [
     ("a renewal can report success for a revoked lease", &[(4, 38), (5, 23), (6, 5)]),
 ];
 
-pub(crate) async fn diagnose(store: &Store) -> Result<Diagnosis> {
-    let statuses = store.cluster.ask_each(|session| async move { session.status().await });
-    let (statuses, probed) = join(statuses, probe(store)).await;
+pub(crate) async fn diagnose(namespace: &Namespace) -> Result<Diagnosis> {
+    let endpoints = &namespace.cluster.settings.endpoints;
+    let statuses = join_all(endpoints.iter().map(|endpoint| status(namespace, endpoint)));
+    let (statuses, probed) = join(statuses, probe(namespace)).await;
     let mut diagnosis = probed?;
     let mut versions = BTreeSet::new();
     let mut answered = Vec::new();
-    for (endpoint, status) in statuses {
+    for (endpoint, status) in endpoints.iter().zip(statuses) {
         match status {
             Ok(status) => {
                 versions.insert(status.version().to_owned());
                 answered.push((endpoint, status));
             }
-            Err(failure) if failure.blames_member() => diagnosis.findings.push(Finding::new(
+            Err(error) if error.kind() != ErrorKind::Denied => diagnosis.findings.push(Finding::new(
                 Severity::Warning,
-                format!(
-                    "a member is out of service, so repair it or take it off endpoints: {}",
-                    Error::from(failure)
-                ),
+                format!("a member is out of service, so repair it or take it off endpoints: {error}"),
             )),
             Err(_) => diagnosis.findings.push(Finding::new(
                 Severity::Unknown,
@@ -58,9 +57,21 @@ pub(crate) async fn diagnose(store: &Store) -> Result<Diagnosis> {
     Ok(diagnosis)
 }
 
+async fn status(
+    Namespace { cluster, runtime, .. }: &Namespace,
+    endpoint: &Endpoint,
+) -> Result<StatusResponse> {
+    let alone = Endpoints::new([endpoint.clone()], runtime.clone());
+    let (_, connection) =
+        alone.connect(cluster.timeout, Endpoints::HEAD_START, |it| cluster.open(it)).await?;
+    Ok(connection
+        .send(cluster.timeout, |to| async move { Ok(to.client.maintenance_client().status().await?) })
+        .await?)
+}
+
 /// What only a request can tell: whether history is compacted, and the TTL.
-async fn probe(store: &Store) -> Result<Diagnosis> {
-    let Store { cluster, layout, leases, .. } = store;
+async fn probe(namespace: &Namespace) -> Result<Diagnosis> {
+    let Namespace { cluster, layout, leases, .. } = namespace;
     let mut diagnosis = Diagnosis::default();
     let oldest = GetOptions::new().with_revision(1).with_count_only();
     match cluster.get(cluster.timeout, layout.record().as_bytes(), oldest).await {
@@ -77,10 +88,10 @@ async fn probe(store: &Store) -> Result<Diagnosis> {
         Err(failure) if failure.cause == Cause::Compacted => {}
         Err(failure) => return Err(failure.into()),
     }
-    match leases.probe_ttl(store).await {
+    match leases.probe_ttl().await {
         Ok(ttl) => diagnosis.granted_ttl = Some(ttl),
         Err(failure) if failure.cause == Cause::Full => {
-            diagnosis.findings.push(Finding::new(Severity::Error, Error::from(failure).to_string()));
+            diagnosis.findings.push(Finding::new(Severity::Error, failure.error.to_string()));
         }
         Err(failure) => return Err(failure.into()),
     }

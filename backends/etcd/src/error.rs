@@ -1,21 +1,22 @@
 //! What etcd's refusals mean.
 
 use std::error::Error as _;
+use std::fmt::Display;
 use std::iter::successors;
 use std::time::Duration;
 
-use leasehold_core::backend::Endpoint;
+use leasehold_core::ErrorKind::{Denied, Misconfigured, Unavailable};
 use leasehold_core::{Error, ErrorKind};
 use tonic::{Code, Status};
 
 /// Why a request failed, as far as that decides what happens next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
+    /// There was no connection to send it on.
+    Unsent,
     /// The member or the way to it is at fault, and another member may do better.
     Member,
-    /// The TLS handshake failed over a certificate.
-    Certificate(ErrorKind),
-    /// A new login may help. The request was not applied.
+    /// A new login may help.
     Token,
     /// The user is unknown, or lacks a permission.
     Denied,
@@ -23,89 +24,103 @@ pub(crate) enum Cause {
     AuthDisabled,
     /// The lease has expired or was revoked.
     LeaseGone,
-    /// The lease is from the time of another leader. A txn was not applied.
+    /// The lease is from the time of another leader.
     LeaseOutdated,
     /// The database has reached its quota.
     Full,
-    /// The txn exceeds the server's limits, and was not applied.
+    /// The txn exceeds the server's limits.
     TooLarge,
     /// The revision asked for was compacted.
     Compacted,
 }
 
-/// etcd's messages are part of its API: its own client tells errors apart by them.
-const MESSAGES: [(&str, Cause); 15] = [
-    ("invalid auth token", Cause::Token),
-    ("revision of auth store is old", Cause::Token),
-    ("user name is empty", Cause::Token),
-    ("authentication failed", Cause::Denied),
-    ("permission denied", Cause::Denied),
-    ("authentication is not enabled", Cause::AuthDisabled),
-    ("requested lease not found", Cause::LeaseGone),
-    ("database space exceeded", Cause::Full),
-    ("too many operations in txn request", Cause::TooLarge),
-    ("request is too large", Cause::TooLarge),
-    ("required revision has been compacted", Cause::Compacted),
-    ("invalid peer certificate", Cause::Certificate(ErrorKind::Misconfigured)),
-    ("BadCertificate", Cause::Certificate(ErrorKind::Denied)),
-    ("CertificateRequired", Cause::Certificate(ErrorKind::Denied)),
-    ("UnknownCA", Cause::Certificate(ErrorKind::Denied)),
-];
-
+const LOGIN_ADVICE: &str = "check username and password";
+const CERTIFICATE_ADVICE: &str = "check tls.cert_file and tls.key_file";
 pub(crate) const FULL_ADVICE: &str = "run a compaction and a defragmentation, disarm the alarm, \
                                       and set --auto-compaction-retention";
+
+/// etcd's messages are part of its API: its own client tells errors apart by them.
+const MESSAGES: [(&str, Cause, ErrorKind, &str); 15] = [
+    ("invalid auth token", Cause::Token, Denied, LOGIN_ADVICE),
+    ("revision of auth store is old", Cause::Token, Denied, LOGIN_ADVICE),
+    ("user name is empty", Cause::Token, Denied, LOGIN_ADVICE),
+    ("authentication failed", Cause::Denied, Denied, LOGIN_ADVICE),
+    ("permission denied", Cause::Denied, Denied, "check that the user may read and write the namespace"),
+    ("authentication is not enabled", Cause::AuthDisabled, Denied, LOGIN_ADVICE),
+    ("lease not found", Cause::LeaseGone, Unavailable, ""),
+    ("database space exceeded", Cause::Full, Unavailable, FULL_ADVICE),
+    ("too many operations in txn request", Cause::TooLarge, Misconfigured, "raise --max-txn-ops"),
+    ("request is too large", Cause::TooLarge, Misconfigured, "raise --max-request-bytes"),
+    ("required revision has been compacted", Cause::Compacted, Unavailable, ""),
+    (
+        "invalid peer certificate",
+        Cause::Member,
+        Misconfigured,
+        "check tls.ca_file and the endpoint's host name",
+    ),
+    ("BadCertificate", Cause::Member, Denied, CERTIFICATE_ADVICE),
+    ("CertificateRequired", Cause::Member, Denied, CERTIFICATE_ADVICE),
+    ("UnknownCA", Cause::Member, Denied, CERTIFICATE_ADVICE),
+];
 
 /// A failed request.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub cause: Cause,
-    message: String,
+    pub error: Error,
 }
 
 /// The result of a request.
 pub(crate) type Reply<T> = Result<T, Failure>;
 
 impl Failure {
-    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause, message: message.into() }
+    pub fn new(cause: Cause, message: impl Display) -> Self {
+        Self { cause, error: Error::unavailable(message) }
     }
 
-    pub fn member(message: impl Into<String>) -> Self {
+    pub fn member(message: impl Display) -> Self {
         Self::new(Cause::Member, message)
     }
 
+    pub fn unsent(error: Error) -> Self {
+        Self { cause: Cause::Unsent, error }
+    }
+
     pub fn no_answer(limit: Duration) -> Self {
-        Self::member(format!("no answer within {limit:?}"))
+        Self::member(format_args!("no answer within {limit:?}"))
     }
 
-    fn classify(message: String, otherwise: Cause) -> Self {
-        let known = MESSAGES.iter().find(|(text, _)| message.contains(text));
-        Self { cause: known.map_or(otherwise, |(_, cause)| *cause), message }
+    pub fn garbled() -> Self {
+        Self::member("a reply does not match its request")
     }
 
-    pub fn at(self, endpoint: &Endpoint) -> Self {
-        Self { message: format!("{endpoint}: {}", self.message), ..self }
+    fn known(message: &str) -> Option<Self> {
+        let &(_, cause, kind, advice) = MESSAGES.iter().find(|(text, ..)| message.contains(text))?;
+        let joint = if advice.is_empty() { "" } else { "; " };
+        Some(Self { cause, error: Error::new(kind, format_args!("{message}{joint}{advice}")) })
+    }
+
+    pub fn at(self, member: impl Display) -> Self {
+        Self { error: Error::new(self.error.kind(), format_args!("{member}: {}", self.error)), ..self }
     }
 
     /// A server refuses a client's certificate after the handshake, and the alert that says so races with the
     /// reset of the connection.
-    pub fn over_tls(mut self) -> Self {
-        let message = self.message.to_lowercase();
-        if self.cause == Cause::Member
-            && ["broken pipe", "reset", "closed"].iter().any(|it| message.contains(it))
-        {
-            self.message += "; if that recurs, check tls.cert_file and tls.key_file";
+    pub fn over_tls(self) -> Self {
+        let message = self.error.to_string().to_lowercase();
+        if !["broken pipe", "reset", "closed"].iter().any(|it| message.contains(it)) {
+            return self;
         }
-        self
+        Self::member(format_args!("{}; if that recurs, {CERTIFICATE_ADVICE}", self.error))
     }
 
     pub fn needs_new_lease(&self) -> bool {
         matches!(self.cause, Cause::LeaseGone | Cause::LeaseOutdated)
     }
 
-    /// Whether another member is worth a try.
-    pub fn blames_member(&self) -> bool {
-        matches!(self.cause, Cause::Member | Cause::Certificate(_))
+    /// Whether a write may have been applied, or may yet be. etcd also reports a full database of one that it applied.
+    pub fn leaves_doubt(&self) -> bool {
+        matches!(self.cause, Cause::Member | Cause::Full)
     }
 }
 
@@ -116,52 +131,29 @@ pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
-        let otherwise = match status.code() {
-            Code::Unauthenticated => Cause::Token,
-            Code::PermissionDenied => Cause::Denied,
-            _ => Cause::Member,
-        };
-        Self::classify(status.source().map_or_else(|| status.message().into(), root_cause), otherwise)
-    }
-}
-
-impl From<tonic::transport::Error> for Failure {
-    fn from(error: tonic::transport::Error) -> Self {
-        Self::classify(root_cause(&error), Cause::Member)
+        let message = status.source().map_or_else(|| status.message().into(), root_cause);
+        Self::known(&message).unwrap_or_else(|| match status.code() {
+            Code::Unauthenticated => Self { cause: Cause::Token, error: Error::new(Denied, message) },
+            Code::PermissionDenied => Self { cause: Cause::Denied, error: Error::new(Denied, message) },
+            _ => Self::member(message),
+        })
     }
 }
 
 impl From<etcd_client::Error> for Failure {
     fn from(error: etcd_client::Error) -> Self {
-        match error {
-            etcd_client::Error::GRpcStatus(status) => status.into(),
-            etcd_client::Error::TransportError(error) => error.into(),
-            other => Self::member(other.to_string()),
-        }
+        let message = match error {
+            etcd_client::Error::GRpcStatus(status) => return status.into(),
+            etcd_client::Error::TransportError(error) => root_cause(&error),
+            other => other.to_string(),
+        };
+        Self::known(&message).unwrap_or_else(|| Self::member(message))
     }
 }
 
 #[doc(hidden)]
 impl From<Failure> for Error {
-    fn from(Failure { cause, message }: Failure) -> Self {
-        let (kind, advice) = match cause {
-            Cause::Certificate(kind @ ErrorKind::Denied) => (kind, "check tls.cert_file and tls.key_file"),
-            Cause::Certificate(kind) => (kind, "check tls.ca_file and the endpoint's host name"),
-            Cause::Token | Cause::Denied | Cause::AuthDisabled => (
-                ErrorKind::Denied,
-                "check username and password, and that the user may read and write the namespace",
-            ),
-            Cause::Full => (ErrorKind::Unavailable, FULL_ADVICE),
-            Cause::TooLarge => (ErrorKind::Misconfigured, "raise --max-txn-ops or --max-request-bytes"),
-            Cause::Member | Cause::LeaseGone | Cause::LeaseOutdated | Cause::Compacted => {
-                return Self::unavailable(message);
-            }
-        };
-        Self::new(kind, format_args!("{message}; {advice}"))
+    fn from(failure: Failure) -> Self {
+        failure.error
     }
-}
-
-/// The error of a call whose background task has ended.
-pub(crate) fn stopped() -> Error {
-    Error::new(ErrorKind::Closed, "the etcd client has stopped")
 }

@@ -15,11 +15,14 @@ use leasehold_core::{Error, Result};
 /// Sorts after every number, so that a queue's first key has its smallest limit.
 const SHARED: &str = "shared";
 
+/// etcd's default `--max-txn-ops`, less one for a nested transaction.
+pub(crate) const MAX_OPS: usize = 127;
+
 /// A claim's key.
 pub(crate) type Key = Arc<[u8]>;
 
 /// The keys of one namespace.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Layout {
     record: String,
     claims: String,

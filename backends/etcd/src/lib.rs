@@ -1,19 +1,26 @@
 //! The etcd backend of leasehold.
 //!
-//! A claim is a key on its client's one lease, and a lock's queue is its keys in the order of their creation.
+//! A claim is a key on a lease of its client, and a lock's queue is its keys in the order of their creation. It is
+//! safe for three reasons, which `docs/stores/etcd.md` gives in full:
+//!
+//! 1. One transaction puts a key and reads its queue, so a grant is judged at one revision (`acquire`, `wait`).
+//! 2. A lease counts from when its keepalive was sent, and only within one Raft term (`lease`, `renew`).
+//! 3. A key is never used again while a request on it may still arrive (`claims`).
 
+mod acquire;
 mod backend;
 mod batch;
+mod claims;
 mod connection;
 mod diagnose;
 mod error;
 mod inspect;
 mod layout;
 mod lease;
-mod ledger;
+mod namespace;
 mod record;
+mod release;
 mod renew;
-mod store;
 mod wait;
 
 pub use backend::EtcdBackend;

@@ -1,177 +1,150 @@
 //! Requests to a cluster, through one member at a time.
 //!
-//! etcd-client's own balancing ignores health, so each connection leads to one member, and is left for the next
-//! member as soon as a request on it fails.
+//! etcd-client's own balancing ignores health, so each connection leads to one member, and is left as soon as a
+//! request on it fails.
 
-mod attempts;
 mod dial;
-mod lease_rpc;
-mod session;
+mod member;
 mod watch;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use etcd_client::{GetOptions, GetResponse, Txn, TxnResponse};
-use leasehold_core::backend::{Endpoint, Runtime, Settings};
+use etcd_client::{DeleteResponse, GetOptions, GetResponse, Txn, TxnResponse};
+use leasehold_core::backend::kit::{Address, Endpoints};
+use leasehold_core::backend::{Moment, Runtime, Settings};
 use leasehold_core::{Error, Result};
-use parking_lot::Mutex;
-use tokio::sync::{OnceCell, SetOnce};
+use tokio::sync::watch::Sender;
+use tokio_util::sync::CancellationToken;
 
-use self::attempts::Attempts;
-use self::dial::Route;
-pub(crate) use self::session::Session;
+pub(crate) use self::member::Connection;
 pub(crate) use self::watch::Watch;
 use crate::error::{Cause, Failure, Reply};
+use crate::layout::Layout;
 
 /// The configured members, and the connection in use.
 pub(crate) struct Cluster {
-    members: Vec<Arc<Member>>,
-    current: Mutex<Arc<Connection>>,
-    runtime: Runtime,
+    pub settings: Arc<Settings>,
+    pub layout: Layout,
+    pub runtime: Runtime,
     /// The configured limit of one request.
     pub timeout: Duration,
+    /// Ends the connections and the background tasks.
+    pub closed: CancellationToken,
+    endpoints: Endpoints,
+    reach: Sender<Reach>,
 }
 
-struct Member {
-    route: Arc<Route>,
-    attempts: Attempts,
-}
-
-/// One stay with one member. It connects on first use.
-struct Connection {
-    index: usize,
-    member: Arc<Member>,
-    session: OnceCell<Arc<Session>>,
-    /// Why it was left. That ends its requests, which would otherwise each find out in turn.
-    left: SetOnce<Failure>,
-}
-
-impl Connection {
-    fn new(index: usize, member: &Arc<Member>) -> Arc<Self> {
-        Arc::new(Self { index, member: member.clone(), session: OnceCell::new(), left: SetOnce::new() })
-    }
-
-    async fn within<T>(&self, timeout: Duration, request: impl Future<Output = Reply<T>>) -> Reply<T> {
-        let at_member = |failure: Failure| {
-            let Route { address, is_secure, .. } = &*self.member.route;
-            if *is_secure { failure.over_tls() } else { failure }.at(address)
-        };
-        tokio::select! {
-            biased;
-            failure = self.left.wait() => Err(failure.clone()),
-            reply = request => reply.map_err(at_member),
-            () = tokio::time::sleep(timeout) => Err(at_member(Failure::no_answer(timeout))),
-        }
-    }
-
-    async fn session(&self, timeout: Duration) -> Reply<&Arc<Session>> {
-        if let Some(session) = self.session.get() {
-            return Ok(session);
-        }
-        let open = || self.member.attempts.open(&self.member.route);
-        self.within(timeout, self.session.get_or_try_init(open)).await
-    }
-
-    /// Sends a request, and once more after a new login if its token was refused.
-    async fn send<T, F>(&self, timeout: Duration, request: impl Fn(Arc<Session>) -> F) -> Reply<T>
-    where
-        F: Future<Output = Reply<T>>,
-    {
-        let session = self.session(timeout).await?;
-        let login = session.logins();
-        match self.within(timeout, request(session.clone())).await {
-            Err(failure) if failure.cause == Cause::Token => {
-                self.within(timeout, Box::pin(session.log_in(login))).await?;
-                self.within(timeout, request(session.clone())).await
-            }
-            reply => reply,
-        }
-    }
+enum Reach {
+    Down(Error),
+    Dialling { since: Moment },
+    Up(Arc<Connection>),
 }
 
 impl Cluster {
-    pub fn new(settings: &Settings, runtime: Runtime) -> Result<Self> {
-        let member = |route| Arc::new(Member { route, attempts: Attempts::default() });
-        let members: Vec<_> = dial::routes(settings)?.into_iter().map(member).collect();
-        let first = members.first().ok_or_else(|| Error::misconfigured("etcd needs an endpoint"))?;
-        let current = Mutex::new(Connection::new(0, first));
-        Ok(Self { members, current, runtime, timeout: settings.request_timeout })
+    pub fn new(settings: Settings, layout: Layout, runtime: Runtime) -> Result<Arc<Self>> {
+        dial::validate(&settings)?;
+        Ok(Arc::new(Self {
+            endpoints: Endpoints::new(settings.endpoints.clone(), runtime.clone()),
+            reach: Sender::new(Reach::Down(Error::unavailable("not connected"))),
+            timeout: settings.request_timeout,
+            closed: CancellationToken::new(),
+            settings: Arc::new(settings),
+            layout,
+            runtime,
+        }))
     }
 
-    /// Makes a request through the current member. One that fails may have been applied.
-    pub async fn call<T, F>(&self, timeout: Duration, request: impl Fn(Arc<Session>) -> F) -> Reply<T>
-    where
-        F: Future<Output = Reply<T>>,
-    {
-        let connection = self.connect(timeout).await?;
+    /// Makes a request through the current member.
+    pub async fn call<T, F: Future<Output = Reply<T>>>(
+        self: &Arc<Self>,
+        timeout: Duration,
+        request: impl Fn(Arc<Connection>) -> F,
+    ) -> Reply<T> {
+        let connection = self.connect(timeout).await.map_err(Failure::unsent)?;
         connection.send(timeout, request).await.inspect_err(|failure| self.leave(&connection, failure))
     }
 
-    /// Passes over members that refuse to connect, within one `timeout` for all of them.
-    async fn connect(&self, timeout: Duration) -> Reply<Arc<Connection>> {
-        let end = self.runtime.now() + timeout;
-        let (mut patience, mut untried) = (timeout, self.members.len());
-        loop {
-            let connection = self.current.lock().clone();
-            let Err(failure) = connection.session(patience).await else { return Ok(connection) };
-            self.leave(&connection, &failure);
-            (patience, untried) = (end - self.runtime.now(), untried - 1);
-            // A member that is given too little time would be left through no fault of its own.
-            if !failure.blames_member() || untried == 0 || patience < timeout / 2 {
-                return Err(failure);
+    /// A renewal has little time. If it took its handshake and login down with it, a slow member could never be
+    /// reached. If it waited for an old attempt, one lost packet would hold it up. So attempts outlive calls, and race.
+    async fn connect(self: &Arc<Self>, timeout: Duration) -> Result<Arc<Connection>> {
+        let (mut reach, now) = (self.reach.subscribe(), self.runtime.now());
+        self.reach.send_if_modified(|reach| {
+            match reach {
+                Reach::Up(_) => return false,
+                Reach::Dialling { since } if now - *since < timeout => return false,
+                _ => *reach = Reach::Dialling { since: now },
             }
-        }
+            self.runtime.spawn(self.closed.clone().run_until_cancelled_owned(self.clone().dial(now)));
+            true
+        });
+        let outcome = async {
+            match reach.wait_for(|reach| !matches!(reach, Reach::Dialling { .. })).await.as_deref() {
+                Ok(Reach::Up(connection)) => Ok(connection.clone()),
+                Ok(Reach::Down(error)) => Err(error.clone()),
+                _ => Err(Error::unavailable("not connected")),
+            }
+        };
+        self.runtime.timeout(timeout, outcome).await
     }
 
-    fn leave(&self, connection: &Connection, failure: &Failure) {
-        if !failure.blames_member() {
-            return;
-        }
-        let mut current = self.current.lock();
-        let next = self.members.iter().enumerate().cycle().nth(connection.index + 1);
-        if let Some((index, member)) = next
-            && connection.left.set(failure.clone()).is_ok()
-        {
-            tracing::debug!(target: "leasehold", ?failure, next = %member.route.address, "leaving an etcd member");
-            *current = Connection::new(index, member);
-            if let Some(session) = connection.session.get() {
-                session.end_watches();
+    async fn dial(self: Arc<Self>, began: Moment) {
+        let dialled =
+            self.endpoints.connect(self.timeout, Endpoints::HEAD_START, |address| self.open(address));
+        let dialled = dialled.await;
+        self.reach.send_modify(|reach| match (&*reach, dialled) {
+            (Reach::Up(_), _) => {}
+            (_, Ok((_, connection))) => *reach = Reach::Up(connection),
+            (Reach::Dialling { since }, Err(error)) if *since == began => *reach = Reach::Down(error),
+            _ => {}
+        });
+    }
+
+    /// A new connection to a member that has answered.
+    pub async fn open(&self, address: Address) -> Result<Arc<Connection>> {
+        let opened =
+            Connection::open(address, self.settings.clone(), &self.layout, self.closed.child_token());
+        Ok(opened.await.map_err(|it| if self.settings.tls.is_some() { it.over_tls() } else { it })?)
+    }
+
+    fn leave(&self, connection: &Arc<Connection>, failure: &Failure) {
+        let left = self.reach.send_if_modified(|reach| {
+            let is_current = matches!(reach, Reach::Up(current) if Arc::ptr_eq(current, connection));
+            let leaves = is_current && failure.cause == Cause::Member;
+            if leaves {
+                self.endpoints.leave(&connection.address);
+                *reach = Reach::Down(failure.error.clone());
             }
+            leaves
+        });
+        if left {
+            connection.left.cancel();
+            tracing::debug!(target: "leasehold", error = %failure.error, "leaving an etcd member");
         }
     }
 
     pub fn disconnect(&self) {
-        let current = self.current.lock().clone();
-        self.leave(&current, &Failure::member("the client was closed"));
-    }
-
-    /// Asks every member at once, each on a connection of its own.
-    pub async fn ask_each<T, F>(&self, request: impl Fn(Arc<Session>) -> F) -> Vec<(&Endpoint, Reply<T>)>
-    where
-        F: Future<Output = Reply<T>>,
-    {
-        let request = &request;
-        let asks = self.members.iter().enumerate().map(|(index, member)| async move {
-            (&member.route.address, Connection::new(index, member).send(self.timeout, request).await)
-        });
-        futures_util::future::join_all(asks).await
+        self.closed.cancel();
+        self.reach.send_replace(Reach::Down(Error::unavailable("the client was closed")));
     }
 
     /// A linearizable read.
-    pub async fn get(&self, timeout: Duration, key: &[u8], options: GetOptions) -> Reply<GetResponse> {
+    pub async fn get(
+        self: &Arc<Self>,
+        timeout: Duration,
+        key: &[u8],
+        options: GetOptions,
+    ) -> Reply<GetResponse> {
         let options = &options;
-        self.call(timeout, |session| async move { Ok(session.kv().get(key, Some(options.clone())).await?) })
-            .await
+        self.call(timeout, |to| async move { Ok(to.kv().get(key, Some(options.clone())).await?) }).await
     }
 
-    /// Returns whether the key existed. Unlike a txn, this works when the database is full.
-    pub async fn delete(&self, timeout: Duration, key: &[u8]) -> Reply<bool> {
-        self.call(timeout, |session| async move { Ok(session.kv().delete(key, None).await?.deleted() > 0) })
-            .await
+    /// Unlike a txn, this works when the database is full.
+    pub async fn delete(self: &Arc<Self>, timeout: Duration, key: &[u8]) -> Reply<DeleteResponse> {
+        self.call(timeout, |to| async move { Ok(to.kv().delete(key, None).await?) }).await
     }
 
-    pub async fn txn(&self, timeout: Duration, txn: &Txn) -> Reply<TxnResponse> {
-        self.call(timeout, |session| async move { Ok(session.kv().txn(txn.clone()).await?) }).await
+    pub async fn txn(self: &Arc<Self>, timeout: Duration, txn: &Txn) -> Reply<TxnResponse> {
+        self.call(timeout, |to| async move { Ok(to.kv().txn(txn.clone()).await?) }).await
     }
 }

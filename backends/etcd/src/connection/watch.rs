@@ -1,12 +1,12 @@
 //! Many watches on one stream.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::convert::Infallible;
 
 use etcd_client::{WatchClient, WatchOptions, WatchResponse};
 use parking_lot::Mutex;
-use tokio::sync::SetOnce;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio_util::sync::CancellationToken;
 
 use crate::error::{Cause, Failure, Reply};
 
@@ -17,33 +17,16 @@ enum Command {
     Stop(i64),
 }
 
-/// A session's stream. It opens with its first watch, and ends all of them when it fails.
+/// A connection's stream. It opens with its first watch, and ends all of them when it fails.
 pub(super) struct WatchStream {
     commands: UnboundedSender<Command>,
     last_id: i64,
 }
 
 impl WatchStream {
-    pub fn open(client: WatchClient, left: Arc<SetOnce<()>>) -> Self {
-        let (commands, mut inbox) = unbounded_channel();
-        tokio::spawn(async move {
-            let listeners = Mutex::default();
-            let failure = tokio::select! {
-                Err(failure) = serve(client, &mut inbox, &listeners) => failure,
-                () = left.wait() => ended(),
-            };
-            // Closed first, so that a listener which tries again gets a new stream.
-            inbox.close();
-            let mut listeners: Vec<_> = listeners.into_inner().into_values().collect();
-            while let Ok(command) = inbox.try_recv() {
-                if let Command::Start { listener, .. } = command {
-                    listeners.push(listener);
-                }
-            }
-            for listener in listeners {
-                let _ = listener.send(Err(failure.clone()));
-            }
-        });
+    pub fn open(client: WatchClient, left: CancellationToken) -> Self {
+        let (commands, inbox) = unbounded_channel();
+        tokio::spawn(left.run_until_cancelled_owned(serve(client, inbox)));
         Self { commands, last_id: 0 }
     }
 
@@ -65,45 +48,54 @@ fn ended() -> Failure {
     Failure::member("the watch stream ended")
 }
 
-async fn serve(
-    mut client: WatchClient,
-    inbox: &mut UnboundedReceiver<Command>,
-    listeners: &Mutex<HashMap<i64, Listener>>,
-) -> Reply<()> {
-    let Some(Command::Start { id, key, options, listener }) = inbox.recv().await else { return Err(ended()) };
+async fn serve(mut client: WatchClient, mut inbox: UnboundedReceiver<Command>) {
+    let listeners = Mutex::new(HashMap::new());
+    let Some(Command::Start { id, key, options, listener }) = inbox.recv().await else { return };
     listeners.lock().insert(id, listener);
-    let (mut requests, mut replies) = client.watch(key, Some(options)).await?.split();
-
-    let send = async {
-        loop {
-            match inbox.recv().await.ok_or_else(ended)? {
-                Command::Start { id, key, options, listener } => {
-                    listeners.lock().insert(id, listener);
-                    requests.watch(key, Some(options)).await?;
-                }
-                Command::Stop(id) => {
-                    listeners.lock().remove(&id);
-                    requests.cancel(id).await?;
+    let served = async {
+        let (mut requests, mut replies) = client.watch(key, Some(options)).await?.split();
+        let send = async {
+            loop {
+                match inbox.recv().await.ok_or_else(ended)? {
+                    Command::Start { id, key, options, listener } => {
+                        listeners.lock().insert(id, listener);
+                        requests.watch(key, Some(options)).await?;
+                    }
+                    Command::Stop(id) => {
+                        listeners.lock().remove(&id);
+                        requests.cancel(id).await?;
+                    }
                 }
             }
+        };
+        let receive = async {
+            loop {
+                let reply = replies.message().await?.ok_or_else(ended)?;
+                // Once the stream's token has expired, etcd refuses new watches without saying which, and some
+                // versions blame the user's permissions.
+                if reply.created() && reply.canceled() {
+                    return Err(Failure::new(Cause::Token, reply.cancel_reason()));
+                }
+                if let Some(listener) = listeners.lock().get(&reply.watch_id()) {
+                    let _ = listener.send(Ok(reply));
+                }
+            }
+        };
+        tokio::select! {
+            failed = send => failed,
+            failed = receive => failed,
         }
     };
-    let receive = async {
-        loop {
-            let reply = replies.message().await?.ok_or_else(ended)?;
-            // A stream keeps the token that it was opened with. Once that has expired, etcd refuses new watches
-            // without saying which, and some versions blame the user's permissions.
-            if reply.created() && reply.canceled() {
-                return Err(Failure::new(Cause::Token, reply.cancel_reason()));
-            }
-            if let Some(listener) = listeners.lock().get(&reply.watch_id()) {
-                let _ = listener.send(Ok(reply));
-            }
+    let Err(failure): Reply<Infallible> = served.await;
+    // Closed first, so that a listener which tries again gets a new stream.
+    inbox.close();
+    while let Ok(command) = inbox.try_recv() {
+        if let Command::Start { id, listener, .. } = command {
+            listeners.lock().insert(id, listener);
         }
-    };
-    tokio::select! {
-        result = send => result,
-        result = receive => result,
+    }
+    for listener in listeners.into_inner().into_values() {
+        let _ = listener.send(Err(failure.clone()));
     }
 }
 

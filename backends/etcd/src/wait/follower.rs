@@ -5,20 +5,25 @@
 
 use std::collections::BTreeMap;
 use std::future::pending;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use etcd_client::{GetOptions, WatchOptions, WatchResponse};
-use futures_util::future::{select_all, try_join_all};
-use leasehold_core::{Error, ErrorKind};
-use tokio::sync::mpsc::UnboundedReceiver;
+use futures_util::future::{OptionFuture, select_all, try_join_all};
+use leasehold_core::backend::Claim;
+use leasehold_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::mirror::{Mirror, Position, Verdict};
-use super::{Followers, Waiter};
+use crate::claims::Place;
 use crate::connection::Watch;
 use crate::error::{Failure, Reply};
-use crate::store::Store;
+use crate::layout::Key;
+use crate::namespace::Namespace;
 
 /// How long a watch stands without waiters, as a contended name tends to be asked for again.
 const LINGER: Duration = Duration::from_secs(1);
@@ -29,27 +34,36 @@ const PAUSE: Duration = Duration::from_millis(200);
 /// The bounds of the time between reads that make up for a lost event. Within them it is the TTL.
 const RECHECK: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(10));
 
+pub(super) struct Waiter {
+    pub claim: Arc<Claim>,
+    pub key: Key,
+    pub place: Place,
+    pub reply: oneshot::Sender<Result<()>>,
+}
+
+/// The way to each name's follower.
+pub(super) type Inboxes = Arc<Mutex<BTreeMap<String, UnboundedSender<Waiter>>>>;
+
 pub(super) struct Follower {
-    store: Arc<Store>,
-    followers: Followers,
+    namespace: Arc<Namespace>,
+    inboxes: Inboxes,
     name: String,
     queue: String,
     recheck: Duration,
     inbox: UnboundedReceiver<Waiter>,
-    /// By create revision.
-    waiters: BTreeMap<i64, Waiter>,
+    waiters: BTreeMap<Position, Waiter>,
 }
 
 impl Follower {
     pub fn new(
-        store: Arc<Store>,
-        followers: Followers,
+        namespace: Arc<Namespace>,
+        inboxes: Inboxes,
         name: String,
         inbox: UnboundedReceiver<Waiter>,
     ) -> Self {
-        let queue = store.layout.queue(&name);
-        let recheck = store.leases.asked().clamp(RECHECK.0, RECHECK.1);
-        Self { store, followers, name, queue, recheck, inbox, waiters: BTreeMap::new() }
+        let queue = namespace.layout.queue(&name);
+        let recheck = namespace.cluster.settings.ttl.clamp(RECHECK.0, RECHECK.1);
+        Self { namespace, inboxes, name, queue, recheck, inbox, waiters: BTreeMap::new() }
     }
 
     pub async fn run(mut self) {
@@ -68,19 +82,13 @@ impl Follower {
 
     /// Takes this follower out of service if not.
     fn has_work(&mut self) -> bool {
-        let mut followers = self.followers.lock();
-        if self.inbox.is_closed() {
-            return false;
-        }
+        let mut inboxes = self.inboxes.lock();
         while let Ok(waiter) = self.inbox.try_recv() {
-            self.waiters.insert(waiter.place.revision, waiter);
+            self.waiters.insert((waiter.place.revision, waiter.key.clone()), waiter);
         }
         self.waiters.retain(|_, waiter| !waiter.reply.is_closed());
         if self.waiters.is_empty() {
-            followers.remove(&self.name);
-            if followers.len() * 8 < followers.capacity() {
-                followers.shrink_to_fit();
-            }
+            inboxes.remove(&self.name);
         }
         !self.waiters.is_empty()
     }
@@ -89,7 +97,7 @@ impl Follower {
     async fn follow(&mut self) -> Reply<()> {
         // The watch comes first, so that it covers all that follows the read.
         let mut watch =
-            start_watch(&self.store, self.queue.as_bytes(), WatchOptions::new().with_prefix()).await?;
+            start_watch(&self.namespace, self.queue.as_bytes(), WatchOptions::new().with_prefix()).await?;
         let mut mirror = self.read().await?;
         let mut read_again = Instant::now() + self.recheck;
         let (mut idle_until, mut near_the_front) = (None, None);
@@ -97,10 +105,10 @@ impl Follower {
             if !self.answer(&mirror) {
                 return Ok(());
             }
-            let deadline = match self.waiters.first_key_value() {
-                Some((&revision, first)) => {
+            let deadline = match self.waiters.keys().next() {
+                Some(first @ &(revision, _)) => {
                     if near_the_front.replace(revision) != Some(revision)
-                        && let Some(gate) = mirror.gate(&(revision, first.key.clone()))
+                        && let Some(gate) = mirror.gate(first)
                     {
                         drop((watch, mirror));
                         return self.wait_at(&gate).await;
@@ -115,7 +123,7 @@ impl Follower {
             };
             tokio::select! {
                 biased;
-                goes_on = self.waiters_change() => if !goes_on { return Ok(()) },
+                () = self.waiters_change() => {}
                 changes = watch.next() => apply(&mut mirror, &changes?),
                 () = sleep_until(deadline) => {
                     if self.waiters.is_empty() {
@@ -129,12 +137,12 @@ impl Follower {
 
     /// Returns once a key of the gate has gone, or the first waiter is another.
     async fn wait_at(&mut self, gate: &[Position]) -> Reply<()> {
-        let (store, recheck) = (self.store.clone(), self.recheck);
-        let first = self.waiters.keys().next().copied();
+        let (namespace, recheck) = (self.namespace.clone(), self.recheck);
+        let first = self.waiters.keys().next().cloned();
         let opens = async {
-            let watches = gate.iter().map(|(_, key)| start_watch(&store, key, WatchOptions::new()));
+            let watches = gate.iter().map(|(_, key)| start_watch(&namespace, key, WatchOptions::new()));
             let mut watches = try_join_all(watches).await?;
-            while try_join_all(gate.iter().map(|it| exists(&store, it)))
+            while try_join_all(gate.iter().map(|it| exists(&namespace, it)))
                 .await?
                 .into_iter()
                 .all(|stands| stands)
@@ -147,73 +155,67 @@ impl Follower {
             }
             Ok(())
         };
-        let another_is_first =
-            async { while self.waiters_change().await && self.waiters.keys().next().copied() == first {} };
+        let another_is_first = async {
+            while self.waiters.keys().next() == first.as_ref() {
+                self.waiters_change().await;
+            }
+        };
         tokio::select! {
             opened = opens => opened,
             () = another_is_first => Ok(()),
         }
     }
 
-    /// Returns when a waiter comes or the first one gives up, and `false` when the client closes. Cancel safe.
-    async fn waiters_change(&mut self) -> bool {
-        let first_gives_up = async {
-            match self.waiters.values_mut().next() {
-                Some(first) => first.reply.closed().await,
-                None => pending().await,
-            }
-        };
-        let arrived = tokio::select! {
+    /// Returns when a waiter comes or the first one gives up. Cancel safe.
+    async fn waiters_change(&mut self) {
+        let first = OptionFuture::from(self.waiters.values_mut().next().map(|first| first.reply.closed()));
+        tokio::select! {
             biased;
-            arrived = self.inbox.recv() => arrived,
-            () = first_gives_up => return self.waiters.pop_first().is_some(),
-        };
-        arrived.map(|waiter| self.waiters.insert(waiter.place.revision, waiter)).is_some()
+            Some(waiter) = self.inbox.recv() => drop(self.waiters.insert((waiter.place.revision, waiter.key.clone()), waiter)),
+            Some(()) = first => drop(self.waiters.pop_first()),
+            else => pending().await,
+        }
     }
 
     /// Answers the waiters whose wait is over. Returns whether the mirror can be trusted further.
     fn answer(&mut self, mirror: &Mirror) -> bool {
-        if self.waiters.is_empty() {
-            return true;
-        }
         let first_waiting = mirror.first_waiting();
         let verdict = |waiter: &Waiter| mirror.judge(&waiter.key, waiter.place, first_waiting);
-        let mut over = Vec::new();
-        for (revision, waiter) in &self.waiters {
-            match verdict(waiter) {
-                Verdict::Unreliable => return false,
-                Verdict::Waiting if !waiter.reply.is_closed() => {}
-                verdict => over.push((*revision, verdict)),
-            }
+        if self.waiters.values().any(|waiter| verdict(waiter) == Verdict::Unreliable) {
+            return false;
         }
-        for (revision, verdict) in over {
-            let Some(waiter) = self.waiters.remove(&revision).filter(|it| !it.reply.is_closed()) else {
-                continue;
-            };
-            if verdict == Verdict::Removed {
-                waiter.claim.mark_removed();
+        for (position, waiter) in mem::take(&mut self.waiters) {
+            match verdict(&waiter) {
+                _ if waiter.reply.is_closed() => {}
+                Verdict::Waiting => drop(self.waiters.insert(position, waiter)),
+                verdict => {
+                    if verdict == Verdict::Removed {
+                        waiter.claim.mark_removed();
+                    }
+                    let _ = waiter.reply.send(Ok(()));
+                }
             }
-            let _ = waiter.reply.send(Ok(()));
         }
         true
     }
 
     async fn read(&self) -> Reply<Mirror> {
-        let (cluster, keys) = (&self.store.cluster, GetOptions::new().with_prefix().with_keys_only());
+        let (cluster, keys) = (&self.namespace.cluster, GetOptions::new().with_prefix().with_keys_only());
         let reply = cluster.get(cluster.timeout, self.queue.as_bytes(), keys).await?;
-        let header = reply.header().ok_or_else(|| Failure::member("a reply has no revision"))?;
+        let header = reply.header().ok_or_else(Failure::garbled)?;
         let keys = reply.kvs().iter().map(|entry| (entry.key(), entry.create_revision(), entry.lease()));
         Ok(Mirror::new(header.revision(), keys))
     }
 }
 
-async fn start_watch(store: &Store, key: &[u8], options: WatchOptions) -> Reply<Watch> {
-    let (cluster, options) = (&store.cluster, &options);
-    cluster.call(cluster.timeout, |session| async move { session.watch(key, options.clone()).await }).await
+async fn start_watch(namespace: &Namespace, key: &[u8], options: WatchOptions) -> Reply<Watch> {
+    let (cluster, options) = (&namespace.cluster, &options);
+    cluster.call(cluster.timeout, |to| async move { to.watch(key, options.clone()).await }).await
 }
 
-async fn exists(store: &Store, (created, key): &Position) -> Reply<bool> {
-    let reply = store.cluster.get(store.cluster.timeout, key, GetOptions::new().with_keys_only()).await?;
+async fn exists(namespace: &Namespace, (created, key): &Position) -> Reply<bool> {
+    let reply =
+        namespace.cluster.get(namespace.cluster.timeout, key, GetOptions::new().with_keys_only()).await?;
     Ok(reply.kvs().first().is_some_and(|entry| entry.create_revision() == *created))
 }
 

@@ -1,11 +1,13 @@
 //! A copy of one queue, as it stood at some revision.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::RangeBounds;
 
+use leasehold_core::backend::kit::blockers;
 use leasehold_core::backend::{Limit, granted_count};
 
+use crate::claims::Place;
 use crate::layout::{Key, limit_in};
-use crate::ledger::Place;
 
 /// How many waiting clients may follow a queue change by change. Those further back wait at a gate.
 const CROWD: usize = 32;
@@ -100,32 +102,28 @@ impl Mirror {
 
     /// Whether too many clients are in the queue for all of them to follow it.
     pub fn is_crowded(&self) -> bool {
-        self.queue.len() > CROWD && count_clients(self.queue.values()) > CROWD
+        self.queue.len() > CROWD && !self.beyond(CROWD, ..).is_empty()
     }
 
     /// For a claim that is far back: keys well ahead of it, of which one must go before it can be granted.
     pub fn gate(&self, position: &Position) -> Option<Vec<Position>> {
-        let limit = self.queue.get(position).filter(|_| self.queue.len() > CROWD)?.limit;
-        let first_waiting = self.first_waiting().filter(|first| *first < position)?;
-        if count_clients(self.queue.range(first_waiting..position).map(|(_, member)| member)) <= CROWD {
-            return None;
-        }
-        let mut clients = HashSet::new();
-        let mut far = self.queue.range(..position).rev().skip_while(|(_, member)| {
-            clients.insert(member.lease);
-            clients.len() <= HEAD_START
-        });
-        let gate: Vec<_> = match limit.get() {
-            // While that many are ahead, the claim's own limit keeps it waiting.
-            count @ ..=MAX_GATE => far.take(count).map(|(position, _)| position.clone()).collect(),
-            _ => vec![far.find(|(_, member)| member.limit == Limit::EXCLUSIVE)?.0.clone()],
+        let own = self.queue.get(position).filter(|_| self.queue.len() > CROWD)?.limit;
+        let blockers_beyond = |clients| {
+            let far = self.beyond(clients, ..position);
+            let limits: Vec<_> = far.iter().map(|(_, member)| member.limit).collect();
+            Vec::from_iter(blockers(&limits, own).into_iter().map(|index| far[index].0.clone()))
         };
-        (limit.get() > MAX_GATE || gate.len() == limit.get()).then_some(gate)
+        let gate = blockers_beyond(HEAD_START);
+        (!blockers_beyond(CROWD).is_empty() && gate.len() <= MAX_GATE).then_some(gate)
     }
-}
 
-fn count_clients<'a>(members: impl Iterator<Item = &'a Member>) -> usize {
-    members.map(|member| member.lease).collect::<HashSet<_>>().len()
+    /// A part of the queue, without the claims of its last `clients` clients.
+    fn beyond(&self, clients: usize, part: impl RangeBounds<Position>) -> Vec<(&Position, &Member)> {
+        let (mut claims, mut near) = (Vec::from_iter(self.queue.range(part)), HashSet::new());
+        let far = claims.iter().rposition(|(_, member)| near.insert(member.lease) && near.len() > clients);
+        claims.truncate(far.map_or(0, |last| last + 1));
+        claims
+    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,137 @@
+//! Putting claims in one name's queue, and what the reply means for each.
+
+use std::sync::Arc;
+
+use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp, TxnOpResponse};
+use leasehold_core::backend::{Claim, Limit, Placement, granted_count};
+use leasehold_core::{Error, Result};
+
+use crate::claims::Place;
+use crate::error::{Failure, Reply};
+use crate::layout::{self, Key, limit_in};
+use crate::lease::Lease;
+use crate::namespace::Namespace;
+
+/// How the claims learn their places.
+enum Form {
+    /// The key is put only if the queue is empty, so that a failed try writes nothing.
+    IfFree,
+    /// The keys are the queue's last, so the queue's length and smallest limit decide.
+    Last,
+    /// A key may have been put before, with others since: the whole queue decides.
+    Anywhere,
+}
+
+/// Where a put left its claim, and whether it is granted. `None` if it is not in the queue.
+pub(crate) type Standing = Option<(Place, bool)>;
+
+/// One name's part of a transaction: one claim, or several readers. Those share a revision, and stand in the order
+/// of their keys.
+pub(crate) struct Joining {
+    form: Form,
+    keys: Vec<Key>,
+    /// How many operations come before the one that tells the places.
+    writes: usize,
+}
+
+impl Joining {
+    /// Adds its operations to `ops`.
+    pub fn draft(
+        namespace: &Namespace,
+        claims: &[&Claim],
+        lease: &Arc<Lease>,
+        ops: &mut Vec<TxnOp>,
+    ) -> Option<Self> {
+        let (first, before) = (claims.first()?, ops.len());
+        let queue = namespace.layout.queue(first.name());
+        let (mut puts, mut are_new) = (Vec::new(), true);
+        for claim in claims {
+            let assignment = namespace.claims.assign(claim, &queue, lease);
+            ops.extend(assignment.replaces.map(|old| TxnOp::delete(&*old, None)));
+            puts.push((assignment.key, layout::value(claim)));
+            are_new &= assignment.is_new;
+        }
+        let keys = puts.iter().map(|(key, _)| key.clone()).collect();
+        puts.sort_unstable();
+        let on_lease = PutOptions::new().with_lease(lease.id);
+        let puts = puts.into_iter().map(|(key, value)| TxnOp::put(&*key, value, Some(on_lease.clone())));
+
+        let (whole, is_exclusive) = (GetOptions::new().with_prefix(), first.limit() == Limit::EXCLUSIVE);
+        let (form, read) = if !are_new {
+            // Putting a key again keeps its create revision, and so its place.
+            (Form::Anywhere, whole.with_keys_only())
+        } else if !is_exclusive {
+            (Form::Last, whole.with_keys_only().with_limit(1))
+        } else if first.waits() || ops.len() > before {
+            (Form::Last, whole.with_count_only())
+        } else {
+            let empty = Compare::create_revision(queue, CompareOp::Equal, 0).with_prefix();
+            ops.push(TxnOp::txn(Txn::new().when([empty]).and_then(Vec::from_iter(puts))));
+            return Some(Self { form: Form::IfFree, keys, writes: 0 });
+        };
+        ops.extend(puts.chain([TxnOp::get(queue, Some(read))]));
+        Some(Self { form, keys, writes: ops.len() - before - 1 })
+    }
+
+    /// Takes its part of the reply to a transaction at `revision`.
+    pub fn read(
+        &self,
+        revision: i64,
+        parts: &mut impl Iterator<Item = TxnOpResponse>,
+    ) -> Reply<Vec<Standing>> {
+        let standings = match (&self.form, parts.nth(self.writes)) {
+            (Form::IfFree, Some(TxnOpResponse::Txn(put))) => {
+                Some(vec![put.succeeded().then_some((Place { revision, length: Some(1) }, true))])
+            }
+            (Form::Last, Some(TxnOpResponse::Get(queue))) => {
+                let smallest = queue.kvs().first().map_or(Limit::EXCLUSIVE, |first| limit_in(first.key()));
+                let standing = |key: &Key| {
+                    let behind = self.keys.iter().filter(|other| *other > key).count();
+                    let length =
+                        usize::try_from(queue.count()).ok()?.checked_sub(behind).filter(|it| *it > 0)?;
+                    Some(Some((Place { revision, length: Some(length) }, length <= smallest.get())))
+                };
+                self.keys.iter().map(standing).collect()
+            }
+            (Form::Anywhere, Some(TxnOpResponse::Get(mut queue))) => {
+                let mut queue = queue.take_kvs();
+                queue.sort_by_key(|entry| entry.create_revision());
+                let granted = granted_count(queue.iter().map(|entry| limit_in(entry.key())));
+                let standing = |key: &Key| {
+                    let (ahead, own) = queue.iter().enumerate().find(|(_, entry)| entry.key() == &**key)?;
+                    Some(Some((Place { revision: own.create_revision(), length: None }, ahead < granted)))
+                };
+                self.keys.iter().map(standing).collect()
+            }
+            _ => None,
+        };
+        standings.ok_or_else(Failure::garbled)
+    }
+}
+
+/// Notes what came of a put.
+pub(crate) fn end(
+    Namespace { claims, .. }: &Namespace,
+    claim: &Claim,
+    standing: Reply<Standing>,
+    is_stale: bool,
+) -> Result<Placement> {
+    if !standing.as_ref().is_err_and(Failure::leaves_doubt) {
+        claims.with(claim, |entry| entry.puts = entry.puts.saturating_sub(1));
+    }
+    let Some((place, granted)) = standing? else {
+        claims.forget(claim);
+        return Ok(if is_stale { Placement::Stale } else { Placement::Busy });
+    };
+    if is_stale {
+        return Ok(Placement::Stale);
+    }
+    let confirmed = claims.with(claim, |entry| {
+        let sent = entry.lease.renewed()?;
+        entry.place = Some(place);
+        entry.confirm(claim, sent);
+        Some(place.revision.cast_unsigned())
+    });
+    let late = || Error::unavailable("the lease ran out before the claim was acknowledged");
+    confirmed.flatten().map(if granted { Placement::Granted } else { Placement::Queued }).ok_or_else(late)
+}

@@ -1,0 +1,207 @@
+//! Acquires and releases. Those that are waiting to be sent share a transaction.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use etcd_client::{Txn, TxnOp, TxnOpResponse, TxnResponse};
+use futures_util::future::{join, join_all};
+use leasehold_core::Result;
+use leasehold_core::backend::kit::{Batcher, Carrier, Job, Window};
+use leasehold_core::backend::{Claim, Limit, Placement, Record};
+
+use crate::acquire::{self, Joining, Standing};
+use crate::error::{Cause, Failure, Reply};
+use crate::layout::MAX_OPS;
+use crate::lease::Lease;
+use crate::namespace::Namespace;
+use crate::{record, release};
+
+/// Writes this client's claims.
+pub(crate) struct Writer(Batcher<Transactions>);
+
+impl Writer {
+    pub fn new(namespace: Arc<Namespace>) -> Self {
+        // One operation reads the record.
+        let (window, runtime) =
+            (Window::new(MAX_OPS - 1, namespace.cluster.timeout), namespace.runtime.clone());
+        Self(Batcher::new(Transactions { namespace, scale: AtomicUsize::new(1) }, window, runtime))
+    }
+
+    pub async fn acquire(&self, claim: &Arc<Claim>, record: &Arc<Record>) -> Result<Placement> {
+        match self.0.place(claim, Write { claim: claim.clone(), record: Some(record.clone()) }).await? {
+            Written::Placed(placement) => Ok(placement),
+            Written::Deleted(_) => Err(Failure::garbled().into()),
+        }
+    }
+
+    pub async fn release(&self, claim: &Arc<Claim>) -> Result<bool> {
+        let written = self.0.urgent(Write { claim: claim.clone(), record: None }).await;
+        let written = written.inspect_err(|_| release::leave_to_sweep(&self.0.carrier().namespace, claim))?;
+        Ok(matches!(written, Written::Deleted(true)))
+    }
+}
+
+/// An acquire with the record that it expects, or else a release.
+struct Write {
+    claim: Arc<Claim>,
+    record: Option<Arc<Record>>,
+}
+
+enum Written {
+    Placed(Placement),
+    Deleted(bool),
+}
+
+struct Transactions {
+    namespace: Arc<Namespace>,
+    /// What an operation weighs. It rises until batches fit the server's limits.
+    scale: AtomicUsize,
+}
+
+type Jobs = Vec<Job<Transactions>>;
+
+impl Carrier for Transactions {
+    type Request = Write;
+    type Reply = Written;
+
+    fn weight(&self, Write { claim, record }: &Write) -> usize {
+        // A put, a read, and perhaps the delete of an earlier key.
+        let put = |_| 2 + self.namespace.claims.with(claim, |_| 1).unwrap_or(0);
+        record.as_ref().map_or(1, put) * self.scale.load(Relaxed)
+    }
+
+    /// The puts of one transaction share its revision, which on one name only readers may.
+    fn fits(&self, batch: &[Job<Self>], Write { claim, record }: &Write) -> bool {
+        batch.iter().map(|job| &job.request).filter(|other| other.claim.name() == claim.name()).all(|other| {
+            let are_readers = claim.limit().min(other.claim.limit()) == Limit::SHARED;
+            other.claim.id() != claim.id() && (are_readers || record.is_none() || other.record.is_none())
+        })
+    }
+
+    async fn carry(&self, batch: Jobs) -> Jobs {
+        let (releases, acquires): (Jobs, Jobs) =
+            batch.into_iter().partition(|job| job.request.record.is_none());
+        let leases = &self.namespace.leases;
+        if acquires.is_empty() {
+            return self.commit(releases, acquires, None).await;
+        } else if let Some(lease) = leases.fresh() {
+            return self.commit(releases, acquires, Some(lease)).await;
+        }
+        // Releases need no lease, and do not wait for one.
+        let acquired = async {
+            match leases.refresh().await {
+                Ok(lease) => {
+                    self.commit(
+                        Vec::new(),
+                        acquires.into_iter().filter(Job::is_wanted).collect(),
+                        Some(lease),
+                    )
+                    .await
+                }
+                Err(failure) => {
+                    acquires.into_iter().for_each(|job| job.answer(Err(failure.error.clone())));
+                    Vec::new()
+                }
+            }
+        };
+        let (released, acquired) = Box::pin(join(self.commit(releases, Vec::new(), None), acquired)).await;
+        released.into_iter().chain(acquired).collect()
+    }
+}
+
+impl Transactions {
+    /// Releases go first, so that the acquires behind them see the locks free. Returns the jobs to send again.
+    async fn commit(&self, releases: Jobs, mut acquires: Jobs, lease: Option<Arc<Lease>>) -> Jobs {
+        let namespace @ Namespace { cluster, layout, .. } = &*self.namespace;
+        if acquires.is_empty() && releases.len() <= 1 {
+            return self.release_singly(releases).await;
+        }
+        let (mut ops, mut deletes, mut joinings) = (Vec::new(), Vec::new(), Vec::new());
+        for job in releases {
+            match release::begin(namespace, &job.request.claim) {
+                Some(key) => {
+                    ops.push(TxnOp::delete(&*key, None));
+                    deletes.push(job);
+                }
+                None => job.answer(Ok(Written::Deleted(true))),
+            }
+        }
+        let sent = deletes.len() + acquires.len();
+        let reply = if let Some(lease) = &lease {
+            ops.push(TxnOp::get(layout.record(), None));
+            acquires.sort_by(|left, right| left.request.claim.name().cmp(right.request.claim.name()));
+            let claims: Vec<_> = acquires.iter().map(|job| &*job.request.claim).collect();
+            let names = claims.chunk_by(|left, right| left.name() == right.name());
+            joinings.extend(names.filter_map(|claims| Joining::draft(namespace, claims, lease, &mut ops)));
+            lease.commit(cluster.timeout, ops).await
+        } else {
+            cluster.txn(cluster.timeout, &Txn::new().and_then(ops)).await
+        };
+
+        let failure = match reply.and_then(|reply| read(&reply, deletes.len(), &joinings)) {
+            Err(failure) => failure,
+            Ok((deleted, found, standings)) => {
+                for (job, deleted) in deletes.into_iter().zip(deleted) {
+                    let existed = release::end(namespace, &job.request.claim, Ok(deleted));
+                    job.answer(existed.map(Written::Deleted));
+                }
+                for (job, standing) in acquires.into_iter().zip(standings) {
+                    let Write { claim, record } = &job.request;
+                    let placement =
+                        acquire::end(namespace, claim, Ok(standing), record.as_deref() != found.as_ref());
+                    job.answer(placement.map(Written::Placed));
+                }
+                return Vec::new();
+            }
+        };
+        deletes
+            .iter()
+            .for_each(|job| drop(release::end(namespace, &job.request.claim, Err(failure.clone()))));
+        acquires
+            .iter()
+            .for_each(|job| drop(acquire::end(namespace, &job.request.claim, Err(failure.clone()), false)));
+        let is_divisible = failure.cause == Cause::TooLarge && sent > 1;
+        if is_divisible {
+            self.scale.fetch_max(2 * MAX_OPS / (deletes.len() + 2 * acquires.len()), Relaxed);
+        }
+        if is_divisible || failure.needs_new_lease() {
+            return deletes.into_iter().chain(acquires).collect();
+        }
+        let (singly, failed) =
+            if failure.cause == Cause::Full { (deletes, Vec::new()) } else { (Vec::new(), deletes) };
+        failed.into_iter().chain(acquires).for_each(|job| job.answer(Err(failure.error.clone())));
+        self.release_singly(singly).await
+    }
+
+    async fn release_singly(&self, releases: Jobs) -> Jobs {
+        let deletes = releases.into_iter().map(|job| async {
+            let existed = release::alone(&self.namespace, &job.request.claim).await;
+            job.answer(existed.map(Written::Deleted));
+        });
+        join_all(deletes).await;
+        Vec::new()
+    }
+}
+
+/// What the server said to each release, of the record, and to each acquire.
+fn read(
+    reply: &TxnResponse,
+    deletes: usize,
+    joinings: &[Joining],
+) -> Reply<(Vec<bool>, Option<Record>, Vec<Standing>)> {
+    let revision = reply.header().ok_or_else(Failure::garbled)?.revision();
+    let mut parts = reply.op_responses().into_iter();
+    let deleted = (0..deletes).map(|_| match parts.next() {
+        Some(TxnOpResponse::Delete(reply)) => Ok(reply.deleted() > 0),
+        _ => Err(Failure::garbled()),
+    });
+    let deleted = deleted.collect::<Reply<_>>()?;
+    let found =
+        if let Some(TxnOpResponse::Get(reply)) = parts.next() { record::found_in(&reply) } else { None };
+    let mut standings = Vec::new();
+    for joining in joinings {
+        standings.extend(joining.read(revision, &mut parts)?);
+    }
+    Ok((deleted, found, standings))
+}

@@ -1,0 +1,153 @@
+//! Which of this client's claims has which key.
+//!
+//! Keys are used again: etcd keeps every deleted key in its index until a compaction, and a read of a queue steps
+//! over all of them. That is safe only while no earlier request on the key can still arrive. So each key belongs
+//! to a *series*, and a write with an unknown outcome ends the series: none of its keys is handed out again.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use leasehold_core::backend::kit::ClaimTable;
+use leasehold_core::backend::{Claim, Moment};
+use parking_lot::Mutex;
+
+use crate::layout::{Claimant, Key, series_in};
+use crate::lease::Lease;
+
+/// How many keys a name has for use again. A claim that finds them all taken gets a key of its own.
+const REUSED_SLOTS: u64 = 16;
+
+/// A claim that is in the store, or may be.
+pub(crate) struct Entry {
+    pub key: Key,
+    pub lease: Arc<Lease>,
+    pub place: Option<Place>,
+    /// The end of the lease that the claim was last confirmed with.
+    pub until: Moment,
+    /// Puts without an answer. One may yet arrive, and bring the key back at the end of the queue.
+    pub puts: u32,
+    /// Deletes without an answer.
+    pub deletes: u32,
+    pub released: bool,
+}
+
+impl Entry {
+    /// The key of a lost claim is swept once its last confirmed lease is over.
+    pub fn confirm(&mut self, claim: &Claim, sent: Moment) {
+        claim.confirm(sent, self.lease.ttl);
+        if claim.loss().is_none() {
+            self.until = self.until.max(sent + self.lease.ttl);
+        }
+    }
+}
+
+/// Where a claim entered its queue.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub revision: i64,
+    /// The queue's length with it, if known.
+    pub length: Option<usize>,
+}
+
+/// The key to put for a claim.
+pub(crate) struct Assignment {
+    pub key: Key,
+    /// The key was never sent for this claim, so the put creates it.
+    pub is_new: bool,
+    /// The claim's earlier key, on a lease that is no longer in use.
+    pub replaces: Option<Key>,
+}
+
+#[derive(Default)]
+pub(crate) struct Claims {
+    table: ClaimTable<Entry>,
+    /// Locked after the table, if both are.
+    keys: Mutex<Keys>,
+}
+
+#[derive(Default)]
+struct Keys {
+    /// The keys that must not be swept or handed out.
+    owned: BTreeSet<Key>,
+    series: u64,
+    extra_slots: u64,
+}
+
+impl Keys {
+    fn hand_out(&mut self, claim: &Claim, queue: &str, lease: i64) -> Key {
+        let key_at = |slot| Claimant { lease, series: self.series, slot }.key(queue, claim.limit());
+        let key = (0..REUSED_SLOTS).map(key_at).find(|key| !self.owned.contains(key)).unwrap_or_else(|| {
+            self.extra_slots += 1;
+            key_at(REUSED_SLOTS + self.extra_slots)
+        });
+        self.owned.insert(key.clone());
+        key
+    }
+}
+
+impl Claims {
+    pub fn with<T>(&self, claim: &Claim, visit: impl FnOnce(&mut Entry) -> T) -> Option<T> {
+        self.table.with(claim.id(), visit)
+    }
+
+    /// Passes over a claim whose release has begun: its key is gone for a good reason.
+    pub fn with_live<T>(&self, claim: &Claim, visit: impl FnOnce(&mut Entry) -> T) -> Option<T> {
+        self.with(claim, |entry| (!entry.released).then(|| visit(entry))).flatten()
+    }
+
+    /// Notes a put that is about to be sent.
+    pub fn assign(&self, claim: &Claim, queue: &str, lease: &Arc<Lease>) -> Assignment {
+        let repeat = |entry: &mut Entry| {
+            (entry.lease.id == lease.id).then(|| {
+                (entry.puts, entry.until) = (entry.puts + 1, lease.end());
+                Assignment { key: entry.key.clone(), is_new: false, replaces: None }
+            })
+        };
+        let replaces = match self.with(claim, repeat) {
+            Some(Some(repeated)) => return repeated,
+            // The old key is not moved to the new lease: the old one may be unsealed, and a late put would move it back.
+            Some(None) => self.table.remove(claim.id()).inspect(|old| self.disown(old)).map(|old| old.key),
+            None => None,
+        };
+        let key = self.keys.lock().hand_out(claim, queue, lease.id);
+        let (lease, until) = (lease.clone(), lease.end());
+        let entry =
+            Entry { key: key.clone(), lease, place: None, until, puts: 1, deletes: 0, released: false };
+        self.table.insert(claim.id(), entry);
+        Assignment { key, is_new: true, replaces }
+    }
+
+    /// For a claim whose key is known to be absent.
+    pub fn forget(&self, claim: &Claim) -> Option<Entry> {
+        self.table.remove(claim.id()).inspect(|entry| match entry.puts + entry.deletes {
+            0 => drop(self.keys.lock().owned.remove(&entry.key)),
+            _ => self.disown(entry),
+        })
+    }
+
+    /// Leaves a key to the sweep.
+    pub fn disown(&self, entry: &Entry) {
+        entry.lease.may_have_orphans.store(true, Relaxed);
+        let mut keys = self.keys.lock();
+        keys.owned.remove(&entry.key);
+        keys.series += 1;
+    }
+
+    /// Gives up the claims that were neither renewed nor released in time.
+    pub fn abandon_overdue(&self, now: Moment) {
+        self.table.retain(|_, entry| {
+            let is_overdue = entry.until <= now;
+            if is_overdue {
+                self.disown(entry);
+            }
+            !is_overdue
+        });
+    }
+
+    /// Whether a key on this client's lease is nobody's, and can never be anybody's again.
+    pub fn is_orphan(&self, key: &[u8]) -> bool {
+        let keys = self.keys.lock();
+        !keys.owned.contains(key) && series_in(key).is_some_and(|series| series < keys.series)
+    }
+}

@@ -1,0 +1,28 @@
+//! What the backend's calls and background tasks share.
+
+use std::sync::Arc;
+
+use leasehold_core::Result;
+use leasehold_core::backend::{Runtime, Settings};
+
+use crate::claims::Claims;
+use crate::connection::Cluster;
+use crate::layout::Layout;
+use crate::lease::Leases;
+
+/// One client's state in one namespace.
+pub(crate) struct Namespace {
+    pub runtime: Runtime,
+    pub cluster: Arc<Cluster>,
+    pub layout: Layout,
+    pub leases: Leases,
+    pub claims: Claims,
+}
+
+impl Namespace {
+    pub fn new(settings: Settings, runtime: Runtime) -> Result<Self> {
+        let layout = Layout::new(&settings.namespace);
+        let cluster = Cluster::new(settings, layout.clone(), runtime.clone())?;
+        Ok(Self { leases: Leases::new(cluster.clone()), claims: Claims::default(), runtime, cluster, layout })
+    }
+}
