@@ -7,5 +7,6 @@ mod leases;
 mod members;
 mod quota;
 mod scene;
+mod tap;
 mod terms;
 mod watches;

@@ -1,17 +1,11 @@
 //! A database that history has filled, and what `check` says of a cluster.
 
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType, CompactionOptions};
+use leasehold::ErrorKind;
 use leasehold::backend::Severity;
-use leasehold::{ErrorKind, Locks};
 use leasehold_testbed::{Topology, eventually};
 
-use crate::scene::{LONG, PROMPTLY, SHORT, Scene, client, until_renewed};
-
-async fn severity_of(locks: &Locks, text: &str) -> Option<Severity> {
-    let report = locks.check().await.stores.remove(0);
-    assert!(report.error.is_none(), "{report:?}");
-    report.findings.iter().filter(|finding| finding.message.contains(text)).map(|it| it.severity).max()
-}
+use crate::scene::{LONG, PROMPTLY, SHORT, Scene, client, severity_of, until_renewed};
 
 #[tokio::test]
 async fn a_full_quota_names_compaction_keeps_holds_and_passes_with_the_repair() {
@@ -52,6 +46,7 @@ async fn check_reports_the_version_missing_compaction_and_a_dead_endpoint() {
     let scene = Scene::single().await;
     let locks = scene.client(LONG).await;
     let report = locks.check().await.stores.remove(0);
+    assert!(report.error.is_none(), "{report:?}");
     assert_eq!(report.version, Some(scene.etcd.version().await.unwrap()));
     assert_eq!(scene.admin().await.leases().await.unwrap().leases(), []);
 

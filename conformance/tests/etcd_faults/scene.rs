@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use etcd_client::{Client, GetOptions, KeyValue};
+use leasehold::backend::Severity;
 use leasehold::{Config, Guard, Locks};
 use leasehold_testbed::{Deployment, Link, Topology, eventually};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
+
+use crate::tap::Tap;
 
 pub const NAMESPACE: &str = "shop";
 
@@ -46,6 +49,29 @@ impl Scene {
     pub async fn linked(&self, ttl: Duration, more: &str) -> (Locks, Link) {
         let link = self.etcd.link().unwrap();
         (client(&(link.store_table(NAMESPACE, ttl) + more)).await, link)
+    }
+
+    /// The table of a client that reaches the first member at another address.
+    pub fn table_through(&self, address: &str, ttl: Duration) -> String {
+        let table = self.table(ttl);
+        let lines = table.lines().filter(|line| !line.starts_with("endpoints"));
+        lines.fold(format!("endpoints = [{address:?}]\n"), |table, line| table + line + "\n")
+    }
+
+    /// A client behind a tap of its own. `more` adds to its store's table.
+    pub async fn tapped(&self, ttl: Duration, more: &str) -> (Locks, Tap) {
+        let tap = Tap::before(self.etcd.member(0).address()).await;
+        (client(&(self.table_through(&tap.address, ttl) + more)).await, tap)
+    }
+
+    /// Panics if the guard counts for longer than etcd would keep its key, which etcd tells in whole seconds.
+    pub async fn assert_covers(&self, guard: &Guard) {
+        let valid_for = guard.valid_for();
+        let (asked, lease) =
+            (std::time::Instant::now(), self.queue(guard.name()).await.first().map(KeyValue::lease));
+        let left = self.admin().await.lease_time_to_live(lease.unwrap_or(1), None).await.unwrap().ttl();
+        let at_most = Duration::from_secs((left + 1).cast_unsigned()) + asked.elapsed();
+        assert!(valid_for <= at_most, "the guard counts for {valid_for:?}, and its key stays for {left} s");
     }
 
     pub async fn admin(&self) -> Client {
@@ -103,8 +129,18 @@ impl Waiter {
     }
 }
 
+pub fn config(table: &str) -> Config {
+    Config::from_toml(&format!("[stores.default]\n{table}")).unwrap()
+}
+
 pub async fn client(table: &str) -> Locks {
-    Locks::from_config(&Config::from_toml(&format!("[stores.default]\n{table}")).unwrap()).await.unwrap()
+    Locks::from_config(&config(table)).await.unwrap()
+}
+
+/// The gravest finding of `check` that holds `text`.
+pub async fn severity_of(locks: &Locks, text: &str) -> Option<Severity> {
+    let report = locks.check().await.stores.remove(0);
+    report.findings.iter().filter(|finding| finding.message.contains(text)).map(|it| it.severity).max()
 }
 
 pub async fn until(what: &str, condition: impl Fn() -> bool) {

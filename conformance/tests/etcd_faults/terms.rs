@@ -1,20 +1,33 @@
 //! A former leader may revoke any lease that it knew, so claims leave their lease when the Raft term changes.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use etcd_client::PutOptions;
 use futures_util::future::try_join_all;
 use leasehold::Loss;
-use leasehold_testbed::Topology;
+use leasehold_testbed::{Topology, eventually};
+use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 
-use crate::scene::{LONG, Scene, until_renewed};
+use crate::scene::{LONG, Scene, until, until_renewed};
+use crate::tap::{self, Rule};
 
 /// Outlasts an election on a crowded machine.
 const TTL: Duration = Duration::from_secs(6);
 
 fn seal_of(lease: i64) -> String {
     format!("shop/sealed/{lease:x}")
+}
+
+/// The client learns at its next put that the lease is of no more use, as if the leader had changed.
+async fn seal(scene: &Scene, lease: i64) {
+    scene.admin().await.put(seal_of(lease), "", Some(PutOptions::new().with_lease(lease))).await.unwrap();
+}
+
+async fn until_off_lease(scene: &Scene, name: &str, old: i64) -> i64 {
+    let probe = || async { Ok(Some(scene.queue(name).await[0].lease()).filter(|lease| *lease != old)) };
+    eventually("a new lease", TTL, probe).await.unwrap()
 }
 
 #[tokio::test]
@@ -94,10 +107,57 @@ async fn no_claim_is_put_on_a_sealed_lease() {
     let first = locks.lock("first").await.unwrap();
     let lease = scene.queue("first").await[0].lease();
 
-    scene.admin().await.put(seal_of(lease), "", Some(PutOptions::new().with_lease(lease))).await.unwrap();
+    seal(&scene, lease).await;
     let sealed_at = scene.revision().await;
     let second = locks.lock("second").await.unwrap();
     assert_eq!(i64::from(second.token()), sealed_at + 1, "the refused put wrote nothing");
     assert_ne!(scene.queue("second").await[0].lease(), lease);
     assert!(first.is_held());
+}
+
+#[tokio::test]
+async fn a_new_term_is_noticed_although_reads_still_tell_of_the_old_one() {
+    let scene = Scene::new(Topology::etcd(1).durable()).await;
+    let (locks, tap) = scene.tapped(2 * TTL, "").await;
+    let held = locks.lock("job").await.unwrap();
+    let lease = scene.queue("job").await[0].lease();
+
+    let old_term = scene.admin().await.status().await.unwrap().raft_term();
+    tap.set("Range", Rule { in_reply: tap::term(old_term), ..Rule::default() });
+    scene.etcd.member(0).restart().await.unwrap();
+    until_off_lease(&scene, "job", lease).await;
+    until_renewed(&held, 2 * TTL).await;
+}
+
+#[tokio::test]
+async fn a_claim_is_not_taken_to_a_lease_whose_slow_grant_ends_before_its_deadline() {
+    let scene = Scene::single().await;
+    let (locks, tap) = scene.tapped(2 * TTL, "request_timeout = \"10s\"\n").await;
+    let held = locks.lock("job").await.unwrap();
+    let first = scene.queue("job").await[0].lease();
+    let ask_for_a_lease = async |sealed, name: &'static str| {
+        let (grants, released, locks) = (tap.calls("LeaseGrant"), Arc::new(SetOnce::new()), locks.clone());
+        tap.set("LeaseGrant", Rule { held_until: Some(released.clone()), ..Rule::default() });
+        seal(&scene, sealed).await;
+        tokio::spawn(async move { locks.lock(name).await });
+        until("a grant", || tap.calls("LeaseGrant") > grants).await;
+        tap.set("LeaseGrant", Rule::default());
+        released
+    };
+
+    // While one grant hangs, a renewal takes the claim to a younger lease. That goes out of use too.
+    let slow = ask_for_a_lease(first, "second").await;
+    let younger = until_off_lease(&scene, "job", first).await;
+    let _hanging = ask_for_a_lease(younger, "third").await;
+
+    // The slow lease becomes the current one, and cannot be renewed.
+    let keepalives = tap.calls("LeaseKeepAlive");
+    tap.set("LeaseKeepAlive", Rule { refused: true, ..Rule::default() });
+    slow.set(()).unwrap();
+    until("some renewals", || tap.calls("LeaseKeepAlive") > keepalives + 3).await;
+    scene.assert_covers(&held).await;
+
+    tap.set("LeaseKeepAlive", Rule::default());
+    until_off_lease(&scene, "job", younger).await;
+    until_renewed(&held, 2 * TTL).await;
 }
