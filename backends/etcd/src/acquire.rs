@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp, TxnOpResponse};
+use etcd_client::{
+    Compare, CompareOp, GetOptions, PutOptions, SortOrder, SortTarget, Txn, TxnOp, TxnOpResponse,
+};
 use leasehold_core::backend::{Claim, Limit, Placement, granted_count};
 use leasehold_core::{Error, Result};
 
@@ -12,18 +14,34 @@ use crate::layout::{self, Key, limit_in};
 use crate::lease::Lease;
 use crate::namespace::Namespace;
 
+/// The longest queue whose last keys are worth a read. etcd loads every key to find them.
+const SHORT_QUEUE: usize = 64;
+
 /// How the claims learn their places.
 enum Form {
     /// The key is put only if the queue is empty, so that a failed try writes nothing.
     IfFree,
     /// The keys are the queue's last, so the queue's length and smallest limit decide.
     Last,
+    /// The same for an exclusive claim, which also learns of the key directly ahead.
+    Behind,
     /// A key may have been put before, with others since: the whole queue decides.
     Anywhere,
 }
 
-/// Where a put left its claim, and whether it is granted. `None` if it is not in the queue.
-pub(crate) type Standing = Option<(Place, bool)>;
+/// Where a put left its claim.
+pub(crate) enum Standing {
+    Outside,
+    Granted(Place),
+    /// With the key directly ahead and its create revision, if they were read.
+    Queued(Place, Option<(Key, i64)>),
+}
+
+impl Standing {
+    fn at(place: Place, is_granted: bool) -> Self {
+        if is_granted { Self::Granted(place) } else { Self::Queued(place, None) }
+    }
+}
 
 /// One name's part of a transaction: one claim, or several readers. Those share a revision, and stand in the order
 /// of their keys.
@@ -62,6 +80,11 @@ impl Joining {
             (Form::Anywhere, whole.with_keys_only())
         } else if !is_exclusive {
             (Form::Last, whole.with_keys_only().with_limit(1))
+        } else if first.waits() && namespace.claims.is_in_short_queue(&queue) {
+            (
+                Form::Behind,
+                whole.with_keys_only().with_sort(SortTarget::Create, SortOrder::Descend).with_limit(2),
+            )
         } else if first.waits() || ops.len() > before {
             (Form::Last, whole.with_count_only())
         } else {
@@ -81,7 +104,19 @@ impl Joining {
     ) -> Reply<Vec<Standing>> {
         let standings = match (&self.form, parts.nth(self.writes)) {
             (Form::IfFree, Some(TxnOpResponse::Txn(put))) => {
-                Some(vec![put.succeeded().then_some((Place { revision, length: Some(1) }, true))])
+                let first = Standing::Granted(Place { revision, length: Some(1) });
+                Some(vec![if put.succeeded() { first } else { Standing::Outside }])
+            }
+            (Form::Behind, Some(TxnOpResponse::Get(queue))) => {
+                let place = Place { revision, length: usize::try_from(queue.count()).ok() };
+                match queue.kvs() {
+                    [_] => Some(vec![Standing::Granted(place)]),
+                    [_, ahead] => Some(vec![Standing::Queued(
+                        place,
+                        Some((ahead.key().into(), ahead.create_revision())),
+                    )]),
+                    _ => None,
+                }
             }
             (Form::Last, Some(TxnOpResponse::Get(queue))) => {
                 let smallest = queue.kvs().first().map_or(Limit::EXCLUSIVE, |first| limit_in(first.key()));
@@ -89,7 +124,7 @@ impl Joining {
                     let behind = self.keys.iter().filter(|other| *other > key).count();
                     let length =
                         usize::try_from(queue.count()).ok()?.checked_sub(behind).filter(|it| *it > 0)?;
-                    Some(Some((Place { revision, length: Some(length) }, length <= smallest.get())))
+                    Some(Standing::at(Place { revision, length: Some(length) }, length <= smallest.get()))
                 };
                 self.keys.iter().map(standing).collect()
             }
@@ -99,7 +134,10 @@ impl Joining {
                 let granted = granted_count(queue.iter().map(|entry| limit_in(entry.key())));
                 let standing = |key: &Key| {
                     let (ahead, own) = queue.iter().enumerate().find(|(_, entry)| entry.key() == &**key)?;
-                    Some(Some((Place { revision: own.create_revision(), length: None }, ahead < granted)))
+                    Some(Standing::at(
+                        Place { revision: own.create_revision(), length: None },
+                        ahead < granted,
+                    ))
                 };
                 self.keys.iter().map(standing).collect()
             }
@@ -116,22 +154,33 @@ pub(crate) fn end(
     standing: Reply<Standing>,
     is_stale: bool,
 ) -> Result<Placement> {
-    if !standing.as_ref().is_err_and(Failure::leaves_doubt) {
-        claims.with(claim, |entry| entry.puts = entry.puts.saturating_sub(1));
-    }
-    let Some((place, granted)) = standing? else {
-        claims.forget(claim);
-        return Ok(if is_stale { Placement::Stale } else { Placement::Busy });
+    claims.settle(claim, &standing);
+    let (place, placement): (_, fn(u64) -> Placement) = match standing? {
+        Standing::Outside => {
+            claims.forget(claim);
+            return Ok(if is_stale { Placement::Stale } else { Placement::Busy });
+        }
+        _ if is_stale => return Ok(Placement::Stale),
+        Standing::Granted(place) => (place, Placement::Granted),
+        Standing::Queued(place, ahead) => {
+            if let Some((_, created)) =
+                ahead.filter(|(key, _)| limit_in(key) == Limit::EXCLUSIVE && claims.owns(key))
+            {
+                claim.follows(created.cast_unsigned());
+            }
+            (place, Placement::Queued)
+        }
     };
-    if is_stale {
-        return Ok(Placement::Stale);
-    }
     let confirmed = claims.with(claim, |entry| {
         let sent = entry.lease.renewed()?;
         entry.place = Some(place);
         entry.confirm(claim, sent);
-        Some(place.revision.cast_unsigned())
+        if claim.limit() == Limit::EXCLUSIVE && place.length.is_some_and(|length| length <= SHORT_QUEUE) {
+            claims.note_short_queue(&entry.key);
+        }
+        Some(placement(place.revision.cast_unsigned()))
     });
-    let late = || Error::unavailable("the lease ran out before the claim was acknowledged");
-    confirmed.flatten().map(if granted { Placement::Granted } else { Placement::Queued }).ok_or_else(late)
+    confirmed
+        .flatten()
+        .ok_or_else(|| Error::unavailable("the lease ran out before the claim was acknowledged"))
 }

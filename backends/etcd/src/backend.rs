@@ -9,6 +9,7 @@ use leasehold_core::backend::{
     Settings, async_trait,
 };
 use leasehold_core::{Consistency, Guarantees, Result};
+use tokio_util::sync::DropGuard;
 
 use crate::batch::Writer;
 use crate::namespace::Namespace;
@@ -20,13 +21,16 @@ pub struct EtcdBackend {
     namespace: Arc<Namespace>,
     writer: Writer,
     waiters: Waiters,
+    _background: DropGuard,
 }
 
 impl EtcdBackend {
     /// Checks the settings. It connects on first use.
     pub fn new(settings: Settings, runtime: Runtime) -> Result<Self> {
         let namespace = Arc::new(Namespace::new(settings, runtime)?);
+        let _background = namespace.cluster.closed.clone().drop_guard();
         Ok(Self {
+            _background,
             writer: Writer::new(namespace.clone()),
             waiters: Waiters::new(namespace.clone()),
             namespace,
@@ -88,7 +92,7 @@ impl LockBackend for EtcdBackend {
 
     async fn close(&self, remains: Remains) {
         if remains == Remains::Free {
-            self.namespace.leases.revoke_all().await;
+            self.namespace.lanes.revoke_all().await;
         }
         self.namespace.cluster.disconnect();
     }

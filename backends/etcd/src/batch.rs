@@ -82,15 +82,15 @@ impl Carrier for Transactions {
     async fn carry(&self, batch: Jobs) -> Jobs {
         let (releases, acquires): (Jobs, Jobs) =
             batch.into_iter().partition(|job| job.request.record.is_none());
-        let leases = &self.namespace.leases;
+        let lanes = &self.namespace.lanes;
         if acquires.is_empty() {
             return self.commit(releases, acquires, None).await;
-        } else if let Some(lease) = leases.fresh() {
+        } else if let Some(lease) = lanes.fresh(acquires.len()) {
             return self.commit(releases, acquires, Some(lease)).await;
         }
         // Releases need no lease, and do not wait for one.
         let acquired = async {
-            match leases.refresh().await {
+            match lanes.refresh(acquires.len()).await {
                 Ok(lease) => {
                     self.commit(
                         Vec::new(),
@@ -115,7 +115,7 @@ impl Transactions {
     async fn commit(&self, releases: Jobs, mut acquires: Jobs, lease: Option<Arc<Lease>>) -> Jobs {
         let namespace @ Namespace { cluster, layout, .. } = &*self.namespace;
         if acquires.is_empty() && releases.len() <= 1 {
-            return self.release_singly(releases).await;
+            return self.release_singly(releases, Ok(false)).await;
         }
         let (mut ops, mut deletes, mut joinings) = (Vec::new(), Vec::new(), Vec::new());
         for job in releases {
@@ -168,16 +168,19 @@ impl Transactions {
         if is_divisible || failure.needs_new_lease() {
             return deletes.into_iter().chain(acquires).collect();
         }
-        let (singly, failed) =
-            if failure.cause == Cause::Full { (deletes, Vec::new()) } else { (Vec::new(), deletes) };
-        failed.into_iter().chain(acquires).for_each(|job| job.answer(Err(failure.error.clone())));
-        self.release_singly(singly).await
+        let (deletes, singly) =
+            if failure.cause == Cause::Full { (Vec::new(), deletes) } else { (deletes, Vec::new()) };
+        deletes.into_iter().chain(acquires).for_each(|job| job.answer(Err(failure.error.clone())));
+        self.release_singly(singly, Err(failure.error)).await
     }
 
-    async fn release_singly(&self, releases: Jobs) -> Jobs {
+    /// `if_absent` is the answer for a key that is not found, which a transaction before may have deleted.
+    async fn release_singly(&self, releases: Jobs, if_absent: Result<bool>) -> Jobs {
         let deletes = releases.into_iter().map(|job| async {
             let existed = release::alone(&self.namespace, &job.request.claim).await;
-            job.answer(existed.map(Written::Deleted));
+            job.answer(
+                existed.and_then(|it| if it { Ok(true) } else { if_absent.clone() }).map(Written::Deleted),
+            );
         });
         join_all(deletes).await;
         Vec::new()

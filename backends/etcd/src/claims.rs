@@ -4,7 +4,8 @@
 //! over all of them. That is safe only while no earlier request on the key can still arrive. So each key belongs
 //! to a *series*, and a write with an unknown outcome ends the series: none of its keys is handed out again.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,11 +13,12 @@ use leasehold_core::backend::kit::ClaimTable;
 use leasehold_core::backend::{Claim, Moment};
 use parking_lot::Mutex;
 
+use crate::error::{Failure, Reply};
 use crate::layout::{Claimant, Key, series_in};
 use crate::lease::Lease;
 
 /// How many keys a name has for use again. A claim that finds them all taken gets a key of its own.
-const REUSED_SLOTS: u64 = 16;
+const REUSED_SLOTS: u64 = 32;
 
 /// A claim that is in the store, or may be.
 pub(crate) struct Entry {
@@ -25,10 +27,8 @@ pub(crate) struct Entry {
     pub place: Option<Place>,
     /// The end of the lease that the claim was last confirmed with.
     pub until: Moment,
-    /// Puts without an answer. One may yet arrive, and bring the key back at the end of the queue.
-    pub puts: u32,
-    /// Deletes without an answer.
-    pub deletes: u32,
+    /// Writes that may yet arrive. A put would bring a removed key back, at the end of the queue.
+    pub unanswered: u32,
     pub released: bool,
 }
 
@@ -68,8 +68,8 @@ pub(crate) struct Claims {
 
 #[derive(Default)]
 struct Keys {
-    /// The keys that must not be swept or handed out.
-    owned: BTreeSet<Key>,
+    /// The keys that must not be swept or handed out, and whether each is exclusive and joined a short queue.
+    owned: BTreeMap<Key, bool>,
     series: u64,
     extra_slots: u64,
 }
@@ -77,11 +77,12 @@ struct Keys {
 impl Keys {
     fn hand_out(&mut self, claim: &Claim, queue: &str, lease: i64) -> Key {
         let key_at = |slot| Claimant { lease, series: self.series, slot }.key(queue, claim.limit());
-        let key = (0..REUSED_SLOTS).map(key_at).find(|key| !self.owned.contains(key)).unwrap_or_else(|| {
-            self.extra_slots += 1;
-            key_at(REUSED_SLOTS + self.extra_slots)
-        });
-        self.owned.insert(key.clone());
+        let key =
+            (0..REUSED_SLOTS).map(key_at).find(|key| !self.owned.contains_key(key)).unwrap_or_else(|| {
+                self.extra_slots += 1;
+                key_at(REUSED_SLOTS + self.extra_slots)
+            });
+        self.owned.insert(key.clone(), false);
         key
     }
 }
@@ -100,7 +101,7 @@ impl Claims {
     pub fn assign(&self, claim: &Claim, queue: &str, lease: &Arc<Lease>) -> Assignment {
         let repeat = |entry: &mut Entry| {
             (entry.lease.id == lease.id).then(|| {
-                (entry.puts, entry.until) = (entry.puts + 1, lease.end());
+                (entry.unanswered, entry.until) = (entry.unanswered + 1, lease.end());
                 Assignment { key: entry.key.clone(), is_new: false, replaces: None }
             })
         };
@@ -112,18 +113,43 @@ impl Claims {
         };
         let key = self.keys.lock().hand_out(claim, queue, lease.id);
         let (lease, until) = (lease.clone(), lease.end());
-        let entry =
-            Entry { key: key.clone(), lease, place: None, until, puts: 1, deletes: 0, released: false };
+        let entry = Entry { key: key.clone(), lease, place: None, until, unanswered: 1, released: false };
         self.table.insert(claim.id(), entry);
         Assignment { key, is_new: true, replaces }
     }
 
+    /// Notes the outcome of a write.
+    pub fn settle<T>(&self, claim: &Claim, outcome: &Reply<T>) {
+        if !outcome.as_ref().is_err_and(Failure::leaves_doubt) {
+            self.with(claim, |entry| entry.unanswered = entry.unanswered.saturating_sub(1));
+        }
+    }
+
     /// For a claim whose key is known to be absent.
-    pub fn forget(&self, claim: &Claim) -> Option<Entry> {
-        self.table.remove(claim.id()).inspect(|entry| match entry.puts + entry.deletes {
-            0 => drop(self.keys.lock().owned.remove(&entry.key)),
-            _ => self.disown(entry),
-        })
+    pub fn forget(&self, claim: &Claim) {
+        match self.table.remove(claim.id()) {
+            Some(entry) if entry.unanswered == 0 => drop(self.keys.lock().owned.remove(&entry.key)),
+            Some(entry) => self.disown(&entry),
+            None => {}
+        }
+    }
+
+    /// Notes that an exclusive claim has few others ahead.
+    pub fn note_short_queue(&self, key: &[u8]) {
+        self.keys.lock().owned.get_mut(key).into_iter().for_each(|in_short_queue| *in_short_queue = true);
+    }
+
+    /// Whether this client has such a claim in the queue.
+    pub fn is_in_short_queue(&self, queue: &str) -> bool {
+        let (keys, from) = (self.keys.lock(), (Bound::Included(queue.as_bytes()), Bound::Unbounded));
+        keys.owned
+            .range::<[u8], _>(from)
+            .take_while(|(key, _)| key.starts_with(queue.as_bytes()))
+            .any(|(_, it)| *it)
+    }
+
+    pub fn owns(&self, key: &[u8]) -> bool {
+        self.keys.lock().owned.contains_key(key)
     }
 
     /// Leaves a key to the sweep.
@@ -148,6 +174,6 @@ impl Claims {
     /// Whether a key on this client's lease is nobody's, and can never be anybody's again.
     pub fn is_orphan(&self, key: &[u8]) -> bool {
         let keys = self.keys.lock();
-        !keys.owned.contains(key) && series_in(key).is_some_and(|series| series < keys.series)
+        !keys.owned.contains_key(key) && series_in(key).is_some_and(|series| series < keys.series)
     }
 }

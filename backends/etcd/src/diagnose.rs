@@ -1,77 +1,156 @@
 //! What an operator should know of the cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use etcd_client::{GetOptions, StatusResponse};
-use futures_util::future::{join, join_all};
+use futures_util::future::{join_all, join3, try_join_all};
 use leasehold_core::backend::kit::Endpoints;
 use leasehold_core::backend::{Diagnosis, Endpoint, Finding, Severity};
-use leasehold_core::{ErrorKind, Result};
+use leasehold_core::{Error, Result};
 use semver::Version;
 
+use crate::connection::{Cluster, Connection};
 use crate::error::{Cause, FULL_ADVICE};
+use crate::inspect;
+use crate::layout::foreign;
 use crate::namespace::Namespace;
+
+/// How many foreign keys are named.
+const NAMED: usize = 20;
+
+/// How many claims are searched for foreign keys. Many more would not be read in time.
+const SEARCHED: usize = 20_000;
 
 const DEFAULT_QUOTA: i64 = 2 << 30;
 
 /// A cluster that was never compacted is only suspect once it has this much history.
 const LONG_HISTORY: i64 = 100_000;
 
-/// Each lease bug, and for each series of version 3 the first patch release without it.
-const LEASE_BUGS: [(&str, &[(u64, u64)]); 2] = [
+/// Each bug, and for each series of version 3 the first patch release without it.
+const BUGS: [(&str, &[(u64, u64)]); 3] = [
     ("a leader that stalls on its disk can revoke live leases", &[(4, 31), (5, 13)]),
+    (
+        "after a compaction and a crash the revision, and so tokens, can fall (upstream 17780)",
+        &[(4, 32), (5, 14)],
+    ),
     ("a renewal can report success for a revoked lease", &[(4, 38), (5, 23), (6, 5)]),
 ];
 
 pub(crate) async fn diagnose(namespace: &Namespace) -> Result<Diagnosis> {
-    let endpoints = &namespace.cluster.settings.endpoints;
-    let statuses = join_all(endpoints.iter().map(|endpoint| status(namespace, endpoint)));
-    let (statuses, probed) = join(statuses, probe(namespace)).await;
+    let cluster = &namespace.cluster;
+    let members = join_all(cluster.settings.endpoints.iter().map(|endpoint| members_at(cluster, endpoint)));
+    let (members, probed, foreign_keys) = join3(members, probe(namespace), foreign_keys(namespace)).await;
     let mut diagnosis = probed?;
-    let mut versions = BTreeSet::new();
-    let mut answered = Vec::new();
-    for (endpoint, status) in endpoints.iter().zip(statuses) {
-        match status {
-            Ok(status) => {
-                versions.insert(status.version().to_owned());
-                answered.push((endpoint, status));
+    let findings = &mut diagnosis.findings;
+    findings.extend(foreign_keys?);
+
+    let (mut clusters, mut statuses) = (BTreeMap::<u64, Vec<String>>::new(), Vec::new());
+    for member in members.into_iter().flatten() {
+        let (connection, status) = match member {
+            Ok(member) => member,
+            Err(error) => {
+                let advice = "a member cannot be asked whose it is, so repair it or take it off endpoints";
+                findings.push(Finding::new(Severity::Warning, format!("{advice}: {error}")));
+                continue;
             }
-            Err(error) if error.kind() != ErrorKind::Denied => diagnosis.findings.push(Finding::new(
-                Severity::Warning,
-                format!("a member is out of service, so repair it or take it off endpoints: {error}"),
-            )),
-            Err(_) => diagnosis.findings.push(Finding::new(
+        };
+        let address = &connection.address;
+        clusters
+            .entry(connection.cluster_id)
+            .or_default()
+            .push(format!("{address} ({})", address.socket.ip()));
+        match status {
+            Ok(status) => statuses.push((address.endpoint.clone(), status)),
+            Err(error) => findings.push(Finding::new(
                 Severity::Unknown,
-                format!("this user may not read the version, database size and alarms of {endpoint}"),
+                format!("the version, database size and alarms cannot be read: {error}"),
             )),
         }
     }
-    diagnosis.findings.extend(versions.iter().filter_map(|version| lease_bugs(version)));
-    let alarms: BTreeSet<_> = answered.iter().flat_map(|(_, status)| status.errors()).collect();
-    diagnosis.findings.extend(alarms.into_iter().map(|text| alarm(text)));
-    let fullest = answered.iter().max_by_key(|(_, status)| status.db_size());
-    diagnosis.findings.extend(fullest.and_then(|(endpoint, status)| quota(endpoint, status)));
+    if clusters.len() > 1 {
+        let list =
+            Vec::from_iter(clusters.iter().map(|(id, members)| format!("{id:x} has {}", members.join(", "))));
+        let message = format!(
+            "the endpoints belong to different clusters, whose locks do not exclude each other: {}",
+            list.join("; ")
+        );
+        findings.push(Finding::new(Severity::Error, message));
+    }
+    let versions: BTreeSet<_> = statuses.iter().map(|(_, status)| status.version()).collect();
+    findings.extend(versions.iter().filter_map(|version| bugs(version)));
+    let alarms: BTreeSet<_> = statuses.iter().flat_map(|(_, status)| status.errors()).collect();
+    findings.extend(alarms.into_iter().map(|text| alarm(text)));
+    let fullest = statuses.iter().max_by_key(|(_, status)| status.db_size());
+    findings.extend(fullest.and_then(|(endpoint, status)| quota(endpoint, status)));
     if !versions.is_empty() {
         diagnosis.version = Some(format!("etcd {}", Vec::from_iter(versions).join(", ")));
     }
     Ok(diagnosis)
 }
 
-async fn status(
-    Namespace { cluster, runtime, .. }: &Namespace,
+/// Asks every address of an endpoint, each on a connection of its own.
+async fn members_at(
+    cluster: &Cluster,
     endpoint: &Endpoint,
-) -> Result<StatusResponse> {
-    let alone = Endpoints::new([endpoint.clone()], runtime.clone());
-    let (_, connection) =
-        alone.connect(cluster.timeout, Endpoints::HEAD_START, |it| cluster.open(it)).await?;
-    Ok(connection
-        .send(cluster.timeout, |to| async move { Ok(to.client.maintenance_client().status().await?) })
-        .await?)
+) -> Vec<Result<(Arc<Connection>, Result<StatusResponse>)>> {
+    let Cluster { runtime, timeout, .. } = cluster;
+    let found =
+        async { tokio::net::lookup_host((&*endpoint.host, endpoint.port)).await.map_err(Error::unavailable) };
+    let sockets = match runtime.timeout(*timeout, found).await {
+        Ok(sockets) => sockets,
+        Err(error) => return vec![Err(Error::unavailable(format_args!("{endpoint}: {error}")))],
+    };
+    let asks = sockets.map(|socket| async move {
+        let alone = Endpoints::new([Endpoint::new(socket.ip().to_string(), socket.port())], runtime.clone());
+        let (_, connection) = alone
+            .connect(*timeout, Endpoints::HEAD_START, |mut address| {
+                address.endpoint = endpoint.clone();
+                cluster.open(address)
+            })
+            .await?;
+        let status =
+            connection.send(*timeout, |to| async move { Ok(to.client.maintenance_client().status().await?) });
+        let status = status.await.map_err(Error::from);
+        Ok((connection, status))
+    });
+    let mut members: Vec<Result<_>> = join_all(asks).await;
+    // A name such as localhost has an address in a family that the member need not listen on.
+    if members.iter().any(Result::is_ok) {
+        members.retain(|member| !member.as_ref().is_err_and(|error| error.to_string().contains("refused")));
+    }
+    members
+}
+
+/// One in a queue blocks that name. Any other only shows that something else writes to the namespace.
+async fn foreign_keys(namespace @ Namespace { cluster, layout, .. }: &Namespace) -> Result<Vec<Finding>> {
+    let gaps = layout.gaps().into_iter().map(|(start, end)| async move {
+        cluster
+            .get(
+                cluster.timeout,
+                &start,
+                GetOptions::new().with_range(end).with_limit(NAMED as i64).with_keys_only(),
+            )
+            .await
+    });
+    let (claims, more) = inspect::read_page(namespace, "", None, SEARCHED).await?;
+    let outside = try_join_all(gaps).await?;
+    let keys = claims
+        .iter()
+        .filter(|it| inspect::read(layout, it).is_none())
+        .chain(outside.iter().flat_map(|it| it.kvs()));
+    let finding = |key| match layout.name_in(key) {
+        Some(name) => Finding::new(Severity::Error, format!("the lock {name} is blocked: {}", foreign(key))),
+        None => Finding::new(Severity::Warning, foreign(key).to_string()),
+    };
+    let unsearched = format!("only {SEARCHED} claims were searched for foreign keys; list names any others");
+    let unsearched = more.map(|_| Finding::new(Severity::Unknown, unsearched));
+    Ok(keys.take(NAMED).map(|entry| finding(entry.key())).chain(unsearched).collect())
 }
 
 /// What only a request can tell: whether history is compacted, and the TTL.
 async fn probe(namespace: &Namespace) -> Result<Diagnosis> {
-    let Namespace { cluster, layout, leases, .. } = namespace;
+    let Namespace { cluster, layout, lanes, .. } = namespace;
     let mut diagnosis = Diagnosis::default();
     let oldest = GetOptions::new().with_revision(1).with_count_only();
     match cluster.get(cluster.timeout, layout.record().as_bytes(), oldest).await {
@@ -88,7 +167,7 @@ async fn probe(namespace: &Namespace) -> Result<Diagnosis> {
         Err(failure) if failure.cause == Cause::Compacted => {}
         Err(failure) => return Err(failure.into()),
     }
-    match leases.probe_ttl().await {
+    match lanes.probe_ttl().await {
         Ok(ttl) => diagnosis.granted_ttl = Some(ttl),
         Err(failure) if failure.cause == Cause::Full => {
             diagnosis.findings.push(Finding::new(Severity::Error, failure.error.to_string()));
@@ -98,9 +177,9 @@ async fn probe(namespace: &Namespace) -> Result<Diagnosis> {
     Ok(diagnosis)
 }
 
-fn lease_bugs(text: &str) -> Option<Finding> {
+fn bugs(text: &str) -> Option<Finding> {
     let Ok(version) = Version::parse(text) else {
-        return Some(Finding::new(Severity::Unknown, format!("version {text:?} may have lease bugs")));
+        return Some(Finding::new(Severity::Unknown, format!("version {text:?} may have known bugs")));
     };
     if (version.major, version.minor) < (3, 4) {
         return Some(Finding::new(
@@ -109,7 +188,7 @@ fn lease_bugs(text: &str) -> Option<Finding> {
         ));
     }
     let (mut bugs, mut fixed_in) = (Vec::new(), 0);
-    for (bug, fixes) in LEASE_BUGS {
+    for (bug, fixes) in BUGS {
         let fix = fixes.iter().find(|(minor, _)| (version.major, version.minor) == (3, *minor));
         if let Some((_, patch)) = fix.filter(|(_, patch)| version.patch < *patch) {
             bugs.push(bug);
@@ -117,8 +196,7 @@ fn lease_bugs(text: &str) -> Option<Finding> {
         }
     }
     let (list, minor) = (bugs.join(", and "), version.minor);
-    let message =
-        format!("etcd {text} has known lease bugs: {list}; upgrade to 3.{minor}.{fixed_in} or later");
+    let message = format!("etcd {text} has known bugs: {list}; upgrade to 3.{minor}.{fixed_in} or later");
     (!bugs.is_empty()).then(|| Finding::new(Severity::Warning, message))
 }
 
@@ -148,16 +226,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_version_is_told_the_first_release_without_lease_bugs() {
+    fn a_version_is_told_the_first_release_without_bugs() {
         for (version, fixed) in [("3.4.23", "3.4.38"), ("3.5.13", "3.5.23"), ("3.6.0-rc.1", "3.6.5")] {
-            let finding = lease_bugs(version).unwrap();
+            let finding = bugs(version).unwrap();
             assert_eq!(finding.severity, Severity::Warning);
             assert!(finding.message.contains(fixed), "{finding:?}");
         }
         for version in ["3.4.38", "3.5.23", "3.6.5", "3.7.0"] {
-            assert_eq!(lease_bugs(version), None);
+            assert_eq!(bugs(version), None);
         }
-        assert_eq!(lease_bugs("3.3.27").unwrap().severity, Severity::Error);
-        assert_eq!(lease_bugs("custom").unwrap().severity, Severity::Unknown);
+        assert!(
+            bugs("3.5.13").unwrap().message.contains("17780")
+                && !bugs("3.5.14").unwrap().message.contains("17780")
+        );
+        assert_eq!(bugs("3.3.27").unwrap().severity, Severity::Error);
+        assert_eq!(bugs("custom").unwrap().severity, Severity::Unknown);
     }
 }

@@ -18,8 +18,10 @@ pub(crate) enum Cause {
     Member,
     /// A new login may help.
     Token,
-    /// The user is unknown, or lacks a permission.
-    Denied,
+    /// The user is unknown, or the password is wrong.
+    Login,
+    /// The user lacks a right.
+    Permission,
     /// Credentials were sent to a cluster that checks none.
     AuthDisabled,
     /// The lease has expired or was revoked.
@@ -44,8 +46,8 @@ const MESSAGES: [(&str, Cause, ErrorKind, &str); 15] = [
     ("invalid auth token", Cause::Token, Denied, LOGIN_ADVICE),
     ("revision of auth store is old", Cause::Token, Denied, LOGIN_ADVICE),
     ("user name is empty", Cause::Token, Denied, LOGIN_ADVICE),
-    ("authentication failed", Cause::Denied, Denied, LOGIN_ADVICE),
-    ("permission denied", Cause::Denied, Denied, "check that the user may read and write the namespace"),
+    ("authentication failed", Cause::Login, Denied, LOGIN_ADVICE),
+    ("permission denied", Cause::Permission, Denied, ""),
     ("authentication is not enabled", Cause::AuthDisabled, Denied, LOGIN_ADVICE),
     ("lease not found", Cause::LeaseGone, Unavailable, ""),
     ("database space exceeded", Cause::Full, Unavailable, FULL_ADVICE),
@@ -56,7 +58,7 @@ const MESSAGES: [(&str, Cause, ErrorKind, &str); 15] = [
         "invalid peer certificate",
         Cause::Member,
         Misconfigured,
-        "check tls.ca_file and the endpoint's host name",
+        "check tls.ca_file, and the endpoint's host or tls.server_name",
     ),
     ("BadCertificate", Cause::Member, Denied, CERTIFICATE_ADVICE),
     ("CertificateRequired", Cause::Member, Denied, CERTIFICATE_ADVICE),
@@ -104,6 +106,16 @@ impl Failure {
         Self { error: Error::new(self.error.kind(), format_args!("{member}: {}", self.error)), ..self }
     }
 
+    /// Says what a denied request needed.
+    pub fn needing(self, right: &str, prefix: &str) -> Self {
+        if self.cause != Cause::Permission {
+            return self;
+        }
+        let advice =
+            format!("the user needs {right} on the prefix {prefix:?}; grant its role readwrite there");
+        Self { error: Error::new(Denied, format_args!("{}; {advice}", self.error)), ..self }
+    }
+
     /// A server refuses a client's certificate after the handshake, and the alert that says so races with the
     /// reset of the connection.
     pub fn over_tls(self) -> Self {
@@ -134,7 +146,7 @@ impl From<Status> for Failure {
         let message = status.source().map_or_else(|| status.message().into(), root_cause);
         Self::known(&message).unwrap_or_else(|| match status.code() {
             Code::Unauthenticated => Self { cause: Cause::Token, error: Error::new(Denied, message) },
-            Code::PermissionDenied => Self { cause: Cause::Denied, error: Error::new(Denied, message) },
+            Code::PermissionDenied => Self { cause: Cause::Permission, error: Error::new(Denied, message) },
             _ => Self::member(message),
         })
     }

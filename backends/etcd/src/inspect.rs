@@ -1,72 +1,106 @@
 //! Reading and removing any client's claims.
 
+use std::{array, mem};
+
 use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, Txn, TxnOp};
 use leasehold_core::Result;
-use leasehold_core::backend::{ClaimId, Page, Scan, StoredQueue, decode_name};
+use leasehold_core::backend::{ClaimId, Page, Scan, StoredClaim, StoredQueue, decode_name};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
-use crate::layout::{foreign, read_claim};
+use crate::layout::{Layout, after, foreign, read_claim};
 use crate::namespace::Namespace;
 
+/// etcd steps over a read's whole range to count it, whatever the limit. So a page is looked for within so many times
+/// the span of the page before, and only then in all that is left.
+const SPANS: [u64; 3] = [2, 1 << 8, 1 << 16];
+
+/// Where a listing goes on: the first key of its next page, and that of the page before.
+pub(crate) type Cursor = (Vec<u8>, Vec<u8>);
+
 pub(crate) async fn scan(namespace: &Namespace, scan: &Scan) -> Result<Page> {
+    let layout = &namespace.layout;
     let (entries, next) = match scan {
-        Scan::Name(name) => (read_queue(namespace, name).await?, None),
+        Scan::Name(name) => (read_queue(namespace, &layout.queue(name)).await?, None),
         Scan::Prefix { prefix, cursor, size, .. } => {
-            read_page(namespace, prefix, cursor.as_deref(), *size).await?
+            let key = |text| percent_decode_str(text).collect();
+            let cursor = cursor
+                .as_ref()
+                .and_then(|it| it.split_once(' '))
+                .map(|(start, before)| (key(start), key(before)));
+            read_page(namespace, prefix, cursor, *size).await?
         }
         other => return Err(other.unsupported()),
     };
-    let layout = &namespace.layout;
-    let mut queues = Vec::new();
-    for queue in entries.chunk_by(|a, b| layout.name_in(a.key()) == layout.name_in(b.key())) {
-        let Some(first) = queue.first() else { continue };
-        let mut claims = queue.iter().map(read_claim).collect::<Result<Vec<_>>>()?;
-        claims.sort_by_key(|claim| claim.sequence);
-        queues.push(StoredQueue::new(name_of(namespace, first)?, claims));
+    let mut queues = Vec::<StoredQueue>::new();
+    for entry in &entries {
+        match (read(layout, entry), queues.last_mut()) {
+            (Some((name, claim)), Some(queue)) if queue.name == name => queue.claims.push(claim),
+            (Some((name, claim)), _) => queues.push(StoredQueue::new(name, vec![claim])),
+            (None, _) if matches!(scan, Scan::Name(_)) => return Err(foreign(entry.key())),
+            (None, _) => tracing::warn!(target: "leasehold", "{}", foreign(entry.key())),
+        }
     }
-    Ok(Page::new(queues, next))
+    queues.iter_mut().for_each(|queue| queue.claims.sort_by_key(|claim| claim.sequence));
+    let text = |key: &[u8]| percent_encode(key, NON_ALPHANUMERIC).to_string();
+    Ok(Page::new(queues, next.map(|(start, before)| format!("{} {}", text(&start), text(&before)))))
 }
 
-fn name_of(namespace: &Namespace, entry: &KeyValue) -> Result<String> {
-    namespace.layout.name_in(entry.key()).and_then(decode_name).ok_or_else(|| foreign(entry))
+/// A claim and its lock's name, unless the key is foreign.
+pub(crate) fn read(layout: &Layout, entry: &KeyValue) -> Option<(String, StoredClaim)> {
+    Some((decode_name(layout.name_in(entry.key())?)?, read_claim(entry)?))
 }
 
-async fn read_queue(Namespace { cluster, layout, .. }: &Namespace, name: &str) -> Result<Vec<KeyValue>> {
-    let whole = GetOptions::new().with_prefix();
-    Ok(cluster.get(cluster.timeout, layout.queue(name).as_bytes(), whole).await?.take_kvs())
+async fn read_queue(Namespace { cluster, .. }: &Namespace, queue: &str) -> Result<Vec<KeyValue>> {
+    Ok(cluster.get(cluster.timeout, queue.as_bytes(), GetOptions::new().with_prefix()).await?.take_kvs())
 }
 
-/// The cursor is the last name of the page before.
-async fn read_page(
+/// The keys of whole queues, in the order of their names.
+pub(crate) async fn read_page(
     namespace: &Namespace,
     prefix: &str,
-    cursor: Option<&str>,
+    cursor: Option<Cursor>,
     size: usize,
-) -> Result<(Vec<KeyValue>, Option<String>)> {
+) -> Result<(Vec<KeyValue>, Option<Cursor>)> {
     let Namespace { cluster, layout, .. } = namespace;
-    let first = layout.names(prefix);
-    let start = cursor.map_or_else(|| first.clone().into_bytes(), |name| after(layout.queue(name)));
-    let limit = i64::try_from(size).unwrap_or(i64::MAX).clamp(1, i32::MAX.into());
-    let options = GetOptions::new().with_range(after(first)).with_limit(limit);
-    let mut reply = cluster.get(cluster.timeout, &start, options).await?;
-    let mut entries = reply.take_kvs();
-    let Some(last) = entries.last().filter(|_| reply.more()) else { return Ok((entries, None)) };
+    let (names, size) = (layout.names(prefix), size.clamp(1, 1 << 24));
+    let guess = |(start, before): &Cursor| SPANS.map(|times| extrapolate(before, start, times));
+    let mut ends: Vec<_> =
+        cursor.iter().flat_map(guess).flatten().filter(|end| *end < after(&names)).collect();
+    ends.push(after(&names));
 
-    // The limit may have cut the last queue short.
-    let name = name_of(namespace, last)?;
-    let queue = layout.queue(&name);
-    entries.retain(|entry| !entry.key().starts_with(queue.as_bytes()));
-    entries.extend(read_queue(namespace, &name).await?);
-    Ok((entries, Some(name)))
+    let (mut start, mut entries) =
+        (cursor.map_or_else(|| names.into_bytes(), |(start, _)| start), Vec::new());
+    for end in ends {
+        let limit = size.saturating_sub(entries.len()).max(1) as i64;
+        let options = GetOptions::new().with_range(end.clone()).with_limit(limit);
+        let mut reply = cluster.get(cluster.timeout, &mem::replace(&mut start, end), options).await?;
+        entries.extend(reply.take_kvs());
+        let (true, Some(first), Some(last)) = (reply.more(), entries.first(), entries.last()) else {
+            continue;
+        };
+        let (first, next) = (first.key().to_vec(), [last.key(), &[0]].concat());
+        let Some(name) = layout.name_in(last.key()) else { return Ok((entries, Some((next, first)))) };
+
+        // The limit may have cut the last queue short.
+        let queue = format!("{}{name}/", layout.names(""));
+        entries.retain(|entry| !entry.key().starts_with(queue.as_bytes()));
+        entries.extend(read_queue(namespace, &queue).await?);
+        return Ok((entries, Some((after(&queue), first))));
+    }
+    Ok((entries, None))
 }
 
-/// Above every key that starts with `prefix`, as keys are ASCII.
-fn after(prefix: String) -> Vec<u8> {
-    [prefix.as_bytes(), &[u8::MAX]].concat()
+/// Reads keys as numbers, and goes on from `to` by so many times its distance from `from`.
+fn extrapolate(from: &[u8], to: &[u8], times: u64) -> Option<Vec<u8>> {
+    let at = from.iter().zip(to).take_while(|(left, right)| left == right).count().saturating_sub(3);
+    let number = |key: &[u8]| u64::from_be_bytes(array::from_fn(|index| *key.get(at + index).unwrap_or(&0)));
+    let distance = number(to).checked_sub(number(from)).filter(|distance| *distance > 0)?;
+    Some([to.get(..at)?, &number(to).checked_add(distance.checked_mul(times)?)?.to_be_bytes()].concat())
 }
 
 pub(crate) async fn evict(namespace: &Namespace, name: &str, id: ClaimId) -> Result<bool> {
-    let entries = read_queue(namespace, name).await?;
-    let is_it = |entry: &&KeyValue| read_claim(entry).is_ok_and(|claim| claim.id == id);
+    let entries = read_queue(namespace, &namespace.layout.queue(name)).await?;
+    let is_it = |entry: &&KeyValue| read_claim(entry).is_some_and(|claim| claim.id == id);
     let Some(entry) = entries.iter().find(is_it) else { return Ok(false) };
     // Its client may have released it by now, and put another claim under the same key.
     let same = Compare::value(entry.key(), CompareOp::Equal, entry.value());

@@ -4,13 +4,15 @@
 //! <namespace>/record                              the record's text
 //! <namespace>/claims/<name>/<limit>-<claimant>    <claim id> <details>
 //! <namespace>/sealed/<lease>                      nothing
+//! <namespace>/scratch/<id>/                       the same again, for a throwaway namespace
 //! ```
 
+use std::mem;
 use std::sync::Arc;
 
 use etcd_client::KeyValue;
+use leasehold_core::Error;
 use leasehold_core::backend::{Claim, Limit, StoredClaim, encode_name};
-use leasehold_core::{Error, Result};
 
 /// Sorts after every number, so that a queue's first key has its smallest limit.
 const SHARED: &str = "shared";
@@ -24,19 +26,34 @@ pub(crate) type Key = Arc<[u8]>;
 /// The keys of one namespace.
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
+    /// What starts every key that the user needs rights on.
+    pub prefix: String,
+    /// What starts every key of this client, which differs in a throwaway namespace.
+    pub root: String,
     record: String,
     claims: String,
     sealed: String,
 }
 
 impl Layout {
-    pub fn new(namespace: &str) -> Self {
-        let namespace = encode_name(namespace);
-        Self {
-            record: format!("{namespace}/record"),
-            claims: format!("{namespace}/claims/"),
-            sealed: format!("{namespace}/sealed/"),
+    pub fn new(namespace: &str, scratch: Option<&str>) -> Self {
+        let prefix = format!("{}/", encode_name(namespace));
+        let root =
+            scratch.map_or_else(|| prefix.clone(), |id| format!("{prefix}scratch/{}/", encode_name(id)));
+        let [record, claims, sealed] = ["record", "claims/", "sealed/"].map(|part| format!("{root}{part}"));
+        Self { prefix, root, record, claims, sealed }
+    }
+
+    /// The ranges of the namespace in which leasehold keeps nothing.
+    pub fn gaps(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
+        let (mut gaps, mut start) = (Vec::new(), self.root.clone().into_bytes());
+        for part in ["claims/", "record", "scratch/", "sealed/"] {
+            let key = format!("{}{part}", self.root);
+            let end = if part.ends_with('/') { after(&key) } else { [key.as_bytes(), &[0]].concat() };
+            gaps.push((mem::replace(&mut start, end), key.into_bytes()));
         }
+        gaps.push((start, after(&self.root)));
+        gaps
     }
 
     pub fn record(&self) -> &str {
@@ -65,6 +82,13 @@ impl Layout {
     }
 }
 
+/// The first key above all that start with `prefix`, which is ASCII.
+pub(crate) fn after(prefix: &str) -> Vec<u8> {
+    let mut end = prefix.as_bytes().to_vec();
+    end.last_mut().into_iter().for_each(|last| *last = last.saturating_add(1));
+    end
+}
+
 /// Who a key belongs to. Only the client that wrote it gives these numbers a meaning.
 #[derive(Clone, Copy)]
 pub(crate) struct Claimant {
@@ -89,7 +113,7 @@ fn fields(key: &[u8]) -> Option<impl Iterator<Item = &str>> {
     Some(str::from_utf8(key).ok()?.rsplit_once('/')?.1.split('-'))
 }
 
-/// The series of a key that this client wrote.
+/// The series of a key, unless no client wrote it.
 pub(crate) fn series_in(key: &[u8]) -> Option<u64> {
     fields(key)?.nth(2)?.parse().ok()
 }
@@ -106,18 +130,18 @@ pub(crate) fn value(claim: &Claim) -> String {
     format!("{} {}", claim.id(), claim.details())
 }
 
-pub(crate) fn read_claim(entry: &KeyValue) -> Result<StoredClaim> {
-    let parts = entry.value_str().ok().and_then(|value| value.split_once(' '));
-    let (id, details) =
-        parts.and_then(|(id, details)| Some((id.parse().ok()?, details))).ok_or_else(|| foreign(entry))?;
-    Ok(StoredClaim::new(id, limit_in(entry.key()), entry.create_revision().cast_unsigned(), details.into()))
+/// `None` for a foreign key.
+pub(crate) fn read_claim(entry: &KeyValue) -> Option<StoredClaim> {
+    let (id, details) = entry.value_str().ok()?.split_once(' ')?;
+    let sequence = entry.create_revision().cast_unsigned();
+    Some(StoredClaim::new(id.parse().ok()?, limit_in(entry.key()), sequence, details.into()))
 }
 
-/// The error for a key among the claims that is none.
-pub(crate) fn foreign(entry: &KeyValue) -> Error {
+/// The error for a key in the namespace that no client wrote.
+pub(crate) fn foreign(key: &[u8]) -> Error {
     Error::misconfigured(format_args!(
-        "the key \"{}\" is no claim; delete it, or use a namespace that nothing else writes to",
-        entry.key().escape_ascii()
+        "the key \"{}\" is not leasehold's; delete it, or use a namespace that nothing else writes to",
+        key.escape_ascii()
     ))
 }
 
@@ -129,7 +153,7 @@ mod tests {
 
     #[test]
     fn a_key_gives_back_its_name_limit_and_series() {
-        let layout = Layout::new("my shop");
+        let layout = Layout::new("my shop", None);
         let key = CLAIMANT.key(&layout.queue("a/b-c"), Limit::from_stored(12));
         assert_eq!(&*key, b"my%20shop/claims/a%2Fb-c/00012-ab-7-2");
         assert_eq!(layout.name_in(&key), Some("a%2Fb-c"));

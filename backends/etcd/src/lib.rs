@@ -15,6 +15,7 @@ mod connection;
 mod diagnose;
 mod error;
 mod inspect;
+mod lanes;
 mod layout;
 mod lease;
 mod namespace;

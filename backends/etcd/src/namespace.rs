@@ -7,22 +7,22 @@ use leasehold_core::backend::{Runtime, Settings};
 
 use crate::claims::Claims;
 use crate::connection::Cluster;
+use crate::lanes::Lanes;
 use crate::layout::Layout;
-use crate::lease::Leases;
 
 /// One client's state in one namespace.
 pub(crate) struct Namespace {
     pub runtime: Runtime,
     pub cluster: Arc<Cluster>,
     pub layout: Layout,
-    pub leases: Leases,
+    pub lanes: Lanes,
     pub claims: Claims,
 }
 
 impl Namespace {
     pub fn new(settings: Settings, runtime: Runtime) -> Result<Self> {
-        let layout = Layout::new(&settings.namespace);
+        let layout = Layout::new(&settings.namespace, settings.scratch.as_deref());
         let cluster = Cluster::new(settings, layout.clone(), runtime.clone())?;
-        Ok(Self { leases: Leases::new(cluster.clone()), claims: Claims::default(), runtime, cluster, layout })
+        Ok(Self { lanes: Lanes::new(cluster.clone()), claims: Claims::default(), runtime, cluster, layout })
     }
 }

@@ -10,19 +10,15 @@ use crate::namespace::Namespace;
 /// Notes a delete that is about to be sent. There is no key if the claim was never sent, or is left to the sweep.
 pub(crate) fn begin(namespace: &Namespace, claim: &Claim) -> Option<Key> {
     namespace.claims.with(claim, |entry| {
-        (entry.released, entry.deletes) = (true, entry.deletes + 1);
+        (entry.released, entry.unanswered) = (true, entry.unanswered + 1);
         entry.key.clone()
     })
 }
 
-/// Notes what came of a delete. Returns whether the claim was there, or may have been until an earlier delete.
+/// Notes what came of a delete.
 pub(crate) fn end(Namespace { claims, .. }: &Namespace, claim: &Claim, deleted: Reply<bool>) -> Result<bool> {
-    claims.with(claim, |entry| match &deleted {
-        Err(failure) if failure.leaves_doubt() => claims.disown(entry),
-        _ => entry.deletes = entry.deletes.saturating_sub(1),
-    });
-    let deleted = deleted?;
-    Ok(claims.forget(claim).is_none_or(|entry| deleted || entry.deletes > 0))
+    claims.settle(claim, &deleted);
+    Ok(deleted.inspect(|_| claims.forget(claim))?)
 }
 
 /// After a failure. The release of a claim that was never confirmed is not repeated for long.

@@ -1,7 +1,7 @@
-//! Renewal: keeps the lease alive, sees which claims still exist, and sweeps up keys without an owner. After a change
+//! Renewal: keeps the leases alive, sees which claims still exist, and sweeps up keys without an owner. After a change
 //! of leader it takes the claims to a new lease, where each key keeps its create revision, and so its place and token.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -23,6 +23,9 @@ use crate::namespace::Namespace;
 /// How many single reads or deletes are under way at once. They are not sent as a txn, which a full database refuses.
 const SINGLES: usize = 64;
 
+/// How many lanes are seen to at once.
+const LANES: usize = 16;
+
 /// How many transactions are under way at once. More would only make each of them take longer.
 const TRANSACTIONS: usize = 4;
 
@@ -35,22 +38,32 @@ struct Round<'a> {
     timeout: Duration,
 }
 
-/// Takes three requests however many claims there are, and one more for each key in doubt.
+/// Takes three requests a lane however many claims there are, and one more for each key in doubt.
 pub(crate) async fn renew(namespace: &Namespace, claims: &[Arc<Claim>], timeout: Duration) -> Result<()> {
-    let (round, leases) = (Round { namespace, timeout }, &namespace.leases);
-    namespace.claims.abandon_overdue(namespace.runtime.now());
+    let (round, lanes, now) = (&Round { namespace, timeout }, &namespace.lanes, namespace.runtime.now());
+    namespace.claims.abandon_overdue(now);
+    // The first lane stays fresh between locks. Any other lapses without claims.
+    let mut by_lane = BTreeMap::from([(0, (now + Duration::MAX, Vec::new()))]);
+    for claim in claims {
+        namespace.claims.with_live(claim, |entry| {
+            let (until, claims) = by_lane.entry(entry.lease.lane).or_insert((entry.until, Vec::new()));
+            *until = entry.until.min(*until);
+            claims.push(&**claim);
+        });
+    }
+    // The most pressing go first, as a round may not get through all.
+    let mut by_lane = Vec::from_iter(&by_lane);
+    by_lane.sort_by_key(|(_, (until, _))| *until);
     let renewal = async {
-        let renewed = round.keep_alive(claims).await;
-        renewed.and(round.transfer(claims).await)?;
+        round.in_time(LANES, by_lane, |(lane, (_, claims))| round.renew(*lane, claims)).await?;
         // An outdated lease stays until its end, and an orphan on it would block others for as long.
-        for lease in
-            leases.earlier().iter().filter(|it| it.is_outdated() && it.may_have_orphans.load(Relaxed))
-        {
-            round.sweep(&lease.keys(timeout).await?).await?;
-        }
-        Ok(())
+        let mut outdated = lanes.earlier(..);
+        outdated.retain(|lease| lease.is_outdated() && lease.may_have_orphans.load(Relaxed));
+        let sweep =
+            |lease: Arc<Lease>| async move { round.sweep(&lease.list(timeout, true).await?.keys).await };
+        round.in_time(LANES, outdated, sweep).await
     };
-    let (renewed, ()) = join(renewal, leases.revoke_lapsed(timeout)).await;
+    let (renewed, ()) = join(renewal, lanes.revoke_lapsed(timeout)).await;
 
     // A lease is retired when the server has lost it, or else when its claims have expired already.
     for claim in claims {
@@ -65,32 +78,34 @@ impl Round<'_> {
     /// The claims that `pick` chooses among those that are placed.
     fn placed<'a>(
         &self,
-        claims: &'a [Arc<Claim>],
+        claims: &[&'a Claim],
         mut pick: impl FnMut(&Claim, &mut Entry) -> bool,
     ) -> Vec<Placed<'a>> {
         let picked = claims.iter().filter_map(|claim| {
             self.namespace.claims.with_live(claim, |entry| {
                 let revision = entry.place?.revision;
-                pick(claim, entry).then(|| (&**claim, entry.key.clone(), revision))
+                pick(claim, entry).then(|| (*claim, entry.key.clone(), revision))
             })?
         });
         picked.collect()
     }
 
-    async fn keep_alive(&self, claims: &[Arc<Claim>]) -> Result<()> {
-        let Some(lease) = self.namespace.leases.current() else { return Ok(()) };
+    async fn renew(&self, lane: usize, claims: &[&Claim]) -> Result<()> {
+        let kept = self.keep_alive(lane, claims).await;
+        kept.and(self.transfer(lane, claims).await)
+    }
+
+    async fn keep_alive(&self, lane: usize, claims: &[&Claim]) -> Result<()> {
+        let Some(lease) = self.namespace.lanes.current(lane) else { return Ok(()) };
         let has_orphans = lease.may_have_orphans.load(Relaxed);
-        let listing = async {
-            if claims.is_empty() && !has_orphans { Ok(Vec::new()) } else { lease.keys(self.timeout).await }
-        };
-        let (sent, keys) = match join(lease.keep_alive(self.timeout), listing).await {
-            (Err(failure), _) if failure.needs_new_lease() => return Ok(()),
-            (sent, keys) => (sent?, keys?),
+        let (sent, keys) = match lease.keep_alive(self.timeout, has_orphans || !claims.is_empty()).await {
+            Err(failure) if failure.needs_new_lease() => return Ok(()),
+            kept => kept?,
         };
         let listed: HashSet<&[u8]> = keys.iter().map(|key| &key[..]).collect();
         let in_doubt = self.placed(claims, |claim, entry| {
             let (is_on_it, exists) =
-                (entry.lease.id == lease.id, entry.puts == 0 && listed.contains(&*entry.key));
+                (entry.lease.id == lease.id, entry.unanswered == 0 && listed.contains(&*entry.key));
             if is_on_it && exists {
                 entry.confirm(claim, sent);
             }
@@ -122,20 +137,20 @@ impl Round<'_> {
     }
 
     /// Takes no request unless the leader has changed.
-    async fn transfer(&self, claims: &[Arc<Claim>]) -> Result<()> {
-        let (leases, mut until) = (&self.namespace.leases, None);
+    async fn transfer(&self, lane: usize, claims: &[&Claim]) -> Result<()> {
+        let (lanes, mut until) = (&self.namespace.lanes, None);
         let stranded = self.placed(claims, |claim, entry| {
             let is_stranded = entry.lease.is_outdated() && claim.loss().is_none();
             until = until.max(is_stranded.then(|| entry.lease.end()));
             is_stranded
         });
         let Some(until) = until else { return Ok(()) };
-        let lease = leases.current_or_new(self.timeout).await?;
+        let lease = lanes.current_or_new(lane, self.timeout).await?;
         // A grant that was slow to return. Its next keepalive mends that.
         if until > lease.end() {
             return Err(Error::unavailable("the new lease would end before the old one"));
         }
-        leases.seal_earlier(self.timeout).await?;
+        lanes.seal_earlier(lane, self.timeout).await?;
         // A key may arrive on the new lease after its claim has ended.
         lease.may_have_orphans.store(true, Relaxed);
         self.in_time(TRANSACTIONS, stranded.chunks(MAX_OPS).collect(), |batch| self.attach(&lease, batch))

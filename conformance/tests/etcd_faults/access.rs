@@ -1,12 +1,14 @@
 //! Logins, permissions and certificates.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use etcd_client::Permission;
+use etcd_client::{GetOptions, Permission};
+use futures_util::future::try_join_all;
 use leasehold::{Error, ErrorKind, Locks};
 use leasehold_testbed::{Credentials, Tls, Topology, eventually};
 
-use crate::scene::{LONG, PROMPTLY, SHORT, Scene, client, until_renewed};
+use crate::scene::{LONG, PROMPTLY, SHORT, Scene, client, config, until, until_renewed};
 
 const PASSWORD: &str = Credentials::CLIENT.password;
 
@@ -45,15 +47,20 @@ async fn credentials_do_no_harm_where_none_are_checked() {
     locks.lock("job").await.unwrap().release().await.unwrap();
 }
 
+/// The table of a new user, who has this permission alone.
+async fn user_with(scene: &Scene, permission: Permission) -> String {
+    let mut admin = scene.admin().await;
+    admin.role_add("locks").await.unwrap();
+    admin.role_grant_permission("locks", permission.with_prefix()).await.unwrap();
+    admin.user_add("least", PASSWORD, None).await.unwrap();
+    admin.user_grant_role("least", "locks").await.unwrap();
+    scene.table(SHORT).replace("\"app\"", "\"least\"")
+}
+
 #[tokio::test]
 async fn reading_and_writing_the_namespace_is_all_that_a_user_needs() {
     let scene = Scene::new(Topology::etcd(1).auth()).await;
-    let mut admin = scene.admin().await;
-    admin.role_add("locks").await.unwrap();
-    admin.role_grant_permission("locks", Permission::read_write("shop/").with_prefix()).await.unwrap();
-    admin.user_add("least", PASSWORD, None).await.unwrap();
-    admin.user_grant_role("least", "locks").await.unwrap();
-    let table = scene.table(SHORT).replace("\"app\"", "\"least\"");
+    let table = user_with(&scene, Permission::read_write("shop/")).await;
 
     let locks = client(&table).await;
     let held = locks.try_lock("job").await.unwrap().unwrap();
@@ -66,7 +73,7 @@ async fn reading_and_writing_the_namespace_is_all_that_a_user_needs() {
     assert!(locks.check().await.stores[0].error.is_none());
     locks.erase_namespace().await.unwrap();
     locks.close().await.unwrap();
-    assert_eq!(admin.leases().await.unwrap().leases(), []);
+    assert_eq!(scene.admin().await.leases().await.unwrap().leases(), []);
 
     let outside = refusal(&table.replace("\"shop\"", "\"shop2\""), PASSWORD).await;
     assert_eq!(outside.kind(), ErrorKind::Denied, "{outside}");
@@ -124,4 +131,88 @@ async fn a_wrong_ca_and_a_missing_client_certificate_are_named() {
     let alerted = error.to_string().contains("alert");
     assert_eq!(error.kind(), if alerted { ErrorKind::Denied } else { ErrorKind::Unavailable }, "{error}");
     assert!(error.to_string().contains("cert_file"), "{error}");
+}
+
+#[tokio::test]
+async fn a_denial_names_the_missing_right_and_the_real_prefix() {
+    let scene = Scene::new(Topology::etcd(1).auth()).await;
+    let table = user_with(&scene, Permission::read("shop/")).await;
+    for (namespace, right) in
+        [("shop", r#"write on the prefix "shop/""#), ("shop.prod", r#"read on the prefix "shop%2Eprod/""#)]
+    {
+        let error = refusal(&table.replace("\"shop\"", &format!("{namespace:?}")), PASSWORD).await;
+        assert_eq!(error.kind(), ErrorKind::Denied);
+        assert!(error.to_string().contains(right), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_scratch_namespace_lies_unseen_within_the_least_rights_and_is_erased_wholly() {
+    let scene = Scene::new(Topology::etcd(1).auth()).await;
+    let table = user_with(&scene, Permission::read_write("shop/")).await;
+    let scratch =
+        Locks::from_config(&config(&table).scratch("default", "id-1", None).unwrap()).await.unwrap();
+    let held = scratch.lock("job").await.unwrap();
+    let keys = scene.etcd.keys("shop").await.unwrap();
+    assert!(keys.len() == 2 && keys.iter().all(|key| key.starts_with("shop/scratch/id-1/")), "{keys:?}");
+
+    let locks = client(&table).await;
+    assert!(locks.list("").next_page().await.unwrap().unwrap_or_default().is_empty());
+    locks.try_lock("job").await.unwrap().unwrap().release().await.unwrap();
+    held.release().await.unwrap();
+    scratch.erase_namespace().await.unwrap();
+    assert_eq!(scene.etcd.keys("shop").await.unwrap(), ["shop/record"]);
+}
+
+#[tokio::test]
+async fn a_new_password_on_disk_loses_no_holder_and_no_waiter() {
+    let scene = Scene::new(Topology::etcd(1).auth()).await;
+    let (link, file, ttl) = (scene.etcd.link().unwrap(), tempfile::NamedTempFile::new().unwrap(), 3 * SHORT);
+    std::fs::write(&file, PASSWORD).unwrap();
+    let table = without(&link.store_table("shop", ttl), &["password"])
+        + &format!("password_file = {:?}\n", file.path());
+    let held = client(&table).await.lock("job").await.unwrap();
+    let waiter = scene.enqueue(&client(&table).await, "job").await;
+
+    std::fs::write(&file, "rotated").unwrap();
+    scene.admin().await.user_change_password(Credentials::CLIENT.username, "rotated").await.unwrap();
+    link.disconnect();
+    until_renewed(&held, ttl).await;
+    held.release().await.unwrap();
+    assert!(waiter.granted().await.is_held());
+}
+
+#[tokio::test]
+async fn the_certificate_must_name_the_configured_server_name() {
+    let scene = Scene::new(Topology::etcd(1).tls(Tls::Server)).await;
+    let named = |name| format!("{}tls.server_name = {name:?}\n", scene.table(LONG));
+    client(&named("localhost")).await.lock("job").await.unwrap().release().await.unwrap();
+    let error = refusal(&named("elsewhere.invalid"), PASSWORD).await;
+    assert_eq!(error.kind(), ErrorKind::Misconfigured, "{error}");
+    assert!(error.to_string().contains("server_name"), "{error}");
+}
+
+/// Newer servers check the rights of such a user on every key of a lease, at each put on it.
+#[tokio::test]
+async fn a_user_other_than_root_keeps_few_keys_on_each_lease_also_after_a_new_term() {
+    let scene = Scene::new(Topology::etcd(1).auth().durable()).await;
+    let ttl = 6 * SHORT;
+    let locks = scene.client(ttl).await;
+    let guards = try_join_all((0..1_000).map(|number| locks.lock(format!("job{number}")))).await.unwrap();
+    let keys_by_lease = async || {
+        let keys = scene.admin().await.get("shop/claims/", Some(GetOptions::new().with_prefix())).await?;
+        let mut counts = BTreeMap::<i64, usize>::new();
+        keys.kvs().iter().for_each(|key| *counts.entry(key.lease()).or_default() += 1);
+        assert_eq!(counts.values().sum::<usize>(), guards.len());
+        assert!(counts.len() < 20 && counts.values().all(|keys| *keys < 128), "{counts:?}");
+        leasehold_testbed::Result::Ok(counts)
+    };
+    let before = keys_by_lease().await.unwrap();
+
+    scene.etcd.member(0).restart().await.unwrap();
+    let moved =
+        || async { Ok(keys_by_lease().await?.keys().all(|it| !before.contains_key(it)).then_some(())) };
+    eventually("new leases", ttl, moved).await.unwrap();
+    until_renewed(&guards[999], ttl).await;
+    until("all to be renewed", || guards.iter().all(|guard| guard.valid_for() > ttl * 3 / 4)).await;
 }

@@ -70,11 +70,23 @@ async fn transactions_shrink_to_what_the_server_allows() {
 }
 
 #[tokio::test]
-async fn claims_on_one_name_never_share_a_revision() {
+async fn permits_of_one_name_never_share_a_revision() {
     let scene = Scene::single().await;
     let locks = scene.client(LONG).await;
     let tries = try_join_all((0..40).map(|_| locks.request("job").permits(40).try_acquire())).await.unwrap();
     let tokens: BTreeSet<_> = tries.iter().flatten().map(Guard::token).collect();
     assert_eq!(tokens.len(), 40);
     assert!(locks.request("job").shared().try_acquire().await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn readers_of_one_name_share_transactions_and_exclude_a_writer() {
+    let scene = Scene::single().await;
+    let (locks, tap) = scene.tapped(LONG, "").await;
+    let readers = try_join_all((0..500).map(|_| locks.request("job").shared().acquire())).await.unwrap();
+    assert!(tap.calls("Txn") < 100, "500 readers took {} transactions", tap.calls("Txn"));
+    let writer = scene.enqueue(&scene.client(LONG).await, "job").await;
+    assert!(writer.is_waiting());
+    try_join_all(readers.into_iter().map(Guard::release)).await.unwrap();
+    assert!(writer.granted().await.is_held());
 }

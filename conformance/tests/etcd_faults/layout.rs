@@ -1,8 +1,10 @@
 //! Version 1 of the layout, which every release must go on reading and writing.
 
+use leasehold::backend::Severity;
 use leasehold::{ErrorKind, Mode};
+use tokio::time::timeout;
 
-use crate::scene::{LONG, Scene};
+use crate::scene::{LONG, PROMPTLY, Scene, severity_of};
 
 /// A key, a space and a value on each line, in the order of their creation.
 const VERSION_1: &str = include_str!("layout-1.txt");
@@ -63,12 +65,25 @@ async fn a_new_claim_is_written_as_in_version_1() {
 }
 
 #[tokio::test]
-async fn a_foreign_key_in_a_queue_excludes_and_is_named() {
+async fn a_foreign_key_excludes_is_named_and_hides_nothing_else() {
     let scene = Scene::single().await;
-    scene.admin().await.put("shop/claims/job/other", "text", None).await.unwrap();
     let locks = scene.client(LONG).await;
+    let _held = locks.lock("other").await.unwrap();
+    let keys = [
+        ("shop/claims/job/other", Severity::Error),
+        ("shop/claims/loose", Severity::Warning),
+        ("shop/settings", Severity::Warning),
+    ];
+    for (key, _) in keys {
+        scene.admin().await.put(key, "text", None).await.unwrap();
+    }
+
     assert!(locks.request("job").shared().try_acquire().await.unwrap().is_none());
-    let error = locks.inspect("job").await.unwrap_err();
+    let error = timeout(PROMPTLY, locks.lock("job")).await.expect("it does not wait for ever").unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Misconfigured);
     assert!(error.to_string().contains("shop/claims/job/other"), "{error}");
+    assert_eq!(locks.list("").next_page().await.unwrap().unwrap().len(), 1);
+    for (key, severity) in keys {
+        assert_eq!(severity_of(&locks, key).await, Some(severity), "{key}");
+    }
 }

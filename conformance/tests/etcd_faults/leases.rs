@@ -141,7 +141,7 @@ async fn a_delete_that_lands_late_spares_the_next_claim_on_the_name() {
     let old = scene.queue("job").await.remove(0);
 
     swallow_next_reply(&link);
-    first.release().await.unwrap();
+    assert_eq!(first.release().await.unwrap_err().kind(), ErrorKind::Unavailable, "its outcome is unknown");
     let second = locks.lock("job").await.unwrap();
     scene.admin().await.delete(old.key(), None).await.unwrap();
     assert_eq!(scene.queue("job").await[0].create_revision(), i64::from(second.token()));

@@ -2,6 +2,8 @@
 
 mod access;
 mod batches;
+mod crowds;
+mod deployments;
 mod layout;
 mod leases;
 mod members;

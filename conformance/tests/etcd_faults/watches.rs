@@ -94,3 +94,24 @@ async fn a_change_of_a_long_queue_reaches_a_bounded_number_of_clients() {
     }
     assert!(extra.granted().await.is_held());
 }
+
+#[tokio::test]
+async fn a_claim_directly_behind_its_clients_own_is_granted_before_the_release_arrives() {
+    let scene = Scene::single().await;
+    let (locks, link) = scene.linked(LONG, "").await;
+    let held = locks.lock("job").await.unwrap();
+    let _elsewhere = scene.client(LONG).await.lock("other").await.unwrap();
+    let next = scene.enqueue(&locks, "job").await;
+    let between = scene.enqueue(&scene.client(LONG).await, "job").await;
+    let last = scene.enqueue(&locks, "job").await;
+    scene.until_watches_are(2).await;
+
+    link.hold_requests();
+    drop(held);
+    drop(next.granted().await);
+    link.heal();
+    let between = between.granted().await;
+    assert!(last.is_waiting());
+    between.release().await.unwrap();
+    assert!(last.granted().await.is_held());
+}

@@ -42,7 +42,7 @@ fn secure(plain: transport::Endpoint, host: &str, tls: &Tls) -> Result<transport
 
     use crate::error::root_cause;
 
-    let mut config = ClientTlsConfig::new().domain_name(host);
+    let mut config = ClientTlsConfig::new().domain_name(tls.server_name.as_deref().unwrap_or(host));
     config = match &tls.ca {
         Some(ca) => config.ca_certificate(Certificate::from_pem(ca)),
         None => config.with_native_roots(),

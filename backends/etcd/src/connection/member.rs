@@ -1,7 +1,7 @@
 //! An open connection to one member, and its login.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use etcd_client::{Channel, Client, GetOptions, KvClient, ResponseHeader, WatchOptions};
@@ -34,6 +34,11 @@ pub(crate) struct Connection {
     pub client: Client,
     /// The Raft term that the member last told of.
     pub term: AtomicU64,
+    /// Whether the server may check a user's rights on each key, as it does for all but root.
+    pub has_limited_user: bool,
+    pub cluster_id: u64,
+    /// When the member last answered.
+    pub(super) heard: Mutex<Instant>,
     /// Ends its requests and watches, which would otherwise each find out in turn that it is of no use.
     pub(super) left: CancellationToken,
     settings: Arc<Settings>,
@@ -55,6 +60,9 @@ struct LeaseQuestion {
 /// `LeaseTimeToLiveResponse`, which etcd-client cannot read above 4 MB.
 #[derive(Message)]
 pub(crate) struct LeaseListing {
+    /// The whole seconds that are left.
+    #[prost(int64, tag = "3")]
+    pub seconds: i64,
     #[prost(bytes = "bytes", repeated, tag = "5")]
     pub keys: Vec<Bytes>,
 }
@@ -67,9 +75,10 @@ impl Connection {
         left: CancellationToken,
     ) -> Reply<Arc<Self>> {
         let credentials = settings.credentials().await.map_err(Failure::unsent)?;
+        // The first certificates were usable, so these may be half-way through a rotation.
         let transport = transport(&address.endpoint, address.socket, credentials.tls.as_ref());
         let transport =
-            transport.map_err(Failure::unsent)?.connect().await.map_err(etcd_client::Error::from)?;
+            transport.map_err(Failure::member)?.connect().await.map_err(etcd_client::Error::from)?;
         let token = Arc::new(Mutex::new(None::<HeaderValue>));
         let current = token.clone();
         let add_headers = move |mut request: http::Request<_>| {
@@ -85,7 +94,11 @@ impl Connection {
         };
         let channel =
             Channel::Custom(BoxCloneSyncService::new(Channel::Tonic(transport).map_request(add_headers)));
-        let connection = Self {
+        let has_certificate = credentials.tls.as_ref().is_some_and(|tls| tls.identity.is_some());
+        let mut connection = Self {
+            has_limited_user: credentials.username.as_ref().map_or(has_certificate, |user| user != "root"),
+            cluster_id: 0,
+            heard: Instant::now().into(),
             client: Client::from_channel(channel.clone(), None).await?,
             term: AtomicU64::new(0),
             last_login: Instant::now().into(),
@@ -105,7 +118,8 @@ impl Connection {
                 .take_header(),
             header => header,
         };
-        connection.term.store(header.ok_or_else(Failure::garbled)?.raft_term(), Ordering::Relaxed);
+        let header = header.ok_or_else(Failure::garbled)?;
+        (connection.term, connection.cluster_id) = (header.raft_term().into(), header.cluster_id());
         Ok(Arc::new(connection))
     }
 
@@ -171,7 +185,7 @@ impl Connection {
             () = self.left.cancelled() => Err(Failure::member("the connection was given up")),
             () = sleep(timeout) => Err(Failure::no_answer(timeout)),
         };
-        reply.map_err(|failure| failure.at(&self.address))
+        reply.inspect(|_| *self.heard.lock() = Instant::now()).map_err(|failure| failure.at(&self.address))
     }
 
     pub fn kv(&self) -> KvClient {
@@ -189,14 +203,14 @@ impl Connection {
 
     /// Restarts a lease's TTL.
     pub async fn keep_alive(&self, id: i64) -> Reply<()> {
+        // Its stream stays open both ways until the answer, without which grpc-proxy gives none.
         let (_, mut replies) = self.client.lease_client().keep_alive(id).await?;
         // The server counts a stream that is cut short as a failed call.
         tokio::spawn(self.left.clone().run_until_cancelled_owned(async move { replies.message().await }));
         Ok(())
     }
 
-    /// Returns once the member reports every later change.
-    pub async fn watch(&self, key: &[u8], options: WatchOptions) -> Reply<Watch> {
+    pub(super) async fn watch(&self, key: &[u8], options: WatchOptions) -> Reply<Watch> {
         let started = {
             let mut stream = self.watches.lock();
             stream.take_if(|stream| !stream.is_open());

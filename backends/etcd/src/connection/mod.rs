@@ -8,19 +8,28 @@ mod member;
 mod watch;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::Duration;
 
-use etcd_client::{DeleteResponse, GetOptions, GetResponse, Txn, TxnResponse};
+use etcd_client::{
+    DeleteResponse, GetOptions, GetResponse, KvClient, ResponseHeader, Txn, TxnResponse, WatchOptions,
+};
 use leasehold_core::backend::kit::{Address, Endpoints};
 use leasehold_core::backend::{Moment, Runtime, Settings};
 use leasehold_core::{Error, Result};
 use tokio::sync::watch::Sender;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::member::Connection;
-pub(crate) use self::watch::Watch;
+pub(crate) use self::member::{Connection, LeaseListing};
+use self::watch::Watch;
 use crate::error::{Cause, Failure, Reply};
 use crate::layout::Layout;
+
+/// How long a connection may be silent. Balancers and firewalls forget idle ones without a word, and etcd objects to
+/// HTTP/2 pings on them.
+const QUIET: Duration = Duration::from_secs(4);
 
 /// The configured members, and the connection in use.
 pub(crate) struct Cluster {
@@ -31,8 +40,13 @@ pub(crate) struct Cluster {
     pub timeout: Duration,
     /// Ends the connections and the background tasks.
     pub closed: CancellationToken,
+    /// See [`Connection::has_limited_user`].
+    pub has_limited_user: AtomicBool,
     endpoints: Endpoints,
     reach: Sender<Reach>,
+    /// The cluster that last answered, and its highest revision.
+    id: AtomicU64,
+    revision: AtomicI64,
 }
 
 enum Reach {
@@ -49,6 +63,9 @@ impl Cluster {
             reach: Sender::new(Reach::Down(Error::unavailable("not connected"))),
             timeout: settings.request_timeout,
             closed: CancellationToken::new(),
+            has_limited_user: AtomicBool::new(false),
+            id: AtomicU64::new(0),
+            revision: AtomicI64::new(0),
             settings: Arc::new(settings),
             layout,
             runtime,
@@ -62,7 +79,10 @@ impl Cluster {
         request: impl Fn(Arc<Connection>) -> F,
     ) -> Reply<T> {
         let connection = self.connect(timeout).await.map_err(Failure::unsent)?;
-        connection.send(timeout, request).await.inspect_err(|failure| self.leave(&connection, failure))
+        connection.send(timeout, request).await.map_err(|failure| match failure.cause {
+            Cause::Member => self.leave(&connection, &failure),
+            _ => failure,
+        })
     }
 
     /// A renewal has little time. If it took its handshake and login down with it, a slow member could never be
@@ -94,7 +114,12 @@ impl Cluster {
         let dialled = dialled.await;
         self.reach.send_modify(|reach| match (&*reach, dialled) {
             (Reach::Up(_), _) => {}
-            (_, Ok((_, connection))) => *reach = Reach::Up(connection),
+            (_, Ok((_, connection))) => {
+                self.has_limited_user.store(connection.has_limited_user, Relaxed);
+                let probes = self.clone().probe(connection.clone());
+                self.runtime.spawn(connection.left.clone().run_until_cancelled_owned(probes));
+                *reach = Reach::Up(connection);
+            }
             (Reach::Dialling { since }, Err(error)) if *since == began => *reach = Reach::Down(error),
             _ => {}
         });
@@ -104,23 +129,46 @@ impl Cluster {
     pub async fn open(&self, address: Address) -> Result<Arc<Connection>> {
         let opened =
             Connection::open(address, self.settings.clone(), &self.layout, self.closed.child_token());
-        Ok(opened.await.map_err(|it| if self.settings.tls.is_some() { it.over_tls() } else { it })?)
+        let opened = opened.await.map_err(|failure| failure.needing("read", &self.layout.prefix));
+        Ok(opened.map_err(|it| if self.settings.tls.is_some() { it.over_tls() } else { it })?)
     }
 
-    fn leave(&self, connection: &Arc<Connection>, failure: &Failure) {
+    /// Keeps the connection in use from falling idle, and finds out if it is dead before a call has to.
+    async fn probe(self: Arc<Self>, connection: Arc<Connection>) {
+        let (record, count) = (self.layout.record(), &GetOptions::new().with_count_only());
+        loop {
+            let heard = *connection.heard.lock();
+            sleep_until(heard + QUIET).await;
+            if *connection.heard.lock() != heard {
+                continue;
+            }
+            let read = connection
+                .send(self.timeout, |to| async move { Ok(to.kv().get(record, Some(count.clone())).await?) });
+            match read.await {
+                Err(failure) if failure.cause == Cause::Member => {
+                    return drop(self.leave(&connection, &failure));
+                }
+                _ => *connection.heard.lock() = Instant::now(),
+            }
+        }
+    }
+
+    /// The failure is worth a retry even if it is over a certificate: the next connection reads those anew.
+    fn leave(&self, connection: &Arc<Connection>, failure: &Failure) -> Failure {
+        let failure = Failure::member(&failure.error);
         let left = self.reach.send_if_modified(|reach| {
             let is_current = matches!(reach, Reach::Up(current) if Arc::ptr_eq(current, connection));
-            let leaves = is_current && failure.cause == Cause::Member;
-            if leaves {
+            if is_current {
                 self.endpoints.leave(&connection.address);
                 *reach = Reach::Down(failure.error.clone());
             }
-            leaves
+            is_current
         });
         if left {
             connection.left.cancel();
             tracing::debug!(target: "leasehold", error = %failure.error, "leaving an etcd member");
         }
+        failure
     }
 
     pub fn disconnect(&self) {
@@ -135,16 +183,56 @@ impl Cluster {
         key: &[u8],
         options: GetOptions,
     ) -> Reply<GetResponse> {
-        let options = &options;
-        self.call(timeout, |to| async move { Ok(to.kv().get(key, Some(options.clone())).await?) }).await
+        let get = |mut keys: KvClient| {
+            let options = options.clone();
+            async move { keys.get(key, Some(options)).await }
+        };
+        self.on_keys(timeout, "read", get, GetResponse::header).await
     }
 
     /// Unlike a txn, this works when the database is full.
     pub async fn delete(self: &Arc<Self>, timeout: Duration, key: &[u8]) -> Reply<DeleteResponse> {
-        self.call(timeout, |to| async move { Ok(to.kv().delete(key, None).await?) }).await
+        let delete = |mut keys: KvClient| async move { keys.delete(key, None).await };
+        self.on_keys(timeout, "write", delete, DeleteResponse::header).await
     }
 
     pub async fn txn(self: &Arc<Self>, timeout: Duration, txn: &Txn) -> Reply<TxnResponse> {
-        self.call(timeout, |to| async move { Ok(to.kv().txn(txn.clone()).await?) }).await
+        let commit = |mut keys: KvClient| async move { keys.txn(txn.clone()).await };
+        self.on_keys(timeout, "read and write", commit, TxnResponse::header).await
+    }
+
+    /// Returns once the member reports every later change.
+    pub async fn watch(self: &Arc<Self>, key: &[u8], options: WatchOptions) -> Reply<Watch> {
+        let options = &options;
+        self.call(self.timeout, |to| async move { to.watch(key, options.clone()).await }).await
+    }
+
+    /// Each of these requests sees all that was answered before it was sent, so its revision cannot be lower.
+    async fn on_keys<T, F: Future<Output = Result<T, etcd_client::Error>>>(
+        self: &Arc<Self>,
+        timeout: Duration,
+        right: &str,
+        request: impl Fn(KvClient) -> F,
+        header: fn(&T) -> Option<&ResponseHeader>,
+    ) -> Reply<T> {
+        let (before, request) = (self.revision.load(Relaxed), &request);
+        let observed = self.call(timeout, |to| async move {
+            let reply = request(to.kv()).await?;
+            self.observe(&to.address, before, header(&reply).ok_or_else(Failure::garbled)?);
+            Ok(reply)
+        });
+        observed.await.map_err(|failure| failure.needing(right, &self.layout.prefix))
+    }
+
+    fn observe(&self, member: &Address, before: i64, header: &ResponseHeader) {
+        let (id, revision) = (header.cluster_id(), header.revision());
+        if ![0, id].contains(&self.id.swap(id, Relaxed)) {
+            tracing::error!(target: "leasehold", %member, "another etcd cluster answers than before, and does not know the locks of that one");
+        }
+        if revision >= before {
+            self.revision.fetch_max(revision, Relaxed);
+        } else if self.revision.swap(revision, Relaxed) >= before {
+            tracing::error!(target: "leasehold", %member, from = before, to = revision, "etcd's revision has fallen, and tokens with it; raise generation");
+        }
     }
 }

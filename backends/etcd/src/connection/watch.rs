@@ -20,14 +20,14 @@ enum Command {
 /// A connection's stream. It opens with its first watch, and ends all of them when it fails.
 pub(super) struct WatchStream {
     commands: UnboundedSender<Command>,
-    last_id: i64,
+    next_id: i64,
 }
 
 impl WatchStream {
     pub fn open(client: WatchClient, left: CancellationToken) -> Self {
         let (commands, inbox) = unbounded_channel();
         tokio::spawn(left.run_until_cancelled_owned(serve(client, inbox)));
-        Self { commands, last_id: 0 }
+        Self { commands, next_id: 0 }
     }
 
     pub fn is_open(&self) -> bool {
@@ -36,8 +36,9 @@ impl WatchStream {
 
     /// Watches from now. etcd serves a watch that starts in the past only every 100 ms.
     pub fn start(&mut self, key: &[u8], options: WatchOptions) -> Watch {
-        self.last_id += 1;
-        let (id, (listener, replies)) = (self.last_id, unbounded_channel());
+        // grpc-proxy ignores the id that is asked for, and counts from 0 in the order of the requests. So does this.
+        let (id, (listener, replies)) = (self.next_id, unbounded_channel());
+        self.next_id += 1;
         let options = options.with_watch_id(id);
         let _ = self.commands.send(Command::Start { id, key: key.into(), options, listener });
         Watch { id, replies, commands: self.commands.clone() }

@@ -9,27 +9,36 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use etcd_client::{GetOptions, WatchOptions, WatchResponse};
-use futures_util::future::{OptionFuture, select_all, try_join_all};
-use leasehold_core::backend::Claim;
-use leasehold_core::{Error, ErrorKind, Result};
+use backon::{BackoffBuilder, ExponentialBuilder};
+use etcd_client::{GetOptions, SortOrder, SortTarget, WatchOptions, WatchResponse};
+use futures_util::future::OptionFuture;
+use leasehold_core::backend::{Claim, Limit};
+use leasehold_core::{ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::mirror::{Mirror, Position, Verdict};
+use super::gate;
+use super::mirror::{CROWD, Mirror, Position, Verdict};
 use crate::claims::Place;
-use crate::connection::Watch;
 use crate::error::{Failure, Reply};
-use crate::layout::Key;
+use crate::layout::{Key, foreign, series_in};
 use crate::namespace::Namespace;
+
+/// How many of the keys ahead are searched for a gate. It allows for several claims of each client.
+const NEAREST: i64 = 320;
 
 /// How long a watch stands without waiters, as a contended name tends to be asked for again.
 const LINGER: Duration = Duration::from_secs(1);
 
-/// The pause after a failure, which is short enough to wake a waiter within a second of the recovery.
-const PAUSE: Duration = Duration::from_millis(200);
+/// The pauses after failures. Jitter makes each up to twice as long, which spreads a crowd, and still wakes a waiter
+/// within a second of the recovery.
+const PAUSES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(100))
+    .with_max_delay(Duration::from_millis(400))
+    .without_max_times()
+    .with_jitter();
 
 /// The bounds of the time between reads that make up for a lost event. Within them it is the TTL.
 const RECHECK: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(10));
@@ -52,6 +61,8 @@ pub(super) struct Follower {
     recheck: Duration,
     inbox: UnboundedReceiver<Waiter>,
     waiters: BTreeMap<Position, Waiter>,
+    /// The last waiter that a gate was looked for, and that gate while it stands. It outlasts a failure.
+    gate: Option<(Position, Option<Vec<Position>>)>,
 }
 
 impl Follower {
@@ -63,21 +74,53 @@ impl Follower {
     ) -> Self {
         let queue = namespace.layout.queue(&name);
         let recheck = namespace.cluster.settings.ttl.clamp(RECHECK.0, RECHECK.1);
-        Self { namespace, inboxes, name, queue, recheck, inbox, waiters: BTreeMap::new() }
+        Self { namespace, inboxes, name, queue, recheck, inbox, waiters: BTreeMap::new(), gate: None }
     }
 
     pub async fn run(mut self) {
+        let mut pauses = PAUSES.build();
         while self.has_work() {
-            let Err(failure) = self.follow().await else { continue };
-            let error = Error::from(failure);
-            if error.kind() == ErrorKind::Unavailable {
-                sleep(PAUSE).await;
-                continue;
-            }
-            while let Some((_, waiter)) = self.waiters.pop_first() {
-                let _ = waiter.reply.send(Err(error.clone()));
+            match self.go_on().await {
+                Ok(()) => pauses = PAUSES.build(),
+                Err(Failure { error, .. }) if error.kind() == ErrorKind::Unavailable => {
+                    sleep(pauses.next().unwrap_or(LINGER)).await;
+                }
+                Err(Failure { error, .. }) => {
+                    mem::take(&mut self.waiters)
+                        .into_values()
+                        .for_each(|it| drop(it.reply.send(Err(error.clone()))));
+                }
             }
         }
+    }
+
+    /// Returns when there is nothing left to do, or it is time to start afresh.
+    async fn go_on(&mut self) -> Reply<()> {
+        let Some((first, waiter)) = self.waiters.first_key_value() else { return Ok(()) };
+        let holders = Some(waiter.claim.limit()).filter(|it| *it != Limit::SHARED).map_or(1, Limit::get);
+        let first = first.clone();
+        let gate = match &self.gate {
+            Some((known, gate)) if *known == first => gate.clone(),
+            // Even a short watch of a crowded queue would be told of every newcomer.
+            _ if waiter.place.length.is_none_or(|length| length > CROWD + holders) => {
+                let nearest =
+                    GetOptions::new().with_sort(SortTarget::Create, SortOrder::Descend).with_limit(NEAREST);
+                self.read(nearest, Some(first.0)).await?.gate(&first)
+            }
+            _ => None,
+        };
+        self.gate = Some((first.clone(), gate.clone()));
+        let Some(mut gate) = gate else { return self.follow(None).await };
+
+        // The waiters' own keys too, so that an evicted one notices.
+        gate.extend(self.waiters.keys().cloned());
+        let (namespace, recheck) = (self.namespace.clone(), self.recheck);
+        tokio::select! {
+            opened = gate::opens(&namespace.cluster, &gate, recheck) => opened?,
+            () = self.waiters_change() => return Ok(()),
+        }
+        self.gate = Some((first, None));
+        self.follow(self.waiters.keys().next_back().map(|(created, _)| *created)).await
     }
 
     /// Takes this follower out of service if not.
@@ -93,12 +136,12 @@ impl Follower {
         !self.waiters.is_empty()
     }
 
-    /// Returns when there is nothing left to do, or it is time to start afresh.
-    async fn follow(&mut self) -> Reply<()> {
+    /// Follows the queue's claims up to `horizon`, or all of them.
+    async fn follow(&mut self, horizon: Option<i64>) -> Reply<()> {
         // The watch comes first, so that it covers all that follows the read.
         let mut watch =
-            start_watch(&self.namespace, self.queue.as_bytes(), WatchOptions::new().with_prefix()).await?;
-        let mut mirror = self.read().await?;
+            self.namespace.cluster.watch(self.queue.as_bytes(), WatchOptions::new().with_prefix()).await?;
+        let mut mirror = self.read(GetOptions::new(), horizon).await?;
         let mut read_again = Instant::now() + self.recheck;
         let (mut idle_until, mut near_the_front) = (None, None);
         loop {
@@ -110,8 +153,8 @@ impl Follower {
                     if near_the_front.replace(revision) != Some(revision)
                         && let Some(gate) = mirror.gate(first)
                     {
-                        drop((watch, mirror));
-                        return self.wait_at(&gate).await;
+                        self.gate = Some((first.clone(), Some(gate)));
+                        return Ok(());
                     }
                     // A claim that the copy has yet to reach is looked at again.
                     near_the_front = near_the_front.filter(|_| mirror.has_reached(revision));
@@ -122,47 +165,17 @@ impl Follower {
                 None => *idle_until.get_or_insert_with(|| Instant::now() + LINGER),
             };
             tokio::select! {
-                biased;
-                () = self.waiters_change() => {}
-                changes = watch.next() => apply(&mut mirror, &changes?),
-                () = sleep_until(deadline) => {
-                    if self.waiters.is_empty() {
-                        return Ok(());
-                    }
-                    (mirror, read_again) = (self.read().await?, Instant::now() + self.recheck);
-                }
-            }
-        }
-    }
-
-    /// Returns once a key of the gate has gone, or the first waiter is another.
-    async fn wait_at(&mut self, gate: &[Position]) -> Reply<()> {
-        let (namespace, recheck) = (self.namespace.clone(), self.recheck);
-        let first = self.waiters.keys().next().cloned();
-        let opens = async {
-            let watches = gate.iter().map(|(_, key)| start_watch(&namespace, key, WatchOptions::new()));
-            let mut watches = try_join_all(watches).await?;
-            while try_join_all(gate.iter().map(|it| exists(&namespace, it)))
-                .await?
-                .into_iter()
-                .all(|stands| stands)
-            {
-                let changes = select_all(watches.iter_mut().map(|watch| Box::pin(watch.next())));
-                tokio::select! {
-                    (changes, ..) = changes => return changes.map(drop),
-                    () = sleep(recheck) => {}
-                }
-            }
-            Ok(())
-        };
-        let another_is_first = async {
-            while self.waiters.keys().next() == first.as_ref() {
-                self.waiters_change().await;
-            }
-        };
-        tokio::select! {
-            opened = opens => opened,
-            () = another_is_first => Ok(()),
+                           biased;
+                           () = self.waiters_change() => {}
+                           changes = watch.next() => apply(&mut mirror, &changes?),
+                           () = sleep_until(deadline) => {
+                               if self.waiters.is_empty() {
+                                   return Ok(());
+                               }
+                               mirror = self.read(GetOptions::new(), horizon).await?;
+            read_again = Instant::now() + self.recheck;
+                           }
+                       }
         }
     }
 
@@ -199,24 +212,20 @@ impl Follower {
         true
     }
 
-    async fn read(&self) -> Reply<Mirror> {
-        let (cluster, keys) = (&self.namespace.cluster, GetOptions::new().with_prefix().with_keys_only());
+    async fn read(&self, options: GetOptions, horizon: Option<i64>) -> Reply<Mirror> {
+        let keys = options.with_prefix().with_keys_only().with_max_create_revision(horizon.unwrap_or(0));
+        let cluster = &self.namespace.cluster;
         let reply = cluster.get(cluster.timeout, self.queue.as_bytes(), keys).await?;
-        let header = reply.header().ok_or_else(Failure::garbled)?;
+        // Nobody may ever release a foreign key.
+        let first = self.waiters.keys().next().map_or(0, |(created, _)| *created);
+        if let Some(entry) =
+            reply.kvs().iter().find(|it| it.create_revision() < first && series_in(it.key()).is_none())
+        {
+            return Err(Failure::unsent(foreign(entry.key())));
+        }
         let keys = reply.kvs().iter().map(|entry| (entry.key(), entry.create_revision(), entry.lease()));
-        Ok(Mirror::new(header.revision(), keys))
+        Ok(Mirror::new(reply.header().ok_or_else(Failure::garbled)?.revision(), horizon, keys))
     }
-}
-
-async fn start_watch(namespace: &Namespace, key: &[u8], options: WatchOptions) -> Reply<Watch> {
-    let (cluster, options) = (&namespace.cluster, &options);
-    cluster.call(cluster.timeout, |to| async move { to.watch(key, options.clone()).await }).await
-}
-
-async fn exists(namespace: &Namespace, (created, key): &Position) -> Reply<bool> {
-    let reply =
-        namespace.cluster.get(namespace.cluster.timeout, key, GetOptions::new().with_keys_only()).await?;
-    Ok(reply.kvs().first().is_some_and(|entry| entry.create_revision() == *created))
 }
 
 fn apply(mirror: &mut Mirror, changes: &WatchResponse) {

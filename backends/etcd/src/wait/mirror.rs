@@ -10,13 +10,13 @@ use crate::claims::Place;
 use crate::layout::{Key, limit_in};
 
 /// How many waiting clients may follow a queue change by change. Those further back wait at a gate.
-const CROWD: usize = 32;
+pub(super) const CROWD: usize = 32;
 
 /// A gate opens with about this many clients still ahead, in time to follow the queue again.
 const HEAD_START: usize = CROWD / 2;
 
 /// The most keys that one gate watches.
-const MAX_GATE: usize = 16;
+const MAX_GATE: usize = 64;
 
 /// A key and its create revision, which sort in the order of the queue.
 pub(super) type Position = (i64, Key);
@@ -33,7 +33,7 @@ pub(super) enum Verdict {
     Granted,
     Waiting,
     Removed,
-    /// The copy disagrees with what the claim's own put saw, so a watch has lost an event.
+    /// The copy ends before the claim, or disagrees with what its put saw, so that a watch has lost an event.
     Unreliable,
 }
 
@@ -41,14 +41,21 @@ pub(super) struct Mirror {
     /// Where the copy was read. Events up to here are in it already.
     read_at: i64,
     revision: i64,
+    /// Keys that were created after this are left out.
+    horizon: Option<i64>,
     queue: BTreeMap<Position, Member>,
     created: HashMap<Key, i64>,
 }
 
 impl Mirror {
     /// From each key with its create revision and lease.
-    pub fn new<'a>(read_at: i64, keys: impl Iterator<Item = (&'a [u8], i64, i64)>) -> Self {
-        let mut mirror = Self { read_at, revision: read_at, queue: BTreeMap::new(), created: HashMap::new() };
+    pub fn new<'a>(
+        read_at: i64,
+        horizon: Option<i64>,
+        keys: impl Iterator<Item = (&'a [u8], i64, i64)>,
+    ) -> Self {
+        let mut mirror =
+            Self { read_at, revision: read_at, horizon, queue: BTreeMap::new(), created: HashMap::new() };
         for (key, created, lease) in keys {
             mirror.insert(key, created, lease, None);
         }
@@ -62,7 +69,7 @@ impl Mirror {
     }
 
     pub fn put(&mut self, revision: i64, key: &[u8], created: i64, lease: i64) {
-        if revision > self.read_at && self.created.get(key) != Some(&created) {
+        if revision > self.read_at && self.covers(created) && self.created.get(key) != Some(&created) {
             self.delete(revision, key);
             self.insert(key, created, lease, Some(self.queue.len() + 1));
         }
@@ -77,6 +84,10 @@ impl Mirror {
         }
     }
 
+    fn covers(&self, created: i64) -> bool {
+        self.horizon.is_none_or(|horizon| created <= horizon)
+    }
+
     pub fn has_reached(&self, revision: i64) -> bool {
         self.revision >= revision
     }
@@ -88,7 +99,9 @@ impl Mirror {
 
     /// The claim's own key and those ahead of it are judged at one revision, so a grant needs no further read.
     pub fn judge(&self, key: &Key, place: Place, first_waiting: Option<&Position>) -> Verdict {
-        if !self.has_reached(place.revision) {
+        if !self.covers(place.revision) {
+            return Verdict::Unreliable;
+        } else if !self.has_reached(place.revision) {
             return Verdict::Waiting;
         }
         let position = (place.revision, key.clone());
@@ -102,7 +115,7 @@ impl Mirror {
 
     /// Whether too many clients are in the queue for all of them to follow it.
     pub fn is_crowded(&self) -> bool {
-        self.queue.len() > CROWD && !self.beyond(CROWD, ..).is_empty()
+        self.horizon.is_some() || self.queue.len() > CROWD && !self.beyond(CROWD, ..).is_empty()
     }
 
     /// For a claim that is far back: keys well ahead of it, of which one must go before it can be granted.
@@ -138,7 +151,7 @@ mod tests {
 
     fn mirror(claims: &[Position]) -> Mirror {
         let last = claims.last().map_or(0, |claim| claim.0);
-        Mirror::new(last, claims.iter().map(|(number, key)| (&**key, *number, *number)))
+        Mirror::new(last, None, claims.iter().map(|(number, key)| (&**key, *number, *number)))
     }
 
     fn judge(mirror: &Mirror, (revision, key): &Position, length: Option<usize>) -> Verdict {
@@ -164,6 +177,15 @@ mod tests {
         copy.put(4, &claims[1].1, 4, 2);
         copy.delete(5, &claims[0].1);
         assert_eq!(judge(&copy, &claims[1], None), Verdict::Removed);
+    }
+
+    #[test]
+    fn a_copy_of_the_front_does_not_judge_a_later_claim() {
+        let (front, later) = (claim(1, 1), claim(3, 1));
+        let mut copy = Mirror::new(2, Some(1), [(&*front.1, 1, 1)].into_iter());
+        copy.put(3, &later.1, 3, 3);
+        copy.delete(4, &front.1);
+        assert_eq!(judge(&copy, &later, None), Verdict::Unreliable);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Waiting for a grant. Each name with waiters has one task that follows its queue.
 
 mod follower;
+mod gate;
 mod mirror;
 
 use std::sync::Arc;

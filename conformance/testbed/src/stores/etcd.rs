@@ -44,7 +44,14 @@ pub(crate) fn launch(site: &Site, index: usize) -> Launch {
         flags.extend(["pre-vote".into(), "bcrypt-cost=4".into()]);
         flags.extend((!topology.durable).then(|| "unsafe-no-fsync".into()));
     }
-    let args = flags.iter().map(|flag| format!("--{flag}")).chain(topology.args.iter().cloned()).collect();
+    // An argument such as `m2:--name=value` is for that member alone.
+    let own = format!("m{index}:");
+    let more = topology
+        .args
+        .iter()
+        .map(|arg| arg.strip_prefix(&own).unwrap_or(arg))
+        .filter(|arg| arg.starts_with('-'));
+    let args = flags.iter().map(|flag| format!("--{flag}")).chain(more.map(str::to_owned)).collect();
     Launch { program: setting("TESTBED_ETCD", "etcd"), package: "etcd-server", args, files: Vec::new() }
 }
 
@@ -55,6 +62,21 @@ impl Member {
         let options =
             if self.site.topology.auth { options().with_user(username, password) } else { options() };
         Ok(Client::connect([self.plain_address()], Some(options)).await?)
+    }
+
+    /// Starts `etcd grpc-proxy` before this member. Returns its `host:port`, and the reservation of that port. It ends
+    /// with the deployment.
+    pub async fn etcd_proxy(&self) -> Result<(String, impl Sized + use<>)> {
+        let port = crate::port::Port::reserve()?;
+        let address = crate::port::loopback(port.number).to_string();
+        let args = format!("grpc-proxy start --endpoints={} --listen-addr={address}", self.plain_address());
+        let launch =
+            Launch { args: args.split(' ').map(str::to_owned).collect(), ..launch(&self.site, self.index()) };
+        let process = self.site.sandbox.spawn(&launch, &self.folder().with_extension("proxy.log"))?;
+        let serves =
+            || async { Ok(Some(Client::connect([&address], Some(options())).await?.status().await?)) };
+        crate::eventually("the proxy to serve", crate::runtime::PATIENCE, serves).await?;
+        Ok((address, (port, process)))
     }
 
     /// One of this etcd member's Prometheus metrics, summed over its labels.

@@ -1,0 +1,89 @@
+//! What a long queue and a long listing cost the server.
+
+use std::collections::BTreeSet;
+
+use etcd_client::{PutOptions, Txn, TxnOp};
+use leasehold_testbed::eventually;
+use prost::Message;
+use prost::bytes::Bytes;
+
+use crate::scene::{LONG, PROMPTLY, Scene};
+use crate::tap::Tap;
+
+const VALUE: &str = r#"0123456789abcdef0123456789abcde1 {"host":"web-1","pid":41,"since":1,"generation":0}"#;
+
+/// `RangeResponse`.
+#[derive(Message)]
+struct Read {
+    #[prost(bytes = "bytes", repeated, tag = "2")]
+    keys: Vec<Bytes>,
+    /// The keys in the range, all of which the server has stepped over.
+    #[prost(uint64, tag = "4")]
+    count: u64,
+}
+
+fn reads(tap: &Tap) -> Vec<Read> {
+    tap.replies("Range").into_iter().map(|reply| Read::decode(reply).unwrap()).collect()
+}
+
+async fn put_all(scene: &Scene, keys: &[(String, i64)]) {
+    let mut admin = scene.admin().await;
+    for keys in keys.chunks(100) {
+        let puts = keys
+            .iter()
+            .map(|(key, lease)| TxnOp::put(&**key, VALUE, Some(PutOptions::new().with_lease(*lease))));
+        admin.txn(Txn::new().and_then(Vec::from_iter(puts))).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_waiter_far_back_reads_part_of_the_queue_and_notices_its_eviction_at_once() {
+    let scene = Scene::single().await;
+    let (mut admin, mut leases) = (scene.admin().await, Vec::new());
+    for _ in 0..100 {
+        leases.push(admin.lease_grant(600, None).await.unwrap().id());
+    }
+    let claim =
+        |(series, lease): (usize, &i64)| (format!("shop/claims/job/00001-{lease:x}-{series}-0"), *lease);
+    put_all(&scene, &Vec::from_iter(leases.iter().cycle().take(1_000).enumerate().map(claim))).await;
+
+    let (locks, tap) = scene.tapped(LONG, "").await;
+    let waiter = scene.enqueue(&locks, "job").await;
+    eventually("a gate", PROMPTLY, || async { Ok((tap.replies("Watch").len() > 1).then_some(())) })
+        .await
+        .unwrap();
+    let keys_read: usize = reads(&tap).iter().map(|read| read.keys.len()).sum();
+    assert!(keys_read < 500, "it read {keys_read} keys");
+
+    let evicted = scene.queue("job").await.remove(1_000);
+    admin.delete(evicted.key(), None).await.unwrap();
+    let is_back = || async { Ok((scene.queue("job").await.len() > 1_000).then_some(())) };
+    eventually("its new claim", PROMPTLY, is_back).await.unwrap();
+
+    for lease in leases {
+        assert!(waiter.is_waiting());
+        admin.lease_revoke(lease).await.unwrap();
+    }
+    assert!(i64::from(waiter.granted().await.token()) > evicted.create_revision());
+}
+
+#[tokio::test]
+async fn a_listing_shows_each_lock_once_and_steps_over_each_key_a_few_times() {
+    let scene = Scene::single().await;
+    let shapes = |number: u64| {
+        [format!("job{number}"), format!("user-{:016x}", number.wrapping_mul(0x9e37_79b9_7f4a_7c15))]
+    };
+    let names: BTreeSet<_> = (0..10_000).flat_map(shapes).chain(["a".into(), "z".repeat(500)]).collect();
+    put_all(&scene, &Vec::from_iter(names.iter().map(|name| (format!("shop/claims/{name}/00001-1-0-0"), 0))))
+        .await;
+
+    let (locks, tap) = scene.tapped(LONG, "").await;
+    let (mut listing, mut listed) = (locks.list(""), Vec::new());
+    while let Some(page) = listing.next_page().await.unwrap() {
+        listed.extend(page.into_iter().map(|claim| claim.name.to_string()));
+    }
+    listed.sort();
+    assert!(listed.iter().eq(&names), "{} of {} names", listed.len(), names.len());
+    let steps: u64 = reads(&tap).iter().map(|read| read.count).sum();
+    assert!(steps < 8 * names.len() as u64, "{steps} steps for {} keys", names.len());
+}
