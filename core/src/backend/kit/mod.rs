@@ -5,12 +5,14 @@
 //! | [`Batcher`] | Lets the calls that are waiting share a request, releases first. |
 //! | [`ClaimTable`] | Keeps what a backend knows of each claim that it has placed. |
 //! | [`Endpoints`] | Finds an address that answers, among all those of the configured names. |
+//! | [`KeyTemplate`] | Turns a name into another library's key, and back. |
 //! | [`blockers`] | Says whom a waiter must watch. |
 
 mod batcher;
 mod blockers;
 mod endpoints;
 mod table;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -19,3 +21,4 @@ pub use blockers::blockers;
 pub use endpoints::{Address, Endpoints};
 pub use table::ClaimTable;
 pub(crate) use table::shrink;
+pub use template::KeyTemplate;
