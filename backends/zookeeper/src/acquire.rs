@@ -5,12 +5,12 @@ use std::sync::Arc;
 use leasehold_core::backend::kit::Batcher;
 use leasehold_core::backend::{Claim, Limit, Placement, granted_count};
 use leasehold_core::{Error, Result};
-use zookeeper_client::Client;
+use zookeeper_client::{Client, Error as ZkError};
 
 use crate::batch::Transactions;
 use crate::change::{Aim, Change, Created, Outcome};
 use crate::claims::Stage;
-use crate::connection::Link;
+use crate::connection::{Link, Write};
 use crate::ensemble::Ensemble;
 use crate::layout::{Node, stem};
 use crate::{keeper, queue, record};
@@ -54,6 +54,16 @@ pub async fn acquire(batcher: &Batcher<Transactions>, claim: &Arc<Claim>, record
     ensemble.claims.confirm(claim, since, link.ttl());
     let sequence = czxid.cast_unsigned();
     Ok(if granted { Placement::Granted(sequence) } else { Placement::Queued(sequence) })
+}
+
+pub async fn amend(ensemble: &Ensemble, claim: &Claim, details: &str) -> Result<()> {
+    if let Some((session, Stage::Placed { number, .. })) = ensemble.claims.find(claim.id())
+        && let Some(link) = ensemble.sessions.link_of(&session).await?
+    {
+        let path = Node::of(claim, number).path(&ensemble.layout.container(claim.name()));
+        link.write(Write::Set(path, details.into(), None), &[ZkError::NoNode]).await?;
+    }
+    Ok(())
 }
 
 /// The link of the claim's session. A claim whose session has ended starts afresh in another.

@@ -6,26 +6,32 @@ use std::time::Duration;
 
 use leasehold_core::backend::kit::Batcher;
 use leasehold_core::backend::{
-    Claim, ClaimId, Diagnosis, LockBackend, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
+    Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
     Settings, async_trait,
 };
 use leasehold_core::{Consistency, Guarantees, Result};
 
 use crate::batch::Transactions;
 use crate::ensemble::Ensemble;
+use crate::marks::MarkNodes;
 use crate::{acquire, diagnose, inspect, record, release, renew, wait};
 
 /// Locks in one namespace of a ZooKeeper ensemble.
 pub struct ZooKeeperBackend {
     ensemble: Arc<Ensemble>,
     batcher: Batcher<Transactions>,
+    marks: MarkNodes,
 }
 
 impl ZooKeeperBackend {
     /// Checks the settings. It connects on first use.
     pub fn new(settings: Settings, runtime: Runtime) -> Result<Self> {
         let ensemble = Arc::new(Ensemble::new(settings, runtime)?);
-        Ok(Self { batcher: Transactions::batcher(ensemble.clone()), ensemble })
+        Ok(Self {
+            batcher: Transactions::batcher(ensemble.clone()),
+            marks: MarkNodes::new(ensemble.clone()),
+            ensemble,
+        })
     }
 }
 
@@ -57,6 +63,14 @@ impl LockBackend for ZooKeeperBackend {
 
     async fn evict(&self, name: &str, id: ClaimId) -> Result<bool> {
         release::evict(&self.ensemble, name, id).await
+    }
+
+    async fn amend(&self, claim: &Arc<Claim>, details: &str) -> Result<()> {
+        acquire::amend(&self.ensemble, claim, details).await
+    }
+
+    fn marks(&self) -> Option<&dyn Marks> {
+        Some(&self.marks)
     }
 
     async fn read_record(&self) -> Result<Option<Record>> {

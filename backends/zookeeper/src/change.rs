@@ -104,7 +104,7 @@ impl Change {
                 );
                 writes.extend(match with_container {
                     true => [Write::Create(container.clone(), CreateMode::Container, String::new()), node],
-                    false => [node, Write::Touch(container.clone(), None)],
+                    false => [node, Write::Set(container.clone(), String::new(), None)],
                 });
             }
             Aim::Delete { number, announce } => {

@@ -7,15 +7,9 @@ use leasehold_core::Result;
 use leasehold_core::backend::{Diagnosis, Finding, Severity};
 use zookeeper_client::{Acl, AuthId, Client};
 
-use crate::connection::Link;
 use crate::ensemble::Ensemble;
-use crate::layout::Layout;
 use crate::members::{self, Member};
-use crate::{inspect, keeper, queue, record};
-
-/// How many names are searched for foreign nodes, and how many of those are reported.
-const MOST_NAMES: usize = 10_000;
-const MOST_FOREIGN: usize = 10;
+use crate::{keeper, record};
 
 pub async fn diagnose(ensemble: &Arc<Ensemble>) -> Result<Diagnosis> {
     let (link, layout) = (keeper::link(ensemble).await?, &ensemble.layout);
@@ -45,10 +39,12 @@ pub async fn diagnose(ensemble: &Arc<Ensemble>) -> Result<Diagnosis> {
         acl.filter(|_| !admits_anyone(&link.acl)).and_then(|(acl, _)| open_to_all(&acl, &layout.root)),
     ];
     let unasked = failures.iter().map(|cause| {
-        Finding::new(Severity::Unknown, format!("an address could not be asked whose member it is: {cause}"))
+        Finding::new(
+            Severity::Unknown,
+            format!("it is unknown whether all endpoints are one ensemble: {cause}"),
+        )
     });
-    diagnosis.findings =
-        findings.into_iter().flatten().chain(unasked).chain(foreign_nodes(layout, &link).await?).collect();
+    diagnosis.findings = findings.into_iter().flatten().chain(unasked).collect();
     Ok(diagnosis)
 }
 
@@ -57,21 +53,6 @@ async fn ask(ensemble: &Ensemble, members: &[Member<'_>], command: &str) -> Stri
     let Some(Member { endpoint, socket, .. }) = members.first() else { return String::new() };
     let reply = ensemble.dialer.command(endpoint, *socket, command);
     ensemble.runtime.timeout(ensemble.dialer.settings.request_timeout, reply).await.unwrap_or_default()
-}
-
-async fn foreign_nodes(layout: &Layout, link: &Link) -> Result<Vec<Finding>> {
-    let (tops, names) =
-        tokio::try_join!(queue::children(link, &layout.root), queue::children(link, &layout.locks))?;
-    let searched: Vec<_> = names.iter().take(MOST_NAMES).map(String::as_str).collect();
-    let tops = tops.iter().filter(|top| !Layout::knows(top));
-    let tops = tops.map(|top| format!("{}/{top} is no part of the layout", layout.root));
-    let foreign = tops.chain(inspect::read(layout, link, &searched).await?.1).take(MOST_FOREIGN);
-    let warn = |cause| Finding::new(Severity::Warning, format!("the namespace has a foreign node: {cause}"));
-    let unsearched = (names.len() > MOST_NAMES).then(|| {
-        let message = format!("only {MOST_NAMES} of {} names were searched for foreign nodes", names.len());
-        Finding::new(Severity::Unknown, message)
-    });
-    Ok(foreign.map(warn).chain(unsearched).collect())
 }
 
 fn uneven(members: &[Member<'_>]) -> Option<Finding> {

@@ -4,6 +4,8 @@
 //! /NAMESPACE/record-STAMP                 the record's text
 //! /NAMESPACE/locks/NAME                   a container
 //! /NAMESPACE/locks/NAME/ID_LIMIT_NUMBER   a claim's details; the server appends NUMBER
+//! /NAMESPACE/locks/NAME%FFmark            a mark's stamp, length in milliseconds and details
+//! /NAMESPACE/locks/NAME%FFmark-STAMP      its seal
 //! /NAMESPACE/scratch-ID                   a throwaway namespace, or a node by which `check` knows the ensemble
 //! ```
 
@@ -12,6 +14,8 @@ use leasehold_core::{Error, Result};
 
 const RECORD: &str = "record-";
 const SCRATCH: &str = "scratch-";
+/// No name is encoded with this byte, so clients that know no marks list nothing here, and erase them as empty containers.
+pub const MARK: &str = "%FFmark";
 
 /// A claim's node, as its name describes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +59,11 @@ pub fn stem(container: &str, claim: &Claim) -> String {
     format!("{container}/{}_{}_", claim.id(), claim.limit().to_stored())
 }
 
+/// A node that comes and goes with one mark. A node's version cannot tell that mark from a later one.
+pub fn seal(mark: &str, stamp: ClaimId) -> String {
+    format!("{mark}-{stamp}")
+}
+
 /// The paths of one namespace.
 pub struct Layout {
     /// Empty, or a path that must exist already.
@@ -87,6 +96,10 @@ impl Layout {
 
     pub fn container(&self, name: &str) -> String {
         format!("{}/{}", self.locks, encode_name(name))
+    }
+
+    pub fn mark(&self, name: &str) -> String {
+        self.container(name) + MARK
     }
 
     /// The version is in the path because a node's own version starts again when the node is made anew.

@@ -19,6 +19,7 @@ mod hints;
 mod inspect;
 mod keeper;
 mod layout;
+mod marks;
 mod members;
 mod queue;
 mod record;

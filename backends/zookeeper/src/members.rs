@@ -41,7 +41,8 @@ pub async fn survey(ensemble: &Ensemble) -> Result<(Vec<Member<'_>>, Vec<Error>)
     }
     let compared = compare(ensemble, &members, &links).await;
     join_all(links.into_iter().map(|link| Arc::new(link).close(settings.request_timeout))).await;
-    compared.map(|()| (members, failures))
+    failures.extend(compared?);
+    Ok((members, failures))
 }
 
 async fn visit<'a>(ensemble: &Ensemble, endpoint: &'a Endpoint) -> Vec<Result<(Member<'a>, Link)>> {
@@ -62,13 +63,18 @@ async fn visit<'a>(ensemble: &Ensemble, endpoint: &'a Endpoint) -> Vec<Result<(M
     join_all(sockets.into_iter().map(open)).await
 }
 
-async fn compare(ensemble: &Ensemble, members: &[Member<'_>], links: &[Link]) -> Result<()> {
-    let ([first, others @ ..], [link, their_links @ ..]) = (members, links) else { return Ok(()) };
+/// Gives the reason if no node could be made.
+async fn compare(ensemble: &Ensemble, members: &[Member<'_>], links: &[Link]) -> Result<Option<Error>> {
+    let ([first, others @ ..], [link, their_links @ ..]) = (members, links) else { return Ok(None) };
     if others.is_empty() {
-        return Ok(());
+        return Ok(None);
     }
-    let probe = ensemble.layout.probe(link.check(&ensemble.layout.namespace).await?);
-    link.write(Write::Create(probe.clone(), CreateMode::Ephemeral, String::new()), &[]).await?;
+    let probe = ensemble.layout.probe(link.check(&ensemble.layout.namespace).await.unwrap_or(true));
+    if let Err(error) =
+        link.write(Write::Create(probe.clone(), CreateMode::Ephemeral, String::new()), &[]).await
+    {
+        return Ok(Some(error));
+    }
     for (other, link) in others.iter().zip(their_links) {
         if !link.check(&probe).await? {
             return Err(Error::misconfigured(format_args!(
@@ -78,5 +84,5 @@ async fn compare(ensemble: &Ensemble, members: &[Member<'_>], links: &[Link]) ->
             )));
         }
     }
-    Ok(())
+    Ok(None)
 }

@@ -43,7 +43,7 @@ pub async fn write(ensemble: &Arc<Ensemble>, expected: Option<u64>, text: &str) 
             match link.ask(&layout.root, Client::get_children).await? {
                 // Of two clients that both saw no record, only the first finds the root unchanged.
                 Some((children, stat)) if children.iter().all(|it| Layout::record_version(it).is_none()) => {
-                    Write::Touch(layout.root.clone(), Some(stat.version))
+                    Write::Set(layout.root.clone(), String::new(), Some(stat.version))
                 }
                 _ => return Ok(false),
             }

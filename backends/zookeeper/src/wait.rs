@@ -92,11 +92,16 @@ async fn watch(ensemble: &Ensemble, link: &Link, container: &str, own: Node, ahe
     let mut ends: FuturesUnordered<_> =
         watched.iter().zip(watchers).map(|(at, watcher)| next_change(*at, watcher)).collect();
     let turn = loop {
-        let at = tokio::select! {
-            biased;
-            _ = &mut own_end => return Ok(Turn::Unknown),
-            Some((at, gone)) = ends.next() => if gone { at } else { break Turn::Unknown },
-        };
+        let (at, gone) = tokio::select! {
+        biased;
+        _ = &mut own_end => return Ok(Turn::Unknown),
+        Some(change) = ends.next() => change, };
+        if let Some(path) = ahead.get(at).filter(|_| !gone).map(|node| node.path(container)) {
+            // Its details were amended.
+            let node = link.ask(&path, Client::get_and_watch_data).await?;
+            ends.push(next_change(at, node.map(|(.., watcher)| watcher.changed())));
+            continue;
+        }
         // Events arrive in the order of the changes, so any that came before this end is here by now.
         let announced = handover.take().and_then(FutureExt::now_or_never);
         let was_first = announced.is_some_and(|event| event.event_type == EventType::NodeCreated);

@@ -111,11 +111,17 @@ async fn the_least_permissions_are_enough() -> Outcome {
     scratch.lock("stock").await?.release().await?;
     scratch.erase_namespace().await?;
 
+    let job = locks.request("job").once_per(LONG_TTL).acquire().await?;
+    job.complete().await?;
+    assert!(locks.request("job").once_per(LONG_TTL).try_acquire().await?.is_none());
+
     let locks_node = format!("/{chroot}/shop/locks");
     admin.set_acl(&locks_node, &Acls::anyone_read(), None).await?;
     let error = locks.lock("other").await.err().ok_or("a reader took a lock")?;
     assert_eq!(error.kind(), ErrorKind::Denied);
     assert!(error.to_string().contains(&format!("may not create {locks_node}/other")), "{error}");
+    assert_eq!(locks.check().await.stores.remove(0).error.map(|error| error.kind()), Some(ErrorKind::Denied));
+    assert_eq!(locks.marks("").await?.len(), 1, "a login that may only read still lists");
     Ok(())
 }
 

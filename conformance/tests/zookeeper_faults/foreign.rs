@@ -24,7 +24,7 @@ async fn foreign_nodes_are_named_and_neither_hide_nor_block_a_lock() -> Outcome 
     let report = locks.check().await.stores.remove(0);
     for path in &foreign {
         let finding = report.findings.iter().find(|finding| finding.message.contains(path));
-        assert_eq!(finding.map(|finding| finding.severity), Some(Severity::Warning), "{path} in {report:?}");
+        assert_eq!(finding.map(|finding| finding.severity), Some(Severity::Error), "{path} in {report:?}");
     }
     assert!(locks.try_lock("stock").await?.is_some());
     Ok(())

@@ -4,6 +4,7 @@ mod access;
 mod containers;
 mod foreign;
 mod layout;
+mod marks;
 mod members;
 mod requests;
 mod scene;

@@ -19,8 +19,8 @@ pub enum Write {
     /// Fails unless the node exists.
     Check(String),
     Create(String, CreateMode, String),
-    /// Raises the node's version, which must be this one if given, and is answered with its stat.
-    Touch(String, Option<i32>),
+    /// Replaces the node's data, if its version is this one or none is given, and is answered with its stat.
+    Set(String, String, Option<i32>),
     Delete(String),
 }
 
@@ -30,7 +30,7 @@ impl Write {
         match self {
             Self::Check(path) => blame(error, "read", path),
             Self::Create(path, ..) => blame(error, "create", path),
-            Self::Touch(path, _) => blame(error, "write", path),
+            Self::Set(path, ..) => blame(error, "write", path),
             Self::Delete(path) => blame(error, "delete", path),
         }
     }
@@ -105,13 +105,20 @@ impl Link {
 
     /// Queues a transaction at once, as [`ask`](Self::ask) does a request.
     pub fn commit<'a>(&'a self, writes: &[Write]) -> impl Future<Output = Result<Verdict>> + use<'a> {
+        self.commit_with(Acls::new(&self.acl), writes)
+    }
+
+    /// The same, with this ACL for new nodes in place of the login's.
+    pub fn commit_with<'a>(
+        &'a self,
+        acl: Acls<'_>,
+        writes: &[Write],
+    ) -> impl Future<Output = Result<Verdict>> + use<'a> {
         let (sent, mut writer) = (self.runtime.now(), self.client.new_multi_writer());
         let filled = writes.iter().try_for_each(|write| match write {
             Write::Check(path) => writer.add_check_version(path, -1),
-            Write::Create(path, mode, data) => {
-                writer.add_create(path, data.as_bytes(), &mode.with_acls(Acls::new(&self.acl)))
-            }
-            Write::Touch(path, version) => writer.add_set_data(path, &[], *version),
+            Write::Create(path, mode, data) => writer.add_create(path, data.as_bytes(), &mode.with_acls(acl)),
+            Write::Set(path, data, version) => writer.add_set_data(path, data.as_bytes(), *version),
             Write::Delete(path) => writer.add_delete(path, None),
         });
         let answer = filled.map(|()| writer.commit());
