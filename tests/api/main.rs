@@ -2,6 +2,7 @@
 
 mod attribute;
 mod blocking;
+mod bystanders;
 mod config;
 mod manual;
 mod model;

@@ -4,11 +4,8 @@ use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use futures_util::FutureExt;
-
 use super::caller::{Caller, Ticket};
 use super::{Ask, Patience, Stake, Store, busy, closed};
-use crate::claim::Claim;
 use crate::line::{Effect, Event};
 use crate::runtime::Unfinished;
 use crate::{Error, ErrorKind, Result};
@@ -54,7 +51,7 @@ struct Visit<'a> {
     /// It is counted among the store's waiters.
     waiting: bool,
     /// The placing of a claim that could be sent at once, which this task does itself.
-    errand: Option<(Arc<Claim>, Unfinished<()>)>,
+    errand: Option<Unfinished<()>>,
 }
 
 impl Visit<'_> {
@@ -66,7 +63,7 @@ impl Visit<'_> {
             self.join()?;
             let stake = loop {
                 let errand = async {
-                    if let Some((_, errand)) = &mut self.errand {
+                    if let Some(errand) = &mut self.errand {
                         errand.await;
                     }
                     pending().await
@@ -91,14 +88,16 @@ impl Visit<'_> {
         let mut state = store.state.lock();
         state.ensure_open()?;
         let mut effects = state.step(store, &caller.ask.name, Event::Join(caller.clone()));
+        let is_quiet = state.backlogs[store.partition(&caller.ask.name).index].is_quiet();
+        let own = match effects
+            .pop_if(|it| store.schedule.on_caller && is_quiet && matches!(it, Effect::Place(..)))
+        {
+            Some(Effect::Place(caller, Ticket(claim))) => state.line_up(store, caller, claim),
+            _ => None,
+        };
         drop(state);
         self.in_line = true;
-        if let Some(Effect::Place(caller, Ticket(claim))) =
-            effects.pop_if(|it| matches!(it, Effect::Place(..)))
-        {
-            let errand = store.clone().pursue(caller, claim.clone()).boxed();
-            self.errand = Some((claim, Unfinished::new(&store.runtime, errand)));
-        }
+        self.errand = own.map(|unsent| Unfinished::new(&store.runtime, store.errand(unsent)));
         store.perform(effects, closed);
         Ok(())
     }
@@ -124,17 +123,16 @@ impl Visit<'_> {
         let (store, Caller { ask, began, .. }) = (self.store, &**self.caller);
         let partition = store.partition(&ask.name);
         let answers = partition.answered() > *began;
-        let line = store
-            .state
-            .lock()
-            .lines
-            .get(&ask.name)
-            .map(|it| (it.was_held_since(*began), it.was_backed_up_since(*began)));
-        let (was_held, was_backed_up) = line.unwrap_or_default();
+        let state = store.state.lock();
+        let line = state.lines.get(&ask.name);
+        let was_held = line.is_some_and(|line| line.was_held_since(*began));
+        let was_backed_up = answers && line.is_some_and(|line| line.was_backed_up_since(*began))
+            || state.backlogs[partition.index].was_full_since(*began);
+        drop(state);
         let error = match partition.doubt() {
             Some(cause) => cause,
             None if was_held => return busy(&ask.name),
-            None if partition.was_full_since(*began) || was_backed_up && answers => {
+            None if was_backed_up => {
                 let message = "the call's time was up before its turn among this client's other calls";
                 return Error::new(ErrorKind::Overloaded, message);
             }
@@ -154,9 +152,6 @@ impl Drop for Visit<'_> {
     fn drop(&mut self) {
         if self.in_line {
             self.store.tell(&self.caller.ask.name, Event::Leave(self.caller.number));
-        }
-        if let Some((_, errand)) = self.errand.as_mut().filter(|(claim, _)| claim.life().is_settled()) {
-            errand.cancel();
         }
         if self.waiting {
             self.store.waiters.fetch_sub(1, Relaxed);

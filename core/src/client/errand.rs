@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::sync::OwnedSemaphorePermit;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 
+use super::backlog::Unsent;
 use super::caller::{Caller, Ticket};
 use super::partition::GivingUp;
 use super::record::{CHANGES, keeps_changing};
 use super::remote::{Retries, contained};
-use super::{Store, closed};
+use super::{State, Store, closed};
 use crate::backend::{Placement, Record};
 use crate::claim::life::{self, Order, Trace};
 use crate::claim::{Claim, Limit};
@@ -24,30 +26,24 @@ const STILLBORN: u32 = 3;
 /// How long a claim directly behind this client's own is left to be handed over, before the store is asked to tell.
 const HAND_OVER: Duration = Duration::from_millis(10);
 
-/// A claim that was not let through, and is still wanted this long after its call's wait limit, has passed to another.
-const OVERSTAY: Duration = Duration::from_millis(250);
+impl State {
+    /// Returns the claim if it may be sent at once.
+    pub(super) fn line_up(
+        &mut self,
+        store: &Store,
+        call: Arc<Caller>,
+        claim: Arc<Claim>,
+    ) -> Option<Unsent<Arc<Caller>>> {
+        let (index, span) =
+            (store.partition(claim.name()).index, call.ask.patience.deadline().map(|end| (call.began, end)));
+        self.backlogs[index].join(Unsent { call, claim, span }, store.runtime.now())
+    }
+}
 
 impl Store {
-    /// The first half may be polled by the calling task, so that a backlog costs the client's thread nothing.
-    pub(super) async fn pursue(self: Arc<Self>, caller: Arc<Caller>, claim: Arc<Claim>) {
-        let (runtime, deadline) = (&self.runtime, caller.ask.patience.deadline());
-        let admission = async {
-            let turn = self.partition(claim.name()).admit(runtime, caller.began, deadline).await;
-            if turn.is_none() {
-                runtime.reach(deadline.map(|deadline| deadline.max(runtime.now()) + OVERSTAY)).await;
-            }
-            turn
-        };
-        let turn = tokio::select! {
-            biased;
-            turn = admission => turn,
-            () = claim.settled() => return,
-        };
-        let Some(turn) = turn else { return self.tell(&claim.name, Event::Void(Ticket(claim.clone()))) };
-        caller.admitted.lock().get_or_insert(self.runtime.now());
-        let (runtime, on_caller) = (self.runtime.clone(), self.schedule.on_caller);
-        let errand = Errand { store: self, caller, claim };
-        if on_caller { errand.run(turn).await } else { drop(runtime.spawn(errand.run(turn))) }
+    /// Places a claim that has its turn. This must be polled to its end, which passes the turn on.
+    pub(super) fn errand(self: &Arc<Self>, unsent: Unsent<Arc<Caller>>) -> BoxFuture<'static, ()> {
+        Errand { store: self.clone(), caller: unsent.call, claim: unsent.claim }.run().boxed()
     }
 }
 
@@ -59,13 +55,20 @@ struct Errand {
 }
 
 impl Errand {
-    async fn run(self, turn: OwnedSemaphorePermit) {
+    async fn run(self) {
+        let Self { store, caller, claim } = &self;
+        let admitted = store.runtime.now();
+        caller.admitted.lock().get_or_insert(admitted);
         let placement = tokio::select! {
             biased;
-            placement = self.place() => placement,
-            () = self.claim.settled() => return,
+            placement = self.place() => Some(placement),
+            () = claim.settled() => None,
         };
-        drop(turn);
+        let (index, now) = (store.partition(claim.name()).index, store.runtime.now());
+        let took = matches!(placement, Some(Ok(_))).then(|| now - admitted);
+        let next = store.state.lock().backlogs[index].pass(took, now);
+        next.map(|next| store.runtime.spawn(store.errand(next)));
+        let Some(placement) = placement else { return };
         let ticket = Ticket(self.claim.clone());
         match placement {
             Err(error) => self.fail(error),
@@ -97,11 +100,11 @@ impl Errand {
         let is_queued =
             || store.state.lock().lines.get(&ask.name).is_some_and(|it| it.was_held_since(caller.began));
         // Otherwise each call of a backlog would spend its own retries in turn.
-        if let Some(failure) = partition.given_up_since(caller.began).filter(|it| it.queued || !is_queued()) {
+        let failure = partition.given_up_since(caller.began, store.runtime.now());
+        if let Some(failure) = failure.filter(|it| it.queued.as_ref() == Some(&ask.name) || !is_queued()) {
             return Err(failure.error);
         }
-        let (mut retries, admitted) = (Retries::new(store), store.runtime.now());
-        let mut admission = None;
+        let (mut retries, mut admission) = (Retries::new(store), None);
         loop {
             let attempt = async {
                 let (known, generation) = match &admission {
@@ -120,18 +123,16 @@ impl Errand {
                 Ok(placement)
             };
             let error = match attempt.await {
-                Ok(placement) => {
-                    partition.note_latency(store.runtime.now() - admitted);
-                    return Ok(placement);
-                }
-                Err(error) => error,
+                Err(error) if claim.is_wanted() => error,
+                ended => return ended,
             };
             let queued = is_queued();
             if let Err(error) = retries.pause_after(error, queued).await {
                 if error.is_unavailable() {
-                    let failure =
-                        GivingUp { attempt_began: retries.attempt_began, error: error.clone(), queued };
-                    partition.health.lock().given_up = Some(failure);
+                    let (attempt_began, ended, queued) =
+                        (retries.attempt_began, store.runtime.now(), queued.then(|| ask.name.clone()));
+                    partition.health.lock().given_up =
+                        Some(GivingUp { attempt_began, ended, error: error.clone(), queued });
                 }
                 return Err(error);
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Store;
+use super::{Phase, Store};
 use crate::backend::{LockBackend, Marks, Scan};
 use crate::claim::{Claim, Details, millis};
 use crate::runtime::Moment;
@@ -72,7 +72,8 @@ impl Store {
                 Ok(keep.as_millis() == 0 || marks_of(&backend)?.set(&claim, &details, keep).await?)
             }
         };
-        self.ask(set).await
+        // A guard may end within the grace period of `close`.
+        self.ask_until(Phase::Closed, set).await
     }
 
     pub(crate) async fn clear_mark(self: &Arc<Self>, name: &Arc<str>) -> Result<bool> {

@@ -3,6 +3,7 @@
 //! Those two decide, and do nothing. [`Store::tell`] gives a line an event, and [`Store::obey`] takes a claim's
 //! order. Both do the effects once the state's lock is dropped.
 
+mod backlog;
 mod breaker;
 mod call;
 mod caller;
@@ -23,6 +24,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
+use backlog::Backlog;
 pub(crate) use caller::{Ask, Patience};
 use caller::{Caller, Ticket};
 pub use inspect::ClaimInfo;
@@ -78,6 +80,8 @@ struct State {
     lines: HashMap<Arc<str>, Line<Arc<Caller>, Ticket>>,
     /// The claims that the store may have, with their token of `guards` or `departures`.
     claims: HashMap<ClaimId, (Arc<Claim>, Option<TaskTrackerToken>)>,
+    /// One for each partition.
+    backlogs: Vec<Backlog<Arc<Caller>>>,
     last_id: ClaimId,
     phase: Phase,
     timetable: Timetable,
@@ -141,6 +145,7 @@ impl Store {
     ) -> Arc<Self> {
         let (runtime, schedule) = (engine.runtime.clone(), backend.schedule());
         let (lines, claims, record, calls, waiters, alarm) = Default::default();
+        let partitions = Partition::all(schedule.partitions);
         let timetable = Timetable::new(policy.ttl, schedule.renewals_per_ttl);
         let [guards, departures] = [(); 2].map(|()| TaskTracker::new());
         // Closed, a tracker says whenever it is empty.
@@ -151,11 +156,12 @@ impl Store {
             state: Mutex::new(State {
                 lines,
                 claims,
+                backlogs: partitions.iter().map(|partition| Backlog::new(partition.acquires)).collect(),
                 last_id: ClaimId::random(),
                 phase: Phase::Open,
                 timetable,
             }),
-            partitions: Partition::all(schedule.partitions),
+            partitions,
             protocol,
             scratch: OnceLock::new(),
             policy,
@@ -185,7 +191,8 @@ impl Store {
         for effect in effects {
             match effect {
                 Effect::Place(caller, Ticket(claim)) => {
-                    drop(self.runtime.spawn(self.clone().pursue(caller, claim)))
+                    let unsent = self.state.lock().line_up(self, caller, claim);
+                    unsent.map(|unsent| self.runtime.spawn(self.errand(unsent)));
                 }
                 Effect::Withdraw(Ticket(claim)) => {
                     self.state.lock().track(&claim, &self.departures);

@@ -8,7 +8,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures_util::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Store;
+use super::{Phase, Store, closed};
 use crate::backend::LockBackend;
 use crate::runtime::Moment;
 use crate::{Error, Result};
@@ -54,10 +54,25 @@ impl Store {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
+        self.ask_until(Phase::Closing, call).await
+    }
+
+    /// The same, which is refused only from `end` on.
+    pub(super) async fn ask_until<T, F>(
+        self: &Arc<Self>,
+        end: Phase,
+        call: impl Fn(Arc<dyn LockBackend>) -> F,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
         let mut retries = Retries::new(self);
         let attempts = async {
             loop {
-                self.state.lock().ensure_open()?;
+                if self.state.lock().phase >= end {
+                    return Err(closed());
+                }
                 match self.remote(call(self.backend.clone())).await {
                     Err(error) => retries.pause_after(error, false).await?,
                     answer => return answer,

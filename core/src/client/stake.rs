@@ -71,7 +71,7 @@ impl Stake {
         let Some(departure) = store.vacate(claim, claim.step(life::Event::Leave), true) else {
             return Ok(true);
         };
-        let departure = if store.schedule.on_caller {
+        let departure = if store.schedule.on_caller && store.partition(claim.name()).has_room_to_spare() {
             Either::Left(Unfinished::new(&store.runtime, departure.boxed()))
         } else {
             Either::Right(store.runtime.spawn(departure).map(|ended| ended.map_err(Error::unavailable)?))

@@ -98,7 +98,9 @@ impl Store {
             timetable.last_use = timetable.last_use.max(began);
             let first = std::mem::replace(&mut timetable.failure, result.clone().err()).is_none();
             drop(state);
-            self.whole().inspect(|partition| partition.note_upkeep(&result));
+            // A failure does not say which partition it was in.
+            let concerned = self.partitions.iter().filter(|_| result.is_ok() || self.whole().is_some());
+            concerned.for_each(|partition| partition.note_upkeep(&result));
             if let (Err(error), store) = (result, self.name.clone()) {
                 self.runtime.report(move || telemetry::renewal_failed(&store, &error, first));
             }

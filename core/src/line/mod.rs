@@ -268,11 +268,11 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
         self.grant(self.front.iter().position(is_next)?, now, effects)
     }
 
+    /// Refuses the first tries, for as long as they are known to be busy.
     fn refuse_tries(&mut self, is_busy: impl Fn(&C) -> bool, effects: &mut Vec<Effect<C, K>>) {
-        self.back[0].retain(|_, call| {
-            effects.extend(is_busy(call).then(|| Effect::Busy(call.clone())));
-            !is_busy(call)
-        });
+        while let Some(first) = self.back[0].first_entry().filter(|first| is_busy(first.get())) {
+            effects.push(Effect::Busy(first.remove()));
+        }
     }
 
     fn fill(&mut self, mut mint: impl FnMut(&C) -> K, effects: &mut Vec<Effect<C, K>>) {
@@ -300,7 +300,9 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
         let room = if is_reader && self.reading && !self.is_crowded() { READERS } else { self.window };
         // Claims that are on their way together may land in any order. One try answers for the next.
         let company = self.front.iter().rfind(|seat| matches!(seat.standing, Standing::Sent(_)));
-        let goes_along = company.is_none_or(|seat| seat.call.is_like(call) && (call.waits() || is_reader));
+        let goes_along = company.is_none_or(|seat| {
+            is_reader && seat.call.limit() == Limit::SHARED || call.waits() && seat.call.is_like(call)
+        });
         self.front.len() < room && goes_along && !(needs_way && self.leaving > 0)
     }
 }

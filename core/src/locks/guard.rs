@@ -18,7 +18,11 @@ use crate::{Error, Loss, Mode, Outcome, Result, Token};
 /// A lock can be lost while its guard exists. Stop the work when that happens ([`run`](Self::run) does), and
 /// have the protected resource check the [`token`](Self::token).
 #[must_use = "the lock is released as soon as its guard is dropped"]
-pub struct Guard(pub(crate) Arc<Hold>);
+pub struct Guard(
+    pub(super) Arc<Hold>,
+    /// The period of the mark that it leaves when it is completed. A guard that re-enters has none.
+    pub(super) Option<Duration>,
+);
 
 impl Guard {
     /// The lock's name.
@@ -103,7 +107,7 @@ impl Guard {
     /// It fails as [`release`](Self::release). A lost lock leaves no mark. After another failure or a cancellation
     /// the lock is released, and the mark may be there or not.
     pub async fn complete(self) -> Result<()> {
-        let marked = self.0.mark().await;
+        let marked = self.0.mark(self.1).await;
         self.release().await.and(marked)
     }
 
@@ -176,7 +180,7 @@ pub(super) async fn run_and<T>(
     };
     if succeeded(&value) {
         // A failure is logged, and a loss shows in the release.
-        join_all(guards.iter().map(|guard| guard.0.mark())).await;
+        join_all(guards.iter().map(|guard| guard.0.mark(guard.1))).await;
     }
     // An unanswered release takes nothing from work that ended while the lock was held.
     match release_all(guards).await.map_err(|error| error.loss()) {

@@ -22,8 +22,6 @@ use crate::{Client, Error, Loss, Mode, Result, Token};
 pub(super) struct Limits {
     pub(super) most: Option<Duration>,
     pub(super) least: Option<Duration>,
-    /// How long after the grant the mark of a run that succeeds ends.
-    pub(super) period: Option<Duration>,
 }
 
 pub(crate) struct Hold {
@@ -123,8 +121,8 @@ impl Hold {
     }
 
     /// Leaves the mark of a run that succeeded, if it was asked for once per period.
-    pub(super) async fn mark(&self) -> Result<()> {
-        let Some(period) = self.limits.period else { return Ok(()) };
+    pub(super) async fn mark(&self, period: Option<Duration>) -> Result<()> {
+        let Some(period) = period else { return Ok(()) };
         for Stake { store, claim } in self.stakes.iter().filter(|stake| stake.store.protocol.is_none()) {
             self.loss().map_or(Ok(()), |loss| Err(self.error(loss)))?;
             let set = store.set_mark(claim, self.since, period).await.inspect_err(|error| {

@@ -123,7 +123,7 @@ impl Terms {
 
     async fn take_one(&self, name: &Arc<str>, limit: Limit, patience: Patience) -> Result<Guard> {
         let mut first = pin!(self.take_first(name, limit, patience));
-        let Some(holdings) = &self.owner else { return first.await.map(Guard) };
+        let Some(holdings) = &self.owner else { return first.await.map(|hold| Guard(hold, self.period)) };
         let hold = loop {
             // Another task of the owner may be granted the lock while this one waits behind it, or beside it.
             let gained = holdings.gained.notified();
@@ -134,13 +134,13 @@ impl Terms {
                 biased;
                 hold = &mut first => {
                     let own = hold?;
-                    let Some(other) = holdings.find_or_keep(name, &own) else { return Ok(Guard(own)) };
+                    let Some(other) = holdings.find_or_keep(name, &own) else { return Ok(Guard(own, self.period)) };
                     break other;
                 }
                 () = gained => {}
             }
         };
-        self.reenter(Guard(hold))
+        self.reenter(Guard(hold, None))
     }
 
     fn reenter(&self, guard: Guard) -> Result<Guard> {
@@ -174,11 +174,8 @@ impl Terms {
             (Ok(grant), Some(period)) => Box::pin(if_due(grant, name, period, patience)).await,
             (grant, _) => grant,
         };
-        let limits = Limits {
-            most: self.max_hold.into_iter().chain(route.max_hold).min(),
-            least: self.min_hold,
-            period: self.period,
-        };
+        let limits =
+            Limits { most: self.max_hold.into_iter().chain(route.max_hold).min(), least: self.min_hold };
         let owner = self.owner.as_ref().map(Arc::downgrade);
         let hold = grant.and_then(|grant| Hold::new(&self.client, route, grant, self.mode, limits, owner));
         route.metrics.acquired(name, &hold, runtime.now() - began);

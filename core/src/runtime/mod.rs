@@ -176,11 +176,6 @@ impl<T: Send> Unfinished<T> {
     pub(crate) fn new(runtime: &Runtime, work: BoxFuture<'static, T>) -> Self {
         Self { work: Some(work), runtime: runtime.clone() }
     }
-
-    /// Drops the work for good.
-    pub(crate) fn cancel(&mut self) {
-        self.work = None;
-    }
 }
 
 impl<T: Send> Future for Unfinished<T> {
