@@ -127,6 +127,12 @@ pub trait Link: Send + Sync {
     fn volume(&self) -> u64 {
         self.requests()
     }
+
+    /// Until the heal, silently forgets each connection that carries nothing for `limit`, as a load balancer does.
+    /// Returns whether it can. By default it cannot, and the cases that need it are not testable.
+    fn forget_idle(&self, _limit: Duration) -> bool {
+        false
+    }
 }
 
 /// A way in which a [`Link`] breaks.

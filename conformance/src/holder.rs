@@ -15,7 +15,7 @@ use crate::stage::NAME;
 use crate::{Fixture, Result, Setup};
 
 /// Long, so that whatever is kept for each name stands out.
-pub(crate) const NAME_BYTES: usize = 400;
+const NAME_BYTES: usize = 400;
 
 const TOPOLOGY_VARIABLE: &str = "LEASEHOLD_CONFORMANCE_HOLDER";
 

@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
@@ -10,11 +12,20 @@ use tracing::{Event, Level, Metadata, Subscriber};
 /// The password that cases give to clients.
 pub(crate) const MARKER: &str = "marker-c0ffee-5ec2e7";
 
+const PROBE: &str = "the conformance suite reads this log";
+
 static LEAK: OnceLock<String> = OnceLock::new();
+static PROBE_SEEN: AtomicBool = AtomicBool::new(false);
 
 /// Does nothing if the program has a subscriber of its own.
 pub(crate) fn install() {
     let _ = tracing::subscriber::set_global_default(Watch);
+}
+
+/// Whether events get here. If not, [`leak`] finds nothing whatever is logged.
+pub(crate) fn sees_the_log() -> bool {
+    tracing::trace!("{PROBE}");
+    PROBE_SEEN.load(Relaxed)
 }
 
 /// The first logged field that held the marker.
@@ -24,6 +35,7 @@ pub(crate) fn leak() -> Option<&'static str> {
 
 fn search(field: &Field, value: &dyn fmt::Debug) {
     let text = format!("{field} = {value:?}");
+    PROBE_SEEN.fetch_or(text.contains(PROBE), Relaxed);
     if text.contains(MARKER) {
         let _ = LEAK.set(text);
     }

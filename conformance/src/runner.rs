@@ -114,6 +114,6 @@ impl Runner {
         within(CASE_LIMIT, "a first lock", stage.rival.lock("first")).await??.release().await?;
         drop(starting);
         within(CASE_LIMIT, "the case to end", (case.body)(stage)).await??;
-        Ok(Verdict::Passed)
+        Ok(stage.lacks.get().map_or(Verdict::Passed, |lack| Verdict::NotTestable(format!("needs {lack}"))))
     }
 }

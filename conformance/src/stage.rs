@@ -1,6 +1,6 @@
 //! What one case works with: its namespace, its clients, and the steps that many cases share.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -33,6 +33,8 @@ pub(crate) struct Stage {
     /// A lasting client on a sound link, which contends and observes.
     pub(crate) rival: Locks,
     pub(crate) guarantees: Guarantees,
+    /// What the case found that it cannot stage or see, and so why it has not passed.
+    pub(crate) lacks: Cell<Option<&'static str>>,
     topology: String,
     clients: RefCell<Vec<Locks>>,
     links: RefCell<Vec<Rc<dyn Link>>>,
@@ -44,6 +46,7 @@ impl Stage {
         let rival = fixture.open(&Setup::new(&namespace, LASTING_TTL)).await?;
         Ok(Self {
             guarantees: rival.guarantees(NAME)?,
+            lacks: Cell::default(),
             topology: topology.into(),
             clients: vec![rival.clone()].into(),
             links: RefCell::default(),

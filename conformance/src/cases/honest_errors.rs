@@ -7,7 +7,7 @@ use leasehold::{ErrorKind, Locks, Mode};
 use tokio::net::TcpListener;
 
 use crate::Fault;
-use crate::check::{Checked, LEEWAY, ensure, refused, soon, within};
+use crate::check::{Checked, LEEWAY, MOMENT, ensure, refused, soon, within};
 use crate::log_watch::{self, MARKER};
 use crate::stage::{NAME, Stage};
 
@@ -101,7 +101,16 @@ async fn what_the_store_declares_is_granted_and_the_rest_refused(stage: &Stage) 
 fn is_discreet(shown: impl Debug) -> Checked {
     let text = format!("{shown:?}");
     ensure!(!text.contains(MARKER), "the password appears in {text}");
+    Ok(())
+}
+
+async fn the_log_is_discreet(stage: &Stage) -> Checked {
+    // A client's thread hands its events to another.
+    tokio::time::sleep(MOMENT).await;
     ensure!(log_watch::leak().is_none(), "the password was logged: {:?}", log_watch::leak());
+    if !log_watch::sees_the_log() {
+        stage.lacks.set(Some("a view of the log, which a Suite has unless another subscriber came first"));
+    }
     Ok(())
 }
 
@@ -109,7 +118,8 @@ async fn a_wrong_password_is_denied(stage: &Stage) -> Checked {
     let locks = stage.open(stage.lasting().with("password", MARKER)).await?;
     let attempt = soon("a login to be refused", locks.lock(NAME)).await?;
     let error = refused(ErrorKind::Denied, "a lock with a wrong password", attempt)?;
-    is_discreet((error.to_string(), error, &locks))
+    is_discreet((error.to_string(), error, &locks))?;
+    the_log_is_discreet(stage).await
 }
 
 /// The endpoints are the case's own, and answer with nonsense.
@@ -140,5 +150,6 @@ async fn no_error_or_log_shows_a_password(stage: &Stage) -> Checked {
         }
         Err(refusal) => is_discreet(refusal),
     };
-    futures_util::future::try_join_all(setups.into_iter().map(provoke)).await.map(drop)
+    futures_util::future::try_join_all(setups.into_iter().map(provoke)).await?;
+    the_log_is_discreet(stage).await
 }

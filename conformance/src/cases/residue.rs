@@ -8,7 +8,6 @@ use tokio::time::sleep;
 
 use crate::Fault;
 use crate::check::{Checked, PATIENCE, ensure, until};
-use crate::holder::NAME_BYTES;
 use crate::stage::{NAME, Stage, expiry, list, rises};
 
 list!("residue":
@@ -84,17 +83,22 @@ async fn many_names_leave_nothing_in_the_store(stage: &Stage) -> Checked {
 
 /// In a process of its own, whose heap no other case touches.
 async fn many_names_leave_nothing_in_the_client(stage: &Stage) -> Checked {
-    const BATCH: usize = 100;
+    /// Less than the least that could be kept for a name: a claim's id.
+    const BYTES_PER_NAME: usize = 8;
     let (mut holder, mut heaps) = (stage.holder(stage.lasting()).await?, Vec::new());
-    for _ in 0..6 {
-        let status = holder.cycle(BATCH).await?;
+    // Each batch doubles the number of names so far. Buffers stop growing after a few, whereas a leak grows in
+    // every one, even in a table that grows by doubling.
+    for batch in [100, 100, 200, 400, 800, 1600] {
+        let status = holder.cycle(batch).await?;
         ensure!(status.held, "a lock was lost while others came and went");
-        heaps.push(status.heap.ok_or("the fixture does not count the heap")?);
+        let heap = status.heap.ok_or("the fixture does not count the heap")?;
+        // Before that, what is on its way out when the heap is counted could hide a leak.
+        if batch >= 400 && heaps.last().is_some_and(|before| heap < before + batch * BYTES_PER_NAME) {
+            return Ok(());
+        }
+        heaps.push(heap);
     }
-    // Buffers grow in a few steps, whereas a leak grows with every batch.
-    let levels_off = heaps.windows(2).any(|pair| pair[1] < pair[0] + BATCH * NAME_BYTES / 20);
-    ensure!(levels_off, "after each {BATCH} names, the client's heap was {heaps:?} bytes");
-    Ok(())
+    Err(format!("after each doubling of the names, the client's heap was {heaps:?} bytes").into())
 }
 
 async fn waiters_and_tries_leave_nothing_in_the_store(stage: &Stage) -> Checked {
