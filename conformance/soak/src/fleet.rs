@@ -58,7 +58,13 @@ impl Fleet {
 
     /// Starts a client.
     pub fn start(&self, plan: &Plan) -> Result<ClientId> {
+        self.start_with(plan, &[])
+    }
+
+    /// Starts a client with these variables in its environment.
+    pub(crate) fn start_with(&self, plan: &Plan, variables: &[(&str, PathBuf)]) -> Result<ClientId> {
         let mut command = Command::new(&self.program);
+        command.envs(variables.iter().cloned());
         command.arg("--client").arg(encode(plan)).stdin(Stdio::piped()).stdout(Stdio::piped());
         // In a group of its own, a frozen client gets HUP from the kernel if this process dies.
         let child = command.process_group(0).kill_on_drop(true).spawn()?;

@@ -28,14 +28,20 @@ pub enum Target {
 
 impl Target {
     pub(crate) fn topology(self) -> Topology {
-        match self {
+        let topology = match self {
             Self::Etcd => Topology::etcd(3),
             Self::Zookeeper => Topology::zookeeper(3),
             Self::Redis => Topology::redis().durable(),
             Self::RedisFailover => Topology::redis_sentinel(2).durable(),
             Self::RedisMinReplicas => Topology::redis_sentinel(2).durable().min_replicas(1),
             Self::Redlock => Topology::redlock(5).durable(),
-        }
+        };
+        if self.rotates_passwords() { topology.auth() } else { topology }
+    }
+
+    /// A digest login of ZooKeeper is its password, so another password is another user.
+    fn rotates_passwords(self) -> bool {
+        self != Self::Zookeeper
     }
 
     pub(crate) fn has_sentinels(self) -> bool {
@@ -68,8 +74,10 @@ impl Target {
             }
         };
         let clients = [KillClient, KillHolder, FreezeClient, FreezeHolder];
-        let links = [CutLink, SilenceLink, DelayReplies, DropReplies, DelayRequests];
-        [&clients, &links[..], servers].concat()
+        let links =
+            [CutLink, SilenceLink, DelayReplies, DropReplies, DelayRequests, ForgetConnections, MoveName];
+        let logins = self.rotates_passwords().then_some(RotatePassword);
+        [&clients, &links[..], logins.as_slice(), servers].concat()
     }
 
     /// Whether this violation is only counted, because a store that loses writes cannot rule it out.

@@ -1,5 +1,7 @@
 //! What can strike, and the seeded choice of it.
 
+mod address;
+mod password;
 mod stage;
 mod strike;
 
@@ -21,6 +23,12 @@ pub(crate) enum Fault {
     DropReplies,
     /// Holds requests back while new connections work, so that they arrive after their retries.
     DelayRequests,
+    /// Silences a link's open connections for good, and those that fall idle for a while.
+    ForgetConnections,
+    /// Changes the clients' password in the store and in their file, and closes their connections.
+    RotatePassword,
+    /// Gives the servers' host name another address, and closes the old one.
+    MoveName,
     KillServer,
     FreezeServer,
     KillLeader,
@@ -45,6 +53,9 @@ impl Fault {
             Self::DelayReplies => "delay replies",
             Self::DropReplies => "drop replies",
             Self::DelayRequests => "delay requests",
+            Self::ForgetConnections => "forget connections",
+            Self::RotatePassword => "rotate password",
+            Self::MoveName => "move name",
             Self::KillServer => "kill server",
             Self::FreezeServer => "freeze server",
             Self::KillLeader => "kill leader",
@@ -94,10 +105,11 @@ impl Schedule {
             self.rng.shuffle(&mut self.deck);
         }
         let mut faults: Vec<_> = self.deck.pop().into_iter().collect();
-        // Alone, a holder's death shows how long recovery takes.
-        if faults != [Fault::KillHolder] {
+        // Alone, a holder's death shows how long recovery takes. A rotation must reach every server.
+        if faults != [Fault::KillHolder] && faults != [Fault::RotatePassword] {
             // Two failovers at once would each undo the other's broken replication.
-            let further: Vec<_> = self.faults.iter().filter(|fault| !fault.fails_over()).collect();
+            let mixes = |fault: &&Fault| !fault.fails_over() && **fault != Fault::RotatePassword;
+            let further: Vec<_> = self.faults.iter().filter(mixes).collect();
             faults
                 .extend((0..self.rng.u8(..3)).filter_map(|_| self.rng.choice(&further).map(|fault| **fault)));
         }

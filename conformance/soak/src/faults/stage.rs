@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use leasehold_testbed::{Deployment, Link, unique_namespace};
 
+use super::address::Address;
+use super::password::Password;
 use crate::check::laggards;
 use crate::client::{Job, Plan, busy_names};
 use crate::history::{ClientId, Event};
@@ -39,6 +41,8 @@ pub(crate) struct Stage<'a> {
     pub(super) servers: &'a Deployment,
     pub(super) fleet: &'a Fleet,
     pub(super) seats: Vec<Seat>,
+    pub(super) address: Address,
+    pub(super) password: Password,
     namespace: String,
     next_seed: AtomicU64,
 }
@@ -47,7 +51,10 @@ impl<'a> Stage<'a> {
     pub fn set(target: Target, servers: &'a Deployment, fleet: &'a Fleet, seed: u64) -> Result<Self> {
         let seats = (0..SEATS).map(|_| Ok(Seat { link: servers.link()?, client: AtomicU32::new(0) }));
         let (seats, namespace) = (seats.collect::<Result<_>>()?, unique_namespace());
-        let stage = Self { target, servers, fleet, seats, namespace, next_seed: seed.into() };
+        let (address, password) = (Address::new()?, Password::new()?);
+        let stage =
+            Self { target, servers, fleet, seats, address, password, namespace, next_seed: seed.into() };
+        stage.address.advance(stage.seats.iter().map(|seat| &seat.link))?;
         stage.seats.iter().try_for_each(|seat| stage.fill(seat))?;
         Ok(stage)
     }
@@ -59,9 +66,10 @@ impl<'a> Stage<'a> {
         // Long holds with no queue behind them: the ones that a lost write gives a second holder.
         let names = (0..SEATS + 2).map(|index| format!("batch/{index}")).collect();
         jobs.extend(vec![Job::Grab { names, longest: ttl * 2 }; 2]);
-        let config = format!("[stores.default]\n{}", seat.link.store_table(&self.namespace, ttl));
+        let table = self.password.in_table(&Address::in_table(&seat.link.store_table(&self.namespace, ttl)));
+        let config = format!("[stores.default]\n{table}");
         let plan = Plan { config, jobs, rest: REST, seed: self.next_seed.fetch_add(1, Relaxed) };
-        seat.client.store(self.fleet.start(&plan)?, Relaxed);
+        seat.client.store(self.fleet.start_with(&plan, &self.address.variables())?, Relaxed);
         Ok(())
     }
 

@@ -14,6 +14,8 @@ use crate::history::Event;
 /// The round's other faults may leave no leader to find, or no quorum to choose one.
 const LEADER_SEARCH: Duration = Duration::from_secs(2);
 const FAILOVER_LIMIT: Duration = Duration::from_secs(15);
+/// Longer than it takes a client from reading its password to connecting.
+const LOGIN: Duration = Duration::from_millis(400);
 
 impl Stage<'_> {
     /// Returns when the fault is over. Servers that it killed have been started, and may not be ready yet.
@@ -40,6 +42,26 @@ impl Stage<'_> {
                 };
                 self.break_link(strike, seat, overtake).await;
             }
+            Fault::ForgetConnections => {
+                let limit = self.target.ttl().mul_f64(0.1 + strike.rng.f64() / 2.0);
+                let forget = |link: &Link| {
+                    link.forget_connections();
+                    link.forget_idle(limit);
+                };
+                self.break_link(strike, seat, forget).await;
+            }
+            Fault::RotatePassword => {
+                self.announce(&strike, "every client");
+                // A login between the two changes would rightly be denied, so none gets through then.
+                self.links().for_each(Link::cut);
+                self.password.rotate(self.servers).await?;
+                sleep(LOGIN).await;
+                self.links().for_each(Link::heal);
+            }
+            Fault::MoveName => {
+                let address = self.address.advance(self.links())?;
+                self.announce(&strike, format_args!("every client, to {address}"));
+            }
             Fault::KillServer => self.kill_server(&strike, member).await?,
             Fault::FreezeServer => self.freeze_server(&strike, member).await,
             Fault::RestartAll => {
@@ -64,6 +86,10 @@ impl Stage<'_> {
             }
         }
         Ok(())
+    }
+
+    fn links(&self) -> impl Iterator<Item = &Link> {
+        self.seats.iter().map(|seat| &seat.link)
     }
 
     fn announce(&self, strike: &Strike, victim: impl Display) {
