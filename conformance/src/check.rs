@@ -17,6 +17,9 @@ pub(crate) const LEEWAY: Duration = Duration::from_secs(2);
 /// How long a store may take beyond the TTL to remove a dead client's claims.
 pub(crate) const SLACK: Duration = Duration::from_secs(2);
 
+/// The default `request_timeout`.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+
 /// How soon a waiter is woken.
 pub(crate) const WAKE_UP: Duration = Duration::from_secs(1);
 

@@ -5,7 +5,6 @@ mod blocking;
 mod bystanders;
 mod config;
 mod manual;
-mod model;
 mod monitoring;
 mod moving;
 mod properties;

@@ -249,3 +249,23 @@ fn a_moving_route_is_cp_only_if_both_stores_are() {
     stores.old.pose_as(Consistency::Cp);
     assert!(stores.client(&demanding).guarantees("pay/1").unwrap().is_cp());
 }
+
+#[tokio::test]
+async fn a_rewrite_of_a_record_keeps_the_fields_of_a_later_version() -> Result<()> {
+    let stores = Stores::default();
+    let moving = stores.client(MOVING);
+    let backend = MemoryBackend::new(stores.new.clone(), Duration::ZERO, moving.runtime().clone());
+    let read = async || -> Result<(u64, serde_json::Value)> {
+        let record = backend.read_record().await?.unwrap();
+        Ok((record.version, serde_json::from_str(&record.text).unwrap()))
+    };
+    token(&moving, "pay/1").await;
+    let (version, mut record) = read().await?;
+    (record["later"], record["entries"][0]["later"]) = (serde_json::json!({ "a": [1] }), "too".into());
+    assert!(backend.write_record(Some(version), &record.to_string()).await?);
+
+    moving.cutover("pay/").run().await?;
+    record["entries"][0]["state"] = "arrived".into();
+    assert_eq!(read().await?.1, record);
+    Ok(())
+}

@@ -92,3 +92,24 @@ async fn a_lock_lost_while_the_next_is_awaited_is_taken_again() -> Result<()> {
     assert!(both.is_held());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_routes_max_hold_binds_a_lock_that_was_entered_while_its_request_waited_for_another() -> Result<()> {
+    let store = format!("stores.default = {{backend = 'memory', namespace = '{}'}}", namespace());
+    let locks =
+        client(&format!("{store}\nroutes = [{{prefix = 'a', store = 'default', max_hold = '300ms'}}]"))?;
+    let (owner, _in_the_way) = (locks.owner(), locks.lock("b").await?);
+    let enter = async {
+        while locks.inspect("b").await?.len() < 2 {
+            tokio::task::yield_now().await;
+        }
+        owner.lock_all(["a"]).await
+    };
+    let entered = tokio::select! {
+        both = owner.lock_all(["a", "b"]) => panic!("{both:?}"),
+        entered = enter => entered?,
+    };
+    let _next = locks.request("a").wait(SECOND * 10).acquire().await?;
+    assert_eq!(entered.loss(), Some(leasehold::Loss::MaxHold));
+    Ok(())
+}

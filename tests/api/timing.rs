@@ -1,9 +1,10 @@
 //! Core's deadlines and retries at the default settings, on paused time.
 
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
 use leasehold::testing::TestStore;
-use leasehold::{ErrorKind, Loss, Result};
+use leasehold::{ErrorKind, Locks, Loss, Result, locked};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
@@ -99,4 +100,47 @@ async fn close_leaves_a_lock_under_running_work_to_expire() -> Result<()> {
     assert_eq!(kind(locks.try_lock("b").await), ErrorKind::Closed);
     assert!(other.lock("a").await?.is_held() && began.elapsed() >= TTL);
     closed
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_shorter_of_two_graces_counts() -> Result<()> {
+    let locks = TestStore::new().client()?;
+    let (guard, began) = (locks.lock("a").await?, Instant::now());
+    let hurry = async {
+        sleep(SECOND).await;
+        locks.close_within(SECOND / 10).await
+    };
+    tokio::try_join!(locks.close_within(SECOND * 8), hurry)?;
+    assert_eq!((guard.loss(), began.elapsed().as_secs()), (Some(Loss::Closed), 1));
+    Ok(())
+}
+
+/// Work that only yields. In its third step the process is frozen past the TTL, so no timer has fired when it wakes.
+async fn be_frozen(locks: &Locks, steps: &AtomicU32) -> Result<()> {
+    while steps.fetch_add(1, SeqCst) < 1000 {
+        if steps.load(SeqCst) == 3 {
+            locks.runtime().simulate_suspend(TTL * 2);
+        }
+        tokio::task::yield_now().await;
+    }
+    Ok(())
+}
+
+#[locked(locks = locks, name = "a")]
+async fn be_frozen_when_locked(locks: &Locks, steps: &AtomicU32) -> Result<()> {
+    be_frozen(locks, steps).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_step_of_the_work_begins_after_the_deadline() -> Result<()> {
+    for way in ["one lock", "several", "the attribute"] {
+        let (locks, steps) = (TestStore::new().client()?, AtomicU32::new(0));
+        let outcome = match way {
+            "one lock" => locks.lock("a").await?.run(be_frozen(&locks, &steps)).await.into_result(),
+            "several" => locks.lock_all(["a", "b"]).await?.run(be_frozen(&locks, &steps)).await.into_result(),
+            _ => be_frozen_when_locked(&locks, &steps).await.map(Ok),
+        };
+        assert_eq!((steps.into_inner(), outcome.unwrap_err().loss()), (3, Some(Loss::Expired)), "{way}");
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use leasehold::{ErrorKind, Locks, Mode};
 use tokio::net::TcpListener;
 
 use crate::Fault;
-use crate::check::{Checked, LEEWAY, MOMENT, ensure, refused, soon, within};
+use crate::check::{Checked, LEEWAY, MOMENT, REQUEST_TIMEOUT, ensure, refused, soon, within};
 use crate::log_watch::{self, MARKER};
 use crate::stage::{NAME, Stage};
 
@@ -16,6 +16,7 @@ list!("honest_errors":
     a_timed_call_over_a_cut_link_is_unavailable_on_time[Link],
     a_timed_first_call_to_a_silent_store_is_unavailable_on_time[Link],
     a_timed_waiter_returns_on_time_when_the_store_goes_silent[Link],
+    a_try_on_a_silent_store_takes_one_request_timeout[Link],
     untimed_calls_fail_once_their_retries_are_spent[Link, Settings],
     a_held_lock_is_busy_at_the_wait_limit,
     what_the_store_declares_is_granted_and_the_rest_refused,
@@ -63,6 +64,16 @@ async fn a_timed_waiter_returns_on_time_when_the_store_goes_silent(stage: &Stage
     let kind = outcome.err().map(|error| error.kind());
     ensure!(matches!(kind, Some(ErrorKind::Busy | ErrorKind::Unavailable)), "the wait ended with {kind:?}");
     Ok(())
+}
+
+async fn a_try_on_a_silent_store_takes_one_request_timeout(stage: &Stage) -> Checked {
+    let clients = [stage.linked(stage.lasting()).await?, stage.unconnected(stage.lasting()).await?];
+    let attempts = clients.iter().map(async |(locks, link)| {
+        link.inject(Fault::Silence);
+        let call = locks.request(NAME).wait(Duration::ZERO).acquire();
+        refused(ErrorKind::Unavailable, "a try", within(REQUEST_TIMEOUT + LEEWAY / 2, "a try", call).await?)
+    });
+    futures_util::future::try_join_all(attempts).await.map(drop)
 }
 
 async fn untimed_calls_fail_once_their_retries_are_spent(stage: &Stage) -> Checked {

@@ -28,6 +28,7 @@ mod max_hold;
 mod min_hold;
 mod names;
 mod order;
+mod overload;
 mod ownership;
 mod read_write;
 mod record;
@@ -54,6 +55,7 @@ pub fn cases() -> impl Iterator<Item = &'static Case> + Send {
         close::CASES,
         degrade::CASES,
         order::CASES,
+        overload::CASES,
         exclusion::CASES,
         read_write::CASES,
         semaphore::CASES,

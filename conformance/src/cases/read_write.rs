@@ -1,9 +1,12 @@
 //! Readers share a lock, a writer has it alone, and no writer starves.
 
+use std::time::Duration;
+
 use futures_util::future::try_join_all;
 use leasehold::Mode;
 
 use super::tool;
+use crate::Fault;
 use crate::check::{Checked, ensure};
 use crate::ledger::Ledger;
 use crate::stage::{NAME, Stage, rises};
@@ -17,6 +20,7 @@ list!("read_write":
     readers_enter_when_the_writer_ahead_is_cancelled[Shared, Fair],
     a_cancelled_reader_leaves_no_claim[Shared],
     readers_and_writers_never_overlap[Shared],
+    one_clients_readers_do_not_go_one_at_a_time[Shared, Link],
 );
 
 async fn a_writer_waits_for_every_reader(stage: &Stage) -> Checked {
@@ -87,4 +91,15 @@ async fn a_dead_reader_knows_first_and_gives_way(stage: &Stage) -> Checked {
 
 async fn losing_one_reader_spares_the_other(stage: &Stage) -> Checked {
     tool::losing_one_claim_spares_the_other_holder(stage, Mode::Shared).await
+}
+
+async fn one_clients_readers_do_not_go_one_at_a_time(stage: &Stage) -> Checked {
+    const ROUND_TRIP: Duration = Duration::from_millis(100);
+    let (locks, link) = stage.linked(stage.lasting()).await?;
+    link.inject(Fault::DelayReplies(ROUND_TRIP));
+    let read = |_| locks.request(NAME).shared().wait(ROUND_TRIP * 100).acquire();
+    let readers = try_join_all((0..300).map(read)).await?;
+    stage.is_taken(NAME).await?;
+    drop(readers);
+    stage.is_freed(NAME).await
 }

@@ -13,6 +13,7 @@ list!("reentry":
     the_lock_ends_with_the_last_guard,
     other_owners_and_plain_calls_are_excluded,
     an_owners_waiting_task_shares_its_grant,
+    tasks_that_are_granted_together_share_one_permit[Permits],
     a_cancelled_task_leaves_the_owners_other_task_waiting,
 );
 
@@ -77,4 +78,16 @@ async fn a_dead_owner_loses_every_guard(stage: &Stage) -> Checked {
     let _next = stage.succeed(&inner).await?;
     ensure!(!outer.is_held(), "one guard of a lost lock is held");
     Ok(())
+}
+
+async fn tasks_that_are_granted_together_share_one_permit(stage: &Stage) -> Checked {
+    let (owner, guard) = (stage.client().await?.owner(), stage.rival.lock(NAME).await?);
+    let call = || stage.enqueue(NAME, owner.request(NAME).permits(5).acquire());
+    let (first, second) = (call().await?, call().await?);
+    drop(guard);
+    // Neither task runs before the store has granted both.
+    std::thread::sleep(MOMENT);
+    let (first, second) = (first.granted().await?, second.granted().await?);
+    ensure!(first.token() == second.token(), "an owner's tasks have two permits");
+    stage.settles_at(NAME, 1).await
 }

@@ -1,0 +1,134 @@
+//! One seed, from its plan to the search for what it left behind.
+
+use std::cell::Cell;
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::runtime::{Builder, Handle};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::backend::{Flaw, TTL};
+use crate::client::Client;
+use crate::judge::{Judge, Promise, Report};
+use crate::network::{LATEST, millis};
+use crate::plan::{Config, Event, Plan};
+use crate::task::{STARVED, Task};
+
+thread_local! {
+    /// tokio keeps a panic in one of the client's tasks to itself.
+    static PANICKED: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn simulate(seed: u64, flaw: Option<Flaw>, traced: bool) -> Report {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let print = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANICKED.set(true);
+            print(panic);
+        }));
+    });
+    let mut random = Rng::with_seed(seed);
+    // The jitter of the client's retries.
+    fastrand::seed(random.u64(..));
+    let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async {
+        let plan = Arc::new(Plan::draw(&mut random));
+        let judge = Judge::new(plan.weather.faults == 0, traced);
+        judge.note(format_args!("{plan:?}"));
+        tokio::select! {
+            biased;
+            () = judge.objection.notified() => {}
+            () = play(&plan, &judge, flaw, random) => {}
+        }
+        judge.require(Promise::HonestErrors, !PANICKED.take(), format_args!("a task panicked"));
+        std::mem::take(&mut *judge.report())
+    })
+}
+
+async fn play(plan: &Arc<Plan>, judge: &Arc<Judge>, flaw: Option<Flaw>, mut random: Rng) {
+    let open = |number| Arc::new(Client::open(judge, plan, number, flaw, &mut random));
+    let (clients, mut tasks): (Vec<_>, _) = ((0..plan.clients.len()).map(open).collect(), JoinSet::new());
+    for (client, (_, count)) in clients.iter().zip(&plan.clients) {
+        for number in 0..*count {
+            let (plan, judge, client) = (plan.clone(), judge.clone(), client.clone());
+            let task = Task { plan, judge, client, number, random: random.fork() };
+            tasks.spawn(async move {
+                // Until a client has used `from`, neither store knows of the move, and the new config is unsafe.
+                while task.client.config == Config::New && !is_moving(&task.judge) {
+                    sleep(TTL / 6).await;
+                }
+                task.run().await;
+            });
+        }
+    }
+    let operated = timeout(STARVED, operate(plan, judge, &clients[0], &mut random)).await;
+    judge.require(Promise::Recovery, operated.is_ok(), format_args!("the operator's work never ended"));
+    while tasks.join_next().await.is_some() {}
+    wind_down(plan, judge, clients).await;
+}
+
+fn is_moving(judge: &Judge) -> bool {
+    judge.stores[1].table().record.as_ref().is_some_and(|record| record.text.contains("state"))
+}
+
+async fn operate(plan: &Plan, judge: &Judge, client: &Client, random: &mut Rng) {
+    sleep(millis(random, 1500)).await;
+    match plan.event {
+        Event::None => {}
+        Event::Close => drop(client.locks.close(millis(random, 500)).await),
+        Event::Evictions => {
+            for _ in 0..4 {
+                let (store, name) = (&judge.stores[0], plan.names[random.usize(..plan.names.len())]);
+                let length = store.table().queue(name).len();
+                if let Some(place) = random.choice(0..length.min(3)) {
+                    let row = store.table().queue(name).remove(place);
+                    judge.evicted(row.claim.sequence);
+                    store.changed.notify_waiters();
+                }
+                sleep(millis(random, 500)).await;
+            }
+        }
+        Event::Move => loop {
+            let patience = if random.bool() { millis(random, 500) } else { STARVED };
+            let outcome = timeout(patience, client.locks.cutover("").run()).await;
+            judge.note(format_args!("the cutover ends: {:?}", outcome.as_ref().map(Result::is_ok)));
+            if matches!(outcome, Ok(Ok(()))) {
+                return judge.count("cutovers");
+            }
+            if random.bool() && client.locks.cutover("").abandon().await.is_ok() {
+                judge.note(format_args!("the move is abandoned"));
+                judge.count("abandoned moves");
+            }
+            sleep(millis(random, 1000)).await;
+        },
+    }
+}
+
+async fn wind_down(plan: &Plan, judge: &Judge, clients: Vec<Arc<Client>>) {
+    let backends = || clients.iter().flat_map(|client| &client.backends);
+    backends().for_each(|backend| backend.network.heal());
+    // Without faults, nothing is left to expire. With them, a request may yet arrive and its claim last a TTL.
+    let all_released = judge.calm && plan.event != Event::Close;
+    sleep(if all_released { TTL / 3 } else { Duration::from_millis(LATEST) * 2 + TTL * 2 }).await;
+    let left = judge.stores.iter().flat_map(|store| store.table().list(|_| true)).count();
+    judge.require(Promise::NoResidue, left == 0, format_args!("the stores keep claims on {left} names"));
+    let kept: usize = backends().map(|backend| backend.claims_alive()).sum();
+    judge.require(Promise::NoResidue, kept == 0, format_args!("the clients keep {kept} claims"));
+
+    for client in clients {
+        let shut_out = match plan.event {
+            Event::Move => client.config == Config::Old,
+            event => event == Event::Close && client.number == 0,
+        };
+        let attempt = async { client.locks.request_all(plan.names).wait(Duration::ZERO).acquire().await?.release().await };
+        let outcome = attempt.await.map_err(|error| error.kind());
+        let complaint = format_args!("after the faults, client {} gets {outcome:?}", client.number);
+        judge.require(Promise::Recovery, outcome.is_err() == shut_out, complaint);
+    }
+    sleep(TTL * 3).await;
+    let tasks = Handle::current().metrics().num_alive_tasks();
+    judge.require(Promise::NoResidue, tasks == 0, format_args!("{tasks} tasks outlive their clients"));
+}
