@@ -94,7 +94,8 @@ async fn a_lock_lost_while_the_next_is_awaited_is_taken_again() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_routes_max_hold_binds_a_lock_that_was_entered_while_its_request_waited_for_another() -> Result<()> {
+async fn a_routes_max_hold_binds_a_lock_that_was_entered_while_its_request_waited_for_another() -> Result<()>
+{
     let store = format!("stores.default = {{backend = 'memory', namespace = '{}'}}", namespace());
     let locks =
         client(&format!("{store}\nroutes = [{{prefix = 'a', store = 'default', max_hold = '300ms'}}]"))?;

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use leasehold::backend::{
-    Claim, ClaimId, Limit, LockBackend, Page, Placement, Record, Runtime, Scan, Schedule, StoredClaim, async_trait,
+    Claim, ClaimId, Limit, LockBackend, Page, Placement, Record, Runtime, Scan, Schedule, StoredClaim,
+    async_trait,
 };
 use leasehold::{Consistency, Guarantees, Result};
 use tokio::time::{Instant, sleep_until};
@@ -107,7 +108,8 @@ impl LockBackend for Backend {
             let own = ahead.filter(|row| row.client == client && row.claim.limit == Limit::EXCLUSIVE);
             (Placement::Queued(sequence), own.map(|row| row.claim.sequence))
         };
-        let (placement, ahead) = self.network.send(("acquire", claim.name()), self.request_timeout, place).await?;
+        let (placement, ahead) =
+            self.network.send(("acquire", claim.name()), self.request_timeout, place).await?;
         if let Some(ahead) = ahead {
             claim.follows(ahead);
         }

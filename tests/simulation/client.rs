@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use leasehold::Owner;
+use leasehold::{Locks, Owner};
 use leasehold_core::{ClientBuilder, RouteSpec, StorePolicy};
 
 use crate::backend::{Backend, Flaw, TTL};
@@ -14,13 +14,19 @@ use crate::plan::{Config, Plan};
 pub struct Client {
     pub number: usize,
     pub config: Config,
-    pub locks: leasehold_core::Client,
+    pub locks: Locks,
     pub owner: Owner,
     pub backends: Vec<Arc<Backend>>,
 }
 
 impl Client {
-    pub fn open(judge: &Arc<Judge>, plan: &Plan, number: usize, flaw: Option<Flaw>, random: &mut Rng) -> Self {
+    pub fn open(
+        judge: &Arc<Judge>,
+        plan: &Plan,
+        number: usize,
+        flaw: Option<Flaw>,
+        random: &mut Rng,
+    ) -> Self {
         let (config, weather, request_timeout) = (plan.clients[number].0, plan.weather, plan.request_timeout);
         let mut builder = ClientBuilder::on_current_runtime().unwrap();
         let mut backends = Vec::new();
@@ -43,7 +49,7 @@ impl Client {
         let mut route = RouteSpec::default();
         route.store = if config == Config::Old { "old" } else { "new" }.into();
         route.from = (config == Config::Moving).then(|| "old".into());
-        let locks = builder.build(&[route]).unwrap();
+        let locks = Locks::from(builder.build(&[route]).unwrap());
         Self { number, config, owner: locks.owner(), locks, backends }
     }
 }

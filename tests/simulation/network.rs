@@ -89,7 +89,13 @@ impl Network {
         let (fate, service, there, back, late) = {
             let state = &mut *self.state.lock().unwrap();
             let (fate, random) = (state.fate(), &mut state.random);
-            (fate, state.weather.service, millis(random, BRISK), millis(random, BRISK), millis(random, LATEST))
+            (
+                fate,
+                state.weather.service,
+                millis(random, BRISK),
+                millis(random, BRISK),
+                millis(random, LATEST),
+            )
         };
         self.judge.note(format_args!("{} sends {verb} {lock}: {fate:?}", self.name));
         let request = Arc::new(request);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use leasehold::{ErrorKind, Result};
+use leasehold::{ErrorKind, Locks, Result};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
@@ -19,7 +19,7 @@ use crate::plan::{Config, Plan};
 const CAPACITY: u32 = 2000;
 const SECOND: Duration = Duration::from_secs(1);
 
-fn open(judge: &Arc<Judge>, service: Duration) -> leasehold_core::Client {
+fn open(judge: &Arc<Judge>, service: Duration) -> Locks {
     let mut random = Rng::with_seed(1);
     let (weather, clients) = (Weather { faults: 0, service }, vec![(Config::Old, 0)]);
     let plan = Plan { weather, clients, request_timeout: SECOND, ..Plan::draw(&mut random) };
@@ -37,7 +37,7 @@ async fn a_flood_costs_no_guard_and_keeps_half_of_the_peak_rate() -> Result<()> 
         tasks.spawn(async move {
             let mut outcomes = Vec::new();
             while let Some(began) = Some(Instant::now()).filter(|now| *now < end) {
-                let outcome = locks.request(&format!("own/{task}")).wait(WAIT).acquire().await;
+                let outcome = locks.request(format!("own/{task}")).wait(WAIT).acquire().await;
                 assert!(began.elapsed() <= WAIT + SECOND / 500, "a call took {:?}", began.elapsed());
                 outcomes.push(outcome.as_ref().err().map(leasehold::Error::kind));
                 if let Ok(guard) = outcome {
@@ -91,13 +91,13 @@ async fn close_uses_its_grace_for_a_backlog_of_releases() -> Result<()> {
     let (locks, mut guards) = (open(&judge, SECOND / CAPACITY), Vec::new());
     // Their releases take half as long again as one request may.
     for batch in 0..CAPACITY * 3 / 2 / 100 {
-        let calls = (0..100).map(|index| locks.request(&format!("{batch}/{index}")).acquire());
+        let calls = (0..100).map(|index| locks.request(format!("{batch}/{index}")).acquire());
         for guard in calls.collect::<JoinSet<_>>().join_all().await {
             guards.push(guard?);
         }
     }
     drop(guards);
-    locks.close(SECOND * 60).await?;
+    locks.close_within(SECOND * 60).await?;
     assert_eq!(judge.stores[0].table().list(|_| true).len(), 0);
     Ok(())
 }

@@ -78,7 +78,7 @@ async fn operate(plan: &Plan, judge: &Judge, client: &Client, random: &mut Rng) 
     sleep(millis(random, 1500)).await;
     match plan.event {
         Event::None => {}
-        Event::Close => drop(client.locks.close(millis(random, 500)).await),
+        Event::Close => drop(client.locks.close_within(millis(random, 500)).await),
         Event::Evictions => {
             for _ in 0..4 {
                 let (store, name) = (&judge.stores[0], plan.names[random.usize(..plan.names.len())]);
@@ -123,7 +123,9 @@ async fn wind_down(plan: &Plan, judge: &Judge, clients: Vec<Arc<Client>>) {
             Event::Move => client.config == Config::Old,
             event => event == Event::Close && client.number == 0,
         };
-        let attempt = async { client.locks.request_all(plan.names).wait(Duration::ZERO).acquire().await?.release().await };
+        let attempt = async {
+            client.locks.request_all(plan.names).wait(Duration::ZERO).acquire().await?.release().await
+        };
         let outcome = attempt.await.map_err(|error| error.kind());
         let complaint = format_args!("after the faults, client {} gets {outcome:?}", client.number);
         judge.require(Promise::Recovery, outcome.is_err() == shut_out, complaint);

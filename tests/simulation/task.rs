@@ -76,7 +76,9 @@ impl Task {
         judge.answered(caller, matches!(outcome, Ok(Ok(_))));
 
         let limit = match wait {
-            Some(Duration::ZERO) if names.len() == 1 && client.config != Config::Moving => plan.request_timeout,
+            Some(Duration::ZERO) if names.len() == 1 && client.config != Config::Moving => {
+                plan.request_timeout
+            }
             None | Some(Duration::ZERO) => STARVED,
             Some(wait) => wait,
         };

@@ -20,6 +20,9 @@ mod degrade;
 mod election;
 mod exclusion;
 mod fencing;
+mod forgotten_connections;
+mod hand_over;
+mod honest_check;
 mod honest_errors;
 mod inspect;
 mod loss;
@@ -46,16 +49,19 @@ pub fn cases() -> impl Iterator<Item = &'static Case> + Send {
     let files = [
         renewal::CASES,
         recovery::CASES,
+        forgotten_connections::CASES,
         loss::CASES,
         lost_replies::CASES,
         residue::CASES,
         cancel_safety::CASES,
         ownership::CASES,
         honest_errors::CASES,
+        honest_check::CASES,
         close::CASES,
         degrade::CASES,
         order::CASES,
         overload::CASES,
+        hand_over::CASES,
         exclusion::CASES,
         read_write::CASES,
         semaphore::CASES,

@@ -140,6 +140,11 @@ impl Link for Proxied {
         }
     }
 
+    fn forget_idle(&self, limit: std::time::Duration) -> bool {
+        self.0.forget_idle(limit);
+        true
+    }
+
     fn heal(&self) {
         self.0.heal();
     }
