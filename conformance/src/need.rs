@@ -29,12 +29,14 @@ pub enum Need {
     Restart,
     /// The store checks passwords.
     Login,
+    /// The store keeps marks, for work that runs once per period.
+    Marks,
 }
 
 impl Need {
-    /// Whether the store's guarantees decide this, and not the fixture.
+    /// Whether the store decides this, and not the fixture.
     pub(crate) fn is_guarantee(self) -> bool {
-        matches!(self, Self::Fair | Self::Shared | Self::Permits)
+        matches!(self, Self::Fair | Self::Shared | Self::Permits | Self::Marks)
     }
 }
 
@@ -52,6 +54,7 @@ impl fmt::Display for Need {
             Self::Heap => "a count of the heap in use",
             Self::Restart => "a restart of the store",
             Self::Login => "a store that checks passwords",
+            Self::Marks => "marks",
         })
     }
 }

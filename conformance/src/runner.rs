@@ -102,6 +102,7 @@ impl Runner {
                 Need::Fair if !stage.guarantees.fair => None,
                 Need::Shared if !stage.guarantees.shared => Some(Mode::Shared),
                 Need::Permits if !stage.guarantees.permits => Some(Mode::Permits(2)),
+                Need::Marks if !stage.keeps_marks().await => None,
                 _ => continue,
             };
             if let Some(mode) = mode {

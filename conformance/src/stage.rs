@@ -107,6 +107,12 @@ impl Stage {
         Ok((locks, link))
     }
 
+    /// A store without marks refuses this before it looks at its server.
+    pub(crate) async fn keeps_marks(&self) -> bool {
+        let attempt = self.rival.request("first").once_per(LASTING_TTL).acquire().await;
+        !attempt.is_err_and(|error| error.kind() == ErrorKind::Unsupported)
+    }
+
     /// A client in another process, which holds [`NAME`].
     pub(crate) async fn holder(&self, setup: Setup) -> Checked<Holder> {
         Holder::start(&self.topology, self.fixture.store_table().await?, setup).await

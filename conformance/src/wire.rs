@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use leasehold::backend::{
-    Claim, ClaimId, Diagnosis, LockBackend, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
+    Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
+    StoredMark,
 };
 use leasehold::{Error, Guarantees, Result};
 use tokio::sync::watch;
@@ -161,6 +162,19 @@ impl LockBackend for Wired {
         self.send(self.request_timeout, |backend| async move { backend.release(&claim).await }).await
     }
 
+    async fn amend(&self, claim: &Arc<Claim>, details: &str) -> Result<()> {
+        let (claim, details) = (claim.clone(), details.to_owned());
+        self.send(self.request_timeout, |backend| async move { backend.amend(&claim, &details).await }).await
+    }
+
+    fn marks(&self) -> Option<&dyn Marks> {
+        self.backend.marks().map(|_| self as &dyn Marks)
+    }
+
+    fn partition(&self, name: &str) -> usize {
+        self.backend.partition(name)
+    }
+
     async fn inspect(&self, scan: &Scan) -> Result<Page> {
         let scan = scan.clone();
         self.send(self.request_timeout, |backend| async move { backend.inspect(&scan).await }).await
@@ -198,5 +212,28 @@ impl LockBackend for Wired {
 
     fn schedule(&self) -> Schedule {
         self.backend.schedule()
+    }
+}
+
+fn marks_of(backend: &Arc<dyn LockBackend>) -> Result<&dyn Marks> {
+    backend.marks().ok_or_else(|| Error::misconfigured("the backend no longer keeps marks"))
+}
+
+#[async_trait]
+impl Marks for Wired {
+    async fn set(&self, claim: &Arc<Claim>, details: &str, keep: Duration) -> Result<bool> {
+        let (claim, details) = (claim.clone(), details.to_owned());
+        let set = |backend| async move { marks_of(&backend)?.set(&claim, &details, keep).await };
+        self.send(self.request_timeout, set).await
+    }
+
+    async fn read(&self, scan: &Scan) -> Result<(Vec<StoredMark>, Option<String>)> {
+        let scan = scan.clone();
+        self.send(self.request_timeout, |backend| async move { marks_of(&backend)?.read(&scan).await }).await
+    }
+
+    async fn clear(&self, name: &str) -> Result<bool> {
+        let name = name.to_owned();
+        self.send(self.request_timeout, |backend| async move { marks_of(&backend)?.clear(&name).await }).await
     }
 }

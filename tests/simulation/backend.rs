@@ -56,27 +56,13 @@ impl Backend {
         self.placed.lock().unwrap().values().filter(|(_, claim)| claim.strong_count() > 0).count()
     }
 
-    /// Finds the claim as it was placed, and says whether it is granted.
-    fn finder(&self, claim: &Claim) -> impl Fn(&mut Table) -> Option<(&mut Row, bool)> + use<> {
-        let (name, id) = (claim.name().to_owned(), claim.id());
-        let sequence = self.placed.lock().unwrap().get(&id).map(|placed| placed.0);
-        move |table| table.find(&name, id).filter(|(row, _)| Some(row.claim.sequence) == sequence)
-    }
-}
-
-#[async_trait]
-impl LockBackend for Backend {
-    fn guarantees(&self) -> Guarantees {
-        Guarantees::queued(Consistency::Cp)
-    }
-
-    async fn acquire(&self, claim: &Arc<Claim>, record: &Arc<Record>) -> Result<Placement> {
-        let (name, waits, version) = (claim.name().to_owned(), claim.waits(), record.version);
+    /// Checks the record, if it is given its version.
+    pub async fn place(&self, claim: &Arc<Claim>, version: Option<u64>) -> Result<Placement> {
+        let (name, waits) = (claim.name().to_owned(), claim.waits());
         let stored = StoredClaim::new(claim.id(), claim.limit(), 0, claim.details().into());
         let (client, flaw, sent) = (self.client, self.flaw, self.runtime.now());
         let place = move |table: &mut Table| {
-            let current = table.record.as_ref().is_some_and(|record| record.version == version);
-            if !current && flaw != Some(Flaw::IgnoresRecord) {
+            if version.is_some() && version != table.record.as_ref().map(|record| record.version) {
                 return (Placement::Stale, None);
             }
             if flaw == Some(Flaw::SequenceRestarts) && table.list(|_| true).is_empty() {
@@ -118,6 +104,24 @@ impl LockBackend for Backend {
             claim.confirm(if flaw == Some(Flaw::LeaseFromReply) { self.runtime.now() } else { sent }, TTL);
         }
         Ok(placement)
+    }
+
+    /// Finds the claim as it was placed, and says whether it is granted.
+    fn finder(&self, claim: &Claim) -> impl Fn(&mut Table) -> Option<(&mut Row, bool)> + use<> {
+        let (name, id) = (claim.name().to_owned(), claim.id());
+        let sequence = self.placed.lock().unwrap().get(&id).map(|placed| placed.0);
+        move |table| table.find(&name, id).filter(|(row, _)| Some(row.claim.sequence) == sequence)
+    }
+}
+
+#[async_trait]
+impl LockBackend for Backend {
+    fn guarantees(&self) -> Guarantees {
+        Guarantees::queued(Consistency::Cp)
+    }
+
+    async fn acquire(&self, claim: &Arc<Claim>, record: &Arc<Record>) -> Result<Placement> {
+        self.place(claim, Some(record.version).filter(|_| self.flaw != Some(Flaw::IgnoresRecord))).await
     }
 
     async fn wait(&self, claim: &Arc<Claim>) -> Result<()> {

@@ -9,6 +9,7 @@ use leasehold_core::{ClientBuilder, RouteSpec, StorePolicy};
 use crate::backend::{Backend, Flaw, TTL};
 use crate::judge::Judge;
 use crate::network::Network;
+use crate::other_library::OtherLibrary;
 use crate::plan::{Config, Plan};
 
 pub struct Client {
@@ -43,12 +44,17 @@ impl Client {
             });
             let mut policy = StorePolicy::default();
             (policy.ttl, policy.request_timeout, policy.generation) = (TTL, request_timeout, generation);
-            builder.store(name, backend.clone(), policy);
+            if config == Config::Also && name == "new" {
+                builder.foreign_store(name, Arc::new(OtherLibrary(backend.clone())), policy);
+            } else {
+                builder.store(name, backend.clone(), policy);
+            }
             backends.push(backend);
         }
         let mut route = RouteSpec::default();
-        route.store = if config == Config::Old { "old" } else { "new" }.into();
+        route.store = if matches!(config, Config::Old | Config::Also) { "old" } else { "new" }.into();
         route.from = (config == Config::Moving).then(|| "old".into());
+        route.also = (config == Config::Also).then(|| "new".into());
         let locks = Locks::from(builder.build(&[route]).unwrap());
         Self { number, config, owner: locks.owner(), locks, backends }
     }

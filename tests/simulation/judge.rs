@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::backend::TTL;
+use crate::plan::{Event, Plan};
 use crate::store::Store;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,6 +73,8 @@ pub struct Judge {
     pub stores: [Arc<Store>; 2],
     /// No request goes wrong.
     pub calm: bool,
+    /// The two stores' tokens have nothing to do with each other.
+    two_libraries: bool,
     began: Instant,
     notes: Mutex<Notes>,
     report: Mutex<Report>,
@@ -90,10 +93,11 @@ fn is_reentry(one: (Caller, Token), other: (Caller, Token)) -> bool {
 }
 
 impl Judge {
-    pub fn new(calm: bool, traced: bool) -> Arc<Self> {
+    pub fn new(plan: &Plan, traced: bool) -> Arc<Self> {
+        let (calm, two_libraries) = (plan.weather.faults == 0, plan.event == Event::OtherLibrary);
         let report = Mutex::new(Report { trace: traced.then(String::new), ..Report::default() });
         let (stores, notes, objection) = Default::default();
-        Arc::new(Self { stores, calm, began: Instant::now(), notes, report, objection })
+        Arc::new(Self { stores, calm, two_libraries, began: Instant::now(), notes, report, objection })
     }
 
     pub fn report(&self) -> MutexGuard<'_, Report> {
@@ -184,6 +188,7 @@ impl Judge {
         let (name, token) = (guard.name(), guard.token());
         for (_, earlier, mode, other) in notes.grants.iter().filter(|grant| grant.0 == name) {
             let rises = token > *earlier
+                || self.two_libraries && parts(token).0 != parts(*earlier).0
                 || ![*mode, guard.mode()].contains(&Mode::Exclusive)
                 || is_reentry((caller, token), (*other, *earlier));
             self.require(Promise::Fencing, rises, format_args!("{name} has token {token} after {earlier}"));

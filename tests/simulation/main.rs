@@ -6,6 +6,7 @@ mod backend;
 mod client;
 mod judge;
 mod network;
+mod other_library;
 mod overload;
 mod plan;
 mod run;

@@ -19,17 +19,20 @@ use crate::plan::{Config, Plan};
 const CAPACITY: u32 = 2000;
 const SECOND: Duration = Duration::from_secs(1);
 
-fn open(judge: &Arc<Judge>, service: Duration) -> Locks {
+/// Two clients of one store, and its judge.
+fn open(service: Duration) -> (Locks, Locks, Arc<Judge>) {
     let mut random = Rng::with_seed(1);
-    let (weather, clients) = (Weather { faults: 0, service }, vec![(Config::Old, 0)]);
+    let (weather, clients) = (Weather { faults: 0, service }, vec![(Config::Old, 0); 2]);
     let plan = Plan { weather, clients, request_timeout: SECOND, ..Plan::draw(&mut random) };
-    Client::open(judge, &plan, 0, None, &mut random).locks
+    let judge = Judge::new(&plan, false);
+    let [one, other] = [0, 1].map(|number| Client::open(&judge, &plan, number, None, &mut random).locks);
+    (one, other, judge)
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_flood_costs_no_guard_and_keeps_half_of_the_peak_rate() -> Result<()> {
     const WAIT: Duration = Duration::from_millis(500);
-    let locks = open(&Judge::new(true, false), SECOND / CAPACITY);
+    let (locks, ..) = open(SECOND / CAPACITY);
     let guard = locks.request("held").acquire().await?;
     let (end, mut tasks) = (Instant::now() + TTL * 2, JoinSet::new());
     for task in 0..3000 {
@@ -61,8 +64,7 @@ async fn a_flood_costs_no_guard_and_keeps_half_of_the_peak_rate() -> Result<()> 
 
 #[tokio::test(start_paused = true)]
 async fn ten_thousand_waiters_are_all_busy_and_write_a_few_claims() -> Result<()> {
-    let judge = Judge::new(true, false);
-    let (locks, other) = (open(&judge, SECOND / CAPACITY), open(&judge, Duration::ZERO));
+    let (locks, other, judge) = open(SECOND / CAPACITY);
     let (guard, mut calls) = (other.request("a").acquire().await?, JoinSet::new());
     for _ in 0..100 {
         for _ in 0..100 {
@@ -80,15 +82,14 @@ async fn ten_thousand_waiters_are_all_busy_and_write_a_few_claims() -> Result<()
 
 #[tokio::test(start_paused = true)]
 async fn two_thousand_readers_are_granted_within_forty_round_trips() -> Result<()> {
-    let locks = open(&Judge::new(true, false), Duration::ZERO);
+    let (locks, ..) = open(Duration::ZERO);
     let calls = (0..2000).map(|_| locks.request("a").shared().wait(SECOND).acquire());
     calls.collect::<JoinSet<_>>().join_all().await.into_iter().try_for_each(|granted| granted.map(drop))
 }
 
 #[tokio::test(start_paused = true)]
 async fn close_uses_its_grace_for_a_backlog_of_releases() -> Result<()> {
-    let judge = Judge::new(true, false);
-    let (locks, mut guards) = (open(&judge, SECOND / CAPACITY), Vec::new());
+    let ((locks, _, judge), mut guards) = (open(SECOND / CAPACITY), Vec::new());
     // Their releases take half as long again as one request may.
     for batch in 0..CAPACITY * 3 / 2 / 100 {
         let calls = (0..100).map(|index| locks.request(format!("{batch}/{index}")).acquire());

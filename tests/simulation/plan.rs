@@ -8,15 +8,19 @@ use leasehold::Mode;
 use crate::backend::TTL;
 use crate::network::Weather;
 
-/// A client's config, by the step of a move that it is at.
+/// A client's config, which during a move is that of one of its steps.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Config {
     Old,
     Moving,
     New,
+    /// It takes the old store's lock, and `also` the other library's.
+    Also,
+    /// It stands for the other library, which has the new store to itself.
+    Foreign,
 }
 
-/// What an operator does while the tasks run.
+/// What goes on while the tasks run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event {
     None,
@@ -25,6 +29,8 @@ pub enum Event {
     Evictions,
     /// Closes client 0.
     Close,
+    /// Another library takes the same locks.
+    OtherLibrary,
 }
 
 #[derive(Debug)]
@@ -43,10 +49,19 @@ pub struct Plan {
 impl Plan {
     pub fn draw(random: &mut Rng) -> Self {
         use Mode::{Exclusive, Permits, Shared};
-        let events = [Event::None, Event::None, Event::Move, Event::Move, Event::Evictions, Event::Close];
+        let events = [
+            Event::None,
+            Event::None,
+            Event::Move,
+            Event::Move,
+            Event::Evictions,
+            Event::Close,
+            Event::OtherLibrary,
+        ];
         let event = events[random.usize(..events.len())];
         let configs = match event {
             Event::Move => &[Config::Moving, Config::Old, Config::Moving, Config::New][..],
+            Event::OtherLibrary => &[Config::Also, Config::Also, Config::Foreign],
             _ => &[Config::Old; 3][random.usize(..2)..],
         };
         let mut clients: Vec<_> = configs.iter().map(|config| (*config, random.usize(1..=3))).collect();
@@ -69,7 +84,7 @@ impl Plan {
             clients,
             calls: if crowded { 2 } else { 4 },
             names: &["a", "b"][..random.usize(1..=2)],
-            modes: modes[random.usize(..modes.len())],
+            modes: modes[if event == Event::OtherLibrary { 0 } else { random.usize(..modes.len()) }],
         }
     }
 }

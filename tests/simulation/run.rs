@@ -36,7 +36,7 @@ pub fn simulate(seed: u64, flaw: Option<Flaw>, traced: bool) -> Report {
     let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
         let plan = Arc::new(Plan::draw(&mut random));
-        let judge = Judge::new(plan.weather.faults == 0, traced);
+        let judge = Judge::new(&plan, traced);
         judge.note(format_args!("{plan:?}"));
         tokio::select! {
             biased;
@@ -77,7 +77,7 @@ fn is_moving(judge: &Judge) -> bool {
 async fn operate(plan: &Plan, judge: &Judge, client: &Client, random: &mut Rng) {
     sleep(millis(random, 1500)).await;
     match plan.event {
-        Event::None => {}
+        Event::None | Event::OtherLibrary => {}
         Event::Close => drop(client.locks.close_within(millis(random, 500)).await),
         Event::Evictions => {
             for _ in 0..4 {
@@ -108,15 +108,20 @@ async fn operate(plan: &Plan, judge: &Judge, client: &Client, random: &mut Rng) 
 }
 
 async fn wind_down(plan: &Plan, judge: &Judge, clients: Vec<Arc<Client>>) {
-    let backends = || clients.iter().flat_map(|client| &client.backends);
-    backends().for_each(|backend| backend.network.heal());
+    let backends: Vec<_> = clients.iter().flat_map(|client| client.backends.clone()).collect();
+    backends.iter().for_each(|backend| backend.network.heal());
     // Without faults, nothing is left to expire. With them, a request may yet arrive and its claim last a TTL.
     let all_released = judge.calm && plan.event != Event::Close;
     sleep(if all_released { TTL / 3 } else { Duration::from_millis(LATEST) * 2 + TTL * 2 }).await;
     let left = judge.stores.iter().flat_map(|store| store.table().list(|_| true)).count();
     judge.require(Promise::NoResidue, left == 0, format_args!("the stores keep claims on {left} names"));
-    let kept: usize = backends().map(|backend| backend.claims_alive()).sum();
-    judge.require(Promise::NoResidue, kept == 0, format_args!("the clients keep {kept} claims"));
+    let keeps_nothing = |client: Option<usize>| {
+        let others = backends.iter().filter(|backend| Some(backend.client) != client);
+        let kept: usize = others.map(|backend| backend.claims_alive()).sum();
+        judge.require(Promise::NoResidue, kept == 0, format_args!("the clients keep {kept} claims"));
+    };
+    // A closed client may keep what it had until it is dropped.
+    keeps_nothing((plan.event == Event::Close).then_some(0));
 
     for client in clients {
         let shut_out = match plan.event {
@@ -131,6 +136,7 @@ async fn wind_down(plan: &Plan, judge: &Judge, clients: Vec<Arc<Client>>) {
         judge.require(Promise::Recovery, outcome.is_err() == shut_out, complaint);
     }
     sleep(TTL * 3).await;
+    keeps_nothing(None);
     let tasks = Handle::current().metrics().num_alive_tasks();
     judge.require(Promise::NoResidue, tasks == 0, format_args!("{tasks} tasks outlive their clients"));
 }

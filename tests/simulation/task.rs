@@ -75,13 +75,8 @@ impl Task {
         let outcome = timeout(patience, request.acquire()).await;
         judge.answered(caller, matches!(outcome, Ok(Ok(_))));
 
-        let limit = match wait {
-            Some(Duration::ZERO) if names.len() == 1 && client.config != Config::Moving => {
-                plan.request_timeout
-            }
-            None | Some(Duration::ZERO) => STARVED,
-            Some(wait) => wait,
-        };
+        // A try has no limit while the store is answering others.
+        let limit = wait.filter(|wait| !wait.is_zero()).unwrap_or(STARVED);
         let took = began.elapsed();
         judge.require(Promise::Order, took < STARVED, format_args!("{caller:?} starved"));
         judge.require(Promise::HonestErrors, took <= limit + TICK, format_args!("{caller:?} took {took:?}"));

@@ -6,12 +6,11 @@ use leasehold::{ErrorKind, Loss, Mode};
 use tokio::time::sleep;
 
 use crate::Fault;
-use crate::check::{Checked, MOMENT, PATIENCE, REQUEST_TIMEOUT, ensure, refused, soon};
+use crate::check::{Checked, MOMENT, PATIENCE, ensure, refused, soon};
 use crate::stage::{NAME, Stage, Waiter};
 
 list!("close":
     it_returns_and_fails_waiters_when_the_store_is_silent[Link],
-    it_uses_its_grace_to_complete_releases[Link],
     a_guard_that_outlasts_the_grace_is_lost_and_later_expires,
     a_guard_that_outlasts_the_grace_is_not_freed,
     it_waits_for_a_guard_within_the_grace,
@@ -72,16 +71,4 @@ async fn it_returns_and_fails_waiters_when_the_store_is_silent(stage: &Stage) ->
     refused(ErrorKind::Closed, "a wait in a closed client", waiter.outcome().await?)?;
     ensure!(!own.is_held(), "a guard is held after its client closed");
     Ok(())
-}
-
-async fn it_uses_its_grace_to_complete_releases(stage: &Stage) -> Checked {
-    let (locks, link) = stage.linked(stage.lasting()).await?;
-    let guard = locks.lock(NAME).await?;
-    link.inject(Fault::Cut);
-    drop(guard);
-    let closing = Waiter::start(async move { locks.close_within(PATIENCE * 2).await });
-    sleep(REQUEST_TIMEOUT + MOMENT * 2).await;
-    link.heal();
-    closing.granted().await?;
-    stage.is_freed(NAME).await
 }

@@ -30,6 +30,7 @@ mod lost_replies;
 mod max_hold;
 mod min_hold;
 mod names;
+mod once_per_period;
 mod order;
 mod overload;
 mod ownership;
@@ -53,6 +54,7 @@ pub fn cases() -> impl Iterator<Item = &'static Case> + Send {
         loss::CASES,
         lost_replies::CASES,
         residue::CASES,
+        once_per_period::CASES,
         cancel_safety::CASES,
         ownership::CASES,
         honest_errors::CASES,

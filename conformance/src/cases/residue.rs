@@ -18,7 +18,7 @@ list!("residue":
     waiters_and_tries_leave_nothing_in_the_store[Residue],
 );
 
-async fn is_clean(stage: &Stage, limit: Duration) -> Checked {
+pub(super) async fn is_clean(stage: &Stage, limit: Duration) -> Checked {
     let residue = async || stage.fixture.residue(&stage.namespace).await;
     if until(limit, "the store to be clean", async || Ok(residue().await?.is_empty())).await.is_err() {
         let left = residue().await?;
