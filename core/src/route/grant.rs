@@ -89,7 +89,9 @@ impl Route {
             }
             let entry = match (self.read_move(&ask, old).await, failure.take()) {
                 (Ok(entry), Some((before, error))) if entry == before => return Err(error),
-                (Err(_), Some((_, error))) | (Err(error), None) => return Err(error),
+                // A refusal may only mean that the move has gone on, so it does not count without this read.
+                (Err(_), Some((_, error))) if error.is_unavailable() => return Err(error),
+                (Err(error), _) => return Err(error),
                 (Ok(entry), _) => entry,
             };
             let source = Ask { role: source_role(old, &entry), ..ask.clone() };
