@@ -20,12 +20,14 @@ list!("overload":
 );
 
 async fn a_flood_costs_no_guard_and_fails_as_overloaded(stage: &Stage) -> Checked {
-    const TTL: Duration = Duration::from_secs(6);
+    const TTL: Duration = Duration::from_secs(12);
+    const FLOOD: Duration = Duration::from_secs(4);
     const ROUND_TRIP: Duration = Duration::from_millis(500);
     let (locks, link) = stage.linked(Setup::new(&stage.namespace, TTL)).await?;
     let (kept, released) = (locks.lock(NAME).await?, locks.lock("released").await?);
     link.inject(Fault::DelayReplies(ROUND_TRIP));
-    let end = Instant::now() + kept.ttl();
+    let deadline = || Instant::now() + kept.valid_for();
+    let (end, first_deadline) = (Instant::now() + FLOOD, deadline());
     let outcomes = RefCell::new(BTreeMap::<_, usize>::new());
     let flood = async |task| {
         let mut round = 0;
@@ -37,12 +39,13 @@ async fn a_flood_costs_no_guard_and_fails_as_overloaded(stage: &Stage) -> Checke
         }
     };
     let release = async {
-        tokio::time::sleep(TTL / 2).await;
+        tokio::time::sleep(FLOOD / 2).await;
         released.release().await
     };
     tokio::join!(join_all((0..1500).map(flood)), release).1?;
 
     let outcomes = outcomes.into_inner();
+    ensure!(deadline() > first_deadline + FLOOD / 4, "a guard was not renewed during the flood");
     stage.is_held(&kept).await?;
     let count = |kind| outcomes.get(kind).copied().unwrap_or(0);
     ensure!(count("granted") > 0 && count("busy") == 0, "calls for free locks ended as {outcomes:?}");
@@ -62,16 +65,17 @@ async fn cost(stage: &Stage, link: &dyn Link, calls: impl Future<Output = Checke
 
 async fn calls_that_end_in_the_clients_line_are_never_sent(stage: &Stage) -> Checked {
     let (locks, link) = stage.linked(stage.lasting()).await?;
-    let unanswered = async |calls: usize| {
+    let cycle = async |index| locks.lock(format!("crowd/served/{index}")).await?.release().await;
+    let served = cost(stage, &*link, async { Ok(try_join_all((0..500).map(cycle)).await.map(drop)?) }).await?;
+    let unanswered = async {
         link.inject(Fault::HoldReplies);
-        let call = |index| locks.request(format!("crowd/{calls}/{index}")).wait(MOMENT * 2).acquire();
-        join_all((0..calls).map(call)).await;
+        let call = |index| locks.request(format!("crowd/waited/{index}")).wait(MOMENT * 2).acquire();
+        join_all((0..2500).map(call)).await;
         link.heal();
         Ok(regain(&locks, NAME).await?.release().await?)
     };
-    let few = cost(stage, &*link, unanswered(600)).await?;
-    let many = cost(stage, &*link, unanswered(3000)).await?;
-    ensure!(many <= few * 3, "600 calls without an answer sent {few}, and 3000 sent {many}");
+    let sent = cost(stage, &*link, unanswered).await?;
+    ensure!(sent <= served * 2, "500 locks sent {served}, and 2500 calls without an answer sent {sent}");
     Ok(())
 }
 
