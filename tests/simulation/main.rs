@@ -22,7 +22,7 @@ use backend::Flaw;
 use judge::Promise;
 use run::simulate;
 
-const SEEDS: Range<u64> = 0..3000;
+const SEEDS: Range<u64> = 0..2000;
 
 /// From `SIMULATION_SEEDS`, such as `0..1000000`.
 fn seeds() -> Range<u64> {

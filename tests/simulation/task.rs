@@ -14,6 +14,8 @@ use crate::plan::{Config, Event, Plan};
 
 /// Far beyond all of a plan's holds and outages together.
 pub const STARVED: Duration = Duration::from_secs(900);
+/// What a call on a route with `also` may add to its limit, to name the other library's holder.
+const NAMING: Duration = Duration::from_millis(100);
 /// tokio rounds timers up.
 const TICK: Duration = Duration::from_millis(2);
 
@@ -77,6 +79,7 @@ impl Task {
 
         // A try has no limit while the store is answering others.
         let limit = wait.filter(|wait| !wait.is_zero()).unwrap_or(STARVED);
+        let limit = limit + if client.config == Config::Also { NAMING } else { Duration::ZERO };
         let took = began.elapsed();
         judge.require(Promise::Order, took < STARVED, format_args!("{caller:?} starved"));
         judge.require(Promise::HonestErrors, took <= limit + TICK, format_args!("{caller:?} took {took:?}"));

@@ -66,7 +66,8 @@ async fn cost(stage: &Stage, link: &dyn Link, calls: impl Future<Output = Checke
 async fn calls_that_end_in_the_clients_line_are_never_sent(stage: &Stage) -> Checked {
     let (locks, link) = stage.linked(stage.lasting()).await?;
     let cycle = async |index| locks.lock(format!("crowd/served/{index}")).await?.release().await;
-    let served = cost(stage, &*link, async { Ok(try_join_all((0..500).map(cycle)).await.map(drop)?) }).await?;
+    let served =
+        cost(stage, &*link, async { Ok(try_join_all((0..500).map(cycle)).await.map(drop)?) }).await?;
     let unanswered = async {
         link.inject(Fault::HoldReplies);
         let call = |index| locks.request(format!("crowd/waited/{index}")).wait(MOMENT * 2).acquire();
