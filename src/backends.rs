@@ -89,10 +89,7 @@ impl BuiltIn {
                 Ok(Arc::new(MemoryBackend::new(store, settings.ttl, runtime)))
             },
             #[cfg(feature = "redis")]
-            "redis" => |settings, runtime| {
-                let options = redis_options(&settings)?;
-                Ok(Arc::new(leasehold_redis::RedisBackend::new(settings, options, runtime)?))
-            },
+            "redis" => leasehold_redis::open,
             #[cfg(feature = "etcd")]
             "etcd" => |settings, runtime| Ok(Arc::new(leasehold_etcd::EtcdBackend::new(settings, runtime)?)),
             #[cfg(feature = "zookeeper")]
@@ -102,39 +99,4 @@ impl BuiltIn {
             _ => return None,
         })
     }
-}
-
-#[cfg(feature = "redis")]
-fn redis_options(settings: &Settings) -> Result<leasehold_redis::RedisOptions> {
-    use leasehold_redis::{RedisOptions, Topology};
-
-    #[derive(serde::Deserialize)]
-    #[serde(rename_all = "lowercase")]
-    enum Mode {
-        Standalone,
-        Sentinel,
-        Cluster,
-        Redlock,
-    }
-    #[derive(serde::Deserialize)]
-    struct Keys {
-        mode: Option<Mode>,
-        master_name: Option<String>,
-        min_replicas: Option<u32>,
-        sentinel_username: Option<String>,
-        sentinel_password: Option<crate::backend::Secret>,
-    }
-    let keys: Keys = settings.options()?;
-    let mut options = RedisOptions::default();
-    options.topology = match keys.mode {
-        None | Some(Mode::Standalone) => Topology::Standalone,
-        Some(Mode::Sentinel) => Topology::Sentinel,
-        Some(Mode::Cluster) => Topology::Cluster,
-        Some(Mode::Redlock) => Topology::Redlock,
-    };
-    options.master_name = keys.master_name.map(|name| name.trim().into());
-    options.min_replicas = keys.min_replicas.unwrap_or(0);
-    options.sentinel_username = keys.sentinel_username.map(|name| name.trim().into());
-    options.sentinel_password = keys.sentinel_password;
-    Ok(options)
 }

@@ -1,4 +1,4 @@
-//! The [`LockBackend`] of Redis.
+//! Makes the backend that a store's settings ask for.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,147 +9,88 @@ use leasehold_core::backend::{
 };
 use leasehold_core::{Consistency, Guarantees, Result};
 
-use crate::connection::{Cluster, Dialer, Keyspace, Locator, Sentinels};
-use crate::layout::Layout;
-use crate::options::database;
-use crate::queue::Queues;
+use crate::connection::Servers;
+use crate::options::{Options, Topology};
+use crate::queues::Queues;
 use crate::redlock::Redlock;
-use crate::{RedisOptions, Topology, diagnose, inspect, record};
+use crate::{diagnose, inspect, record};
 
-/// One client's connection to one namespace on Redis.
-#[derive(Debug)]
-pub struct RedisBackend(Protocol);
-
-#[derive(Debug)]
-enum Protocol {
-    Queues(Queues),
-    Redlock(Redlock),
-}
-
-/// Calls the method that both protocols have by this name.
-macro_rules! either {
-    ($backend:ident.$($call:tt)+) => {
-        match &$backend.0 {
-            Protocol::Queues(queues) => queues.$($call)+.await,
-            Protocol::Redlock(redlock) => Box::pin(redlock.$($call)+).await,
-        }
-    };
-}
-
-impl RedisBackend {
-    /// Checks the settings. Connections are made when they are first needed.
-    ///
-    /// Fails as misconfigured if the settings contradict each other, or the certificates cannot be used.
-    pub fn new(settings: Settings, options: RedisOptions, runtime: Runtime) -> Result<Self> {
-        options.check(&settings)?;
-        let dialer = Dialer {
-            username: settings.username.clone(),
-            password: settings.password.clone(),
-            database: database(&settings)?,
-            tls: settings.tls.clone(),
-        };
-        settings.endpoints.iter().try_for_each(|server| dialer.client(server).map(drop))?;
-        let layout = Arc::new(Layout::new(&settings.namespace, options.topology == Topology::Cluster));
-        let keyspace = |locator| Keyspace {
-            locator,
-            dialer: dialer.clone(),
-            layout: layout.clone(),
-            runtime: runtime.clone(),
-            ttl: settings.ttl,
-            request_timeout: settings.request_timeout,
-            min_replicas: options.min_replicas,
-        };
-        let mut fixed = settings.endpoints.iter().map(|server| Locator::Fixed(Arc::new(server.clone())));
-        let locator = match options.topology {
-            Topology::Standalone => fixed.next().ok_or_else(crate::error::closed)?,
-            Topology::Cluster => Locator::Cluster(Cluster::new(&settings.endpoints)),
-            Topology::Sentinel => {
-                let (username, password) = (options.sentinel_username, options.sentinel_password);
-                let dialer = Dialer { username, password, database: 0, tls: settings.tls.clone() };
-                let master_name = options.master_name.unwrap_or_default();
-                Locator::Sentinel(Sentinels::new(&settings, master_name, dialer, runtime.clone()))
-            }
-            Topology::Redlock => {
-                let nodes = fixed.map(keyspace).collect();
-                return Ok(Self(Protocol::Redlock(Redlock::new(nodes, layout, runtime, settings.ttl))));
-            }
-        };
-        Ok(Self(Protocol::Queues(Queues::new(keyspace(locator)))))
+/// One client's backend for one namespace on Redis. It connects when it is first used.
+///
+/// Fails as misconfigured if the settings contradict each other, or the certificates cannot be used.
+pub fn open(settings: Settings, runtime: Runtime) -> Result<Arc<dyn LockBackend>> {
+    let options: Options = settings.options()?;
+    options.check(&settings)?;
+    if options.mode != Topology::Redlock {
+        return Ok(Arc::new(Queues::new(Servers::new(settings, &options, runtime)?)));
     }
+    let node = |endpoint: &_| {
+        let mut settings = settings.clone();
+        settings.endpoints = vec![Clone::clone(endpoint)];
+        Servers::new(settings, &options, runtime.clone())
+    };
+    let nodes = settings.endpoints.iter().map(node).collect::<Result<_>>()?;
+    Ok(Arc::new(Redlock::new(nodes, &settings, runtime)))
 }
 
 #[async_trait]
-impl LockBackend for RedisBackend {
+impl LockBackend for Queues {
     fn guarantees(&self) -> Guarantees {
-        match self.0 {
-            Protocol::Queues(_) => Guarantees::queued(Consistency::BestEffort),
-            Protocol::Redlock(_) => Guarantees::unqueued(Consistency::BestEffort),
-        }
+        Guarantees::queued(Consistency::BestEffort)
     }
 
     async fn acquire(&self, claim: &Arc<Claim>, record: &Arc<Record>) -> Result<Placement> {
-        either!(self.acquire(claim, record))
+        self.place(claim, record.version).await
     }
 
     async fn wait(&self, claim: &Arc<Claim>) -> Result<()> {
-        either!(self.wait(claim))
+        self.await_grant(claim).await
     }
 
     async fn renew(&self, claims: &[Arc<Claim>], timeout: Duration) -> Result<()> {
-        either!(self.renew(claims, timeout))
+        self.renew_all(claims, timeout).await
     }
 
     async fn release(&self, claim: &Arc<Claim>) -> Result<bool> {
-        either!(self.release(claim))
+        self.release_own(claim).await
     }
 
     async fn inspect(&self, scan: &Scan) -> Result<Page> {
-        match &self.0 {
-            Protocol::Queues(queues) => inspect::inspect(queues.session.pool(), scan).await,
-            Protocol::Redlock(redlock) => redlock.inspect(scan).await,
-        }
+        inspect::inspect(&self.keyspace.pool, scan).await
     }
 
     async fn evict(&self, name: &str, id: ClaimId) -> Result<bool> {
-        either!(self.evict(name, id))
+        self.remove(name, id).await
     }
 
     async fn read_record(&self) -> Result<Option<Record>> {
-        match &self.0 {
-            Protocol::Queues(queues) => record::read(queues.session.pool()).await,
-            Protocol::Redlock(redlock) => redlock.read_record().await,
-        }
+        record::read(&self.keyspace.pool).await
     }
 
     async fn write_record(&self, expected: Option<u64>, text: &str) -> Result<bool> {
-        match &self.0 {
-            Protocol::Queues(queues) => record::write(queues.session.pool(), expected, text).await,
-            Protocol::Redlock(redlock) => redlock.write_record(expected, text).await,
-        }
+        record::write(&self.keyspace.pool, expected, text).await
     }
 
     async fn erase(&self) -> Result<()> {
-        match &self.0 {
-            Protocol::Queues(queues) => record::erase(queues.session.pool()).await,
-            Protocol::Redlock(redlock) => redlock.erase().await,
-        }
+        record::erase(&self.keyspace.pool).await
     }
 
     async fn diagnose(&self) -> Result<Diagnosis> {
-        match &self.0 {
-            Protocol::Queues(queues) => diagnose::diagnose(queues.session.pool()).await,
-            Protocol::Redlock(redlock) => redlock.diagnose().await,
-        }
+        diagnose::diagnose(&self.keyspace.pool).await
     }
 
     /// Each claim has a lease of its own, so whatever remains expires by itself.
     async fn close(&self, _remains: Remains) {
-        either!(self.close());
+        self.keyspace.close();
+    }
+
+    fn partition(&self, name: &str) -> usize {
+        self.servers.layout.shard(name)
     }
 
     fn schedule(&self) -> Schedule {
         let mut schedule = Schedule::default();
-        schedule.on_caller = matches!(self.0, Protocol::Queues(_));
+        (schedule.on_caller, schedule.partitions) = (true, self.servers.layout.shards());
         schedule
     }
 }

@@ -1,176 +1,189 @@
-//! Sends the steps that are already waiting as one script call. Nothing is ever held back for more to come.
+//! Actions on claims, and how a batch of them becomes one script call.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use futures_util::future::join_all;
 use leasehold_core::Result;
-use leasehold_core::backend::{Moment, Runtime};
-use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use leasehold_core::backend::kit::{Carrier, Job};
+use leasehold_core::backend::{Claim, ClaimId, Moment};
+use redis::{Cmd, RedisWrite, Value};
 
-use crate::layout::Shard;
-use crate::step::{Outcome, Runner, Step};
+use crate::connection::{Listener, Pool, Reply, Request};
+use crate::error::{from_server, unexpected};
+use crate::layout::{Layout, Shard};
+use crate::script::Script;
 
 /// Small enough that the server works on one batch while the client reads the answers to another.
-const BATCH_SIZE: usize = 32;
+pub(crate) const BATCH_SIZE: usize = 32;
 
-/// How many calls a shard may have on their way.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Window {
-    /// With this many, further steps gather.
-    partial: usize,
-    /// With this many, even a full batch waits.
-    full: usize,
+/// What an action does. `queue.lua` and `redlock.lua` describe each verb.
+#[derive(Clone, Debug)]
+pub(crate) enum Verb {
+    Acquire { claim: Arc<Claim>, version: u64 },
+    Fence { version: u64, sequence: u64 },
+    Renew,
+    Release,
+    Undo,
+    Watch,
 }
 
-impl Window {
-    pub(crate) const PIPELINED: Self = Self { partial: 2, full: 16 };
-    /// A step is sent only after those before it have been answered or given up.
-    pub(crate) const ORDERED: Self = Self { partial: 1, full: 1 };
+#[derive(Clone, Debug)]
+pub(crate) struct Action {
+    pub(crate) shard: Shard,
+    key: String,
+    id: ClaimId,
+    verb: Verb,
 }
 
-/// Closes without an outcome if the step waited too long to be sent, or the driver has ended.
-pub(crate) type Ticket = oneshot::Receiver<Result<Outcome>>;
-type Sender = oneshot::Sender<Result<Outcome>>;
-
-#[derive(Debug)]
-struct Job {
-    step: Step,
-    since: Moment,
-    reply: Sender,
-}
-
-#[derive(Debug)]
-pub(crate) struct Batcher {
-    /// The jobs of each shard, and no shard once the driver has ended.
-    waiting: Mutex<Vec<Line>>,
-    submitted: Notify,
-    answered: Notify,
-    runtime: Runtime,
-}
-
-#[derive(Debug, Default)]
-struct Line {
-    jobs: VecDeque<Job>,
-    in_flight: usize,
-}
-
-/// Turns waiting and later jobs away when the driver ends, even if it never ran.
-struct Driving(Arc<Batcher>);
-
-impl Drop for Driving {
-    fn drop(&mut self) {
-        let abandoned = std::mem::take(&mut *self.0.waiting.lock());
-        drop(abandoned);
+impl Action {
+    pub(crate) fn new(layout: &Layout, name: &str, id: ClaimId, verb: Verb) -> Self {
+        Self { shard: layout.shard(name), key: layout.lock(name), id, verb }
     }
-}
 
-impl Batcher {
-    /// A batcher, and the driver that must run for it to send anything.
-    pub(crate) fn new(
-        runner: Arc<Runner>,
-        window: Window,
-    ) -> (Arc<Self>, impl Future<Output = ()> + Send + use<>) {
-        let keyspace = &runner.pool.keyspace;
-        let batcher = Arc::new(Self {
-            waiting: Mutex::new((0..keyspace.layout.shards()).map(|_| Line::default()).collect()),
-            submitted: Notify::new(),
-            answered: Notify::new(),
-            runtime: keyspace.runtime.clone(),
+    fn needs_record(&self) -> bool {
+        matches!(self.verb, Verb::Acquire { .. } | Verb::Fence { .. })
+    }
+
+    fn extends_lease(&self) -> bool {
+        self.needs_record() || matches!(self.verb, Verb::Renew)
+    }
+
+    fn write(&self, call: &mut Cmd) {
+        call.arg(match &self.verb {
+            Verb::Acquire { claim, .. } if claim.waits() => "acquire",
+            Verb::Acquire { .. } => "try",
+            Verb::Fence { .. } => "fence",
+            Verb::Renew => "renew",
+            Verb::Release => "release",
+            Verb::Undo => "undo",
+            Verb::Watch => "watch",
         });
-        let driving = Driving(batcher.clone());
-        (batcher, async move {
-            let driving = driving;
-            driving.0.drive(&runner, window).await;
-        })
-    }
-
-    /// The step is sent whether or not its ticket is kept.
-    pub(crate) fn submit(&self, shard: Shard, step: Step) -> Ticket {
-        let (reply, ticket) = oneshot::channel();
-        self.extend(shard, [Job { step, since: self.runtime.now(), reply }]);
-        ticket
-    }
-
-    pub(crate) fn is_driven(&self) -> bool {
-        !self.waiting.lock().is_empty()
-    }
-
-    /// Passes a shard's unsent steps on if the first has waited for `patience`. Returns whether it did.
-    pub(crate) fn hand_over(&self, shard: Shard, patience: Duration, other: &Self) -> bool {
-        let now = self.runtime.now();
-        let jobs = match self.waiting.lock().get_mut(shard) {
-            Some(line) if line.jobs.front().is_some_and(|job| now - job.since >= patience) => {
-                std::mem::take(&mut line.jobs)
+        call.write_arg_fmt(self.id);
+        match &self.verb {
+            Verb::Acquire { claim, version } => {
+                call.arg((version, claim.limit().to_stored(), claim.details()))
             }
-            _ => return false,
+            Verb::Fence { version, sequence } => call.arg((version, sequence)),
+            _ => call,
         };
-        other.extend(shard, jobs);
-        true
-    }
-
-    /// Resolves once no step waits or is on its way.
-    pub(crate) async fn flushed(&self) {
-        loop {
-            let answered = self.answered.notified();
-            if self.waiting.lock().iter().all(|line| line.jobs.is_empty() && line.in_flight == 0) {
-                return;
-            }
-            answered.await;
-        }
-    }
-
-    fn extend(&self, shard: Shard, jobs: impl IntoIterator<Item = Job>) {
-        if let Some(line) = self.waiting.lock().get_mut(shard) {
-            line.jobs.extend(jobs);
-        }
-        self.submitted.notify_one();
-    }
-
-    async fn drive(&self, runner: &Runner, window: Window) {
-        let mut flights = FuturesUnordered::new();
-        loop {
-            for (shard, line) in self.waiting.lock().iter_mut().enumerate() {
-                while !line.jobs.is_empty()
-                    && line.in_flight
-                        < if line.jobs.len() < BATCH_SIZE { window.partial } else { window.full }
-                {
-                    let jobs: Vec<_> = line.jobs.drain(..line.jobs.len().min(BATCH_SIZE)).collect();
-                    line.in_flight += 1;
-                    flights.push(fly(runner, shard, jobs));
-                    if line.jobs.is_empty() {
-                        line.jobs.shrink_to(4 * BATCH_SIZE);
-                    }
-                }
-            }
-            tokio::select! {
-                biased;
-                Some(shard) = flights.next() => {
-                    if let Some(line) = self.waiting.lock().get_mut(shard) {
-                        line.in_flight -= 1;
-                    }
-                    self.answered.notify_waiters();
-                }
-                () = self.submitted.notified() => {}
-            }
-        }
     }
 }
 
-async fn fly(runner: &Runner, shard: Shard, jobs: Vec<Job>) -> Shard {
-    let keyspace = &runner.pool.keyspace;
-    let (now, timeout) = (keyspace.runtime.now(), keyspace.request_timeout);
-    // The callers of older jobs have given up, and may have cleaned up after them.
-    let timely = jobs.into_iter().filter(|job| now - job.since < timeout);
-    let (steps, replies): (Vec<Step>, Vec<Sender>) = timely.map(|job| (job.step, job.reply)).unzip();
-    if !steps.is_empty() {
-        match runner.run(shard, &steps, timeout).await {
-            Ok(outcomes) => replies.into_iter().zip(outcomes).for_each(|(reply, it)| drop(reply.send(it))),
-            Err(error) => replies.into_iter().for_each(|reply| drop(reply.send(Err(error.clone())))),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    /// The claim is granted with this sequence, or was there to be released.
+    Present(u64),
+    /// Another claim is in the way, and may expire after `due`.
+    Blocked {
+        number: u64,
+        due: Duration,
+    },
+    Absent,
+    Stale,
+    /// Nothing was done, because the cluster slot is on its way to another node.
+    Moving,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Outcome {
+    pub(crate) answer: Answer,
+    /// From before the action was sent.
+    pub(crate) sent: Moment,
+    /// An earlier try of the action may have been applied too.
+    pub(crate) repeated: bool,
+}
+
+/// Runs actions of one shard at a time.
+#[derive(Debug)]
+pub(crate) struct Runner {
+    pub(crate) pool: Arc<Pool>,
+    pub(crate) script: &'static Script,
+    pub(crate) listener: Arc<dyn Listener>,
+}
+
+impl Carrier for Runner {
+    type Request = Action;
+    type Reply = Outcome;
+
+    async fn carry(&self, batch: Vec<Job<Self>>) -> Vec<Job<Self>> {
+        let actions: Vec<_> = batch.iter().map(|job| &job.request).collect();
+        match self.run(&actions, self.pool.servers.request_timeout).await {
+            Ok(outcomes) => batch.into_iter().zip(outcomes).for_each(|(job, outcome)| job.answer(outcome)),
+            Err(error) => batch.into_iter().for_each(|job| job.answer(Err(error.clone()))),
         }
+        Vec::new()
     }
-    shard
+}
+
+impl Runner {
+    /// Runs the actions in order, and gives the outcome of each.
+    pub(crate) async fn run(&self, actions: &[&Action], timeout: Duration) -> Result<Vec<Result<Outcome>>> {
+        if let Some(outcomes) = self.run_together(actions, timeout).await? {
+            return Ok(outcomes);
+        }
+        // An action on a single key is served wherever that key is, so holds outlast a move of any length.
+        let moving =
+            Outcome { answer: Answer::Moving, sent: self.pool.servers.runtime.now(), repeated: false };
+        let alone = async |action: &Action| {
+            let outcome = self.run_together(&[action], timeout).await?.and_then(|mut it| it.pop());
+            outcome.unwrap_or(Ok(moving))
+        };
+        Ok(join_all(actions.iter().copied().map(alone).collect::<Vec<_>>()).await)
+    }
+
+    async fn run_together(
+        &self,
+        actions: &[&Action],
+        timeout: Duration,
+    ) -> Result<Option<Vec<Result<Outcome>>>> {
+        let reply = self.pool.send(self.request(actions), timeout).await;
+        if reply.as_ref().map_or(true, |reply| reply.as_ref().is_some_and(|reply| reply.repeated)) {
+            self.listener.reply_lost();
+        }
+        reply?.map(|reply| self.outcomes(actions, &reply)).transpose()
+    }
+
+    fn request(&self, actions: &[&Action]) -> Request {
+        let (servers, shard) = (&self.pool.servers, actions.first().map_or(0, |action| action.shard));
+        let needs_record = actions.iter().any(|action| action.needs_record());
+        let mut call = self.script.call(actions.len() + usize::from(needs_record));
+        for action in actions {
+            call.arg(&action.key);
+        }
+        call.arg(needs_record.then(|| servers.layout.record(shard)));
+        call.arg(actions.len()).arg(servers.ttl.as_nanos().div_ceil(1_000_000) as u64);
+        call.arg(&servers.layout.channels).arg(&servers.layout.address);
+        actions.iter().for_each(|action| action.write(&mut call));
+        let replicate = actions.iter().any(|action| action.extends_lease());
+        Request::script(shard, self.script, call).replicated(replicate).eager(actions.len() == 1)
+    }
+
+    fn outcomes(&self, actions: &[&Action], reply: &Reply) -> Result<Vec<Result<Outcome>>> {
+        let parts = reply.value.as_sequence().and_then(|values| values.split_at_checked(actions.len()));
+        let (answers, wake_ups) = parts.ok_or_else(|| unexpected("too few answers"))?;
+        for wake_up in wake_ups {
+            if let Value::BulkString(message) = wake_up {
+                self.listener.heard(&String::from_utf8_lossy(message));
+            }
+        }
+        let outcome = |(action, value): (&&Action, &Value)| {
+            let answer = match (value, value.as_sequence()) {
+                (Value::ServerError(error), _) => return Err(from_server(&reply.server, error)),
+                (Value::Int(0), _) => Answer::Absent,
+                (Value::Int(-1), _) => Answer::Stale,
+                (Value::Int(sequence @ 1..), _) => Answer::Present(sequence.unsigned_abs()),
+                (_, Some([Value::Int(number @ 0..), Value::Int(due @ 0..)])) => Answer::Blocked {
+                    number: number.unsigned_abs(),
+                    due: Duration::from_millis(due.unsigned_abs()),
+                },
+                _ => return Err(unexpected(format_args!("{value:?}"))),
+            };
+            if action.extends_lease() && matches!(answer, Answer::Present(_) | Answer::Blocked { .. }) {
+                reply.replicated.clone()?;
+            }
+            Ok(Outcome { answer, sent: reply.sent, repeated: reply.repeated })
+        };
+        Ok(actions.iter().zip(answers).map(outcome).collect())
+    }
 }

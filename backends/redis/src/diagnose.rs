@@ -8,7 +8,7 @@ use leasehold_core::backend::{Diagnosis, Endpoint, Finding, Severity};
 use leasehold_core::{ErrorKind, Result};
 use redis::InfoDict;
 
-use crate::connection::{Locator, Pool};
+use crate::connection::{Pool, Request};
 use crate::inspect::{distinct, owners};
 
 /// Examines every primary of the keyspace.
@@ -30,23 +30,24 @@ pub(crate) fn merge(diagnoses: Vec<Diagnosis>) -> Diagnosis {
 }
 
 async fn examine(pool: &Pool, server: &Arc<Endpoint>) -> Result<Diagnosis> {
-    let keyspace = &pool.keyspace;
+    let servers = &pool.servers;
     let mut diagnosis = Diagnosis::default();
     let mut findings = Vec::new();
-    match readable(pool.query_at::<InfoDict>(server, redis::cmd("INFO")).await)? {
+    match readable(pool.query::<InfoDict>(Request::at(server, redis::cmd("INFO"))).await)? {
         Some(info) => {
             let version = |key, product| info.get::<String>(key).map(|number| format!("{product} {number}"));
             diagnosis.version =
                 version("valkey_version", "Valkey").or_else(|| version("redis_version", "Redis"));
             let mut command = redis::cmd("CONFIG");
             command.arg("GET").arg("appendfsync");
-            let config: Option<HashMap<String, String>> = readable(pool.query_at(server, command).await)?;
+            let config: Option<HashMap<String, String>> =
+                readable(pool.query(Request::at(server, command)).await)?;
             let fsync = config.and_then(|mut config| config.remove("appendfsync"));
-            let in_cluster = matches!(keyspace.locator, Locator::Cluster(_));
+            let in_cluster = servers.layout.shards() > 1;
             findings.extend(role(&info, in_cluster));
             findings.extend(eviction(&info));
             findings.extend(persistence(&info, fsync.as_deref()));
-            findings.extend(replicas(&info, keyspace.min_replicas));
+            findings.extend(replicas(&info, servers.min_replicas));
         }
         None => findings.push((
             Severity::Unknown,
@@ -54,10 +55,8 @@ async fn examine(pool: &Pool, server: &Arc<Endpoint>) -> Result<Diagnosis> {
                 .into(),
         )),
     }
-    let channel = keyspace.layout.channel();
-    let subscribe = keyspace.dialer.subscribe(server, &channel);
-    if readable(keyspace.runtime.timeout(keyspace.request_timeout, subscribe).await)?.is_none() {
-        let channels = &keyspace.layout.channels;
+    if readable(servers.try_subscribing(server).await)?.is_none() {
+        let channels = &servers.layout.channels;
         findings.push((
             Severity::Error,
             format!("waiters cannot be woken; allow +subscribe +publish &{channels}*"),

@@ -1,51 +1,21 @@
-//! Turns what Redis and its client report into errors that a caller can act on.
+//! Turns what Redis reports into errors that a caller can act on.
 
-use leasehold_core::backend::Endpoint;
+use std::fmt::Display;
+
 use leasehold_core::{Error, ErrorKind, Result};
-use redis::{FromRedisValue, RedisError, ServerError, Value};
+use redis::{FromRedisValue, ServerError, Value};
 
-fn denied(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Denied, message)
+/// An error that this server answered with.
+pub(crate) fn from_server(server: &impl Display, error: &ServerError) -> Error {
+    at(server, refusal(error.code(), error.details().unwrap_or_default()))
 }
 
-/// A failure to connect, log in or exchange bytes.
-pub(crate) fn from_client(server: &Endpoint, error: &RedisError) -> Error {
-    let text = error.to_string();
-    if text.contains("max number of clients") {
-        Error::unavailable(format_args!("{server} has reached its maxclients"))
-    } else if error.kind() == redis::ErrorKind::AuthenticationFailed {
-        // The server's own words could quote the password.
-        denied(format_args!("{server} refused the username and password"))
-    } else if text.contains("Authentication required") {
-        denied(format_args!("{server} requires a password"))
-    } else if text.contains("refused to switch database") {
-        let kind = match text.as_str() {
-            text if text.contains("permission") => ErrorKind::Denied,
-            text if text.contains("out of range") || text.contains("cluster mode") => {
-                ErrorKind::Misconfigured
-            }
-            _ => ErrorKind::Unavailable,
-        };
-        Error::new(kind, format_args!("{server}: {text}"))
-    } else if text.contains("invalid peer certificate") {
-        Error::misconfigured(format_args!("{server}: {text}; check tls.ca_file and the host name"))
-    } else if text.contains("received fatal alert") {
-        denied(format_args!("{server} refused the TLS session: {text}; check tls.cert_file and tls.key_file"))
-    } else if error.kind() == redis::ErrorKind::InvalidClientConfig {
-        Error::misconfigured(format_args!("{server}: {text}"))
-    } else if error.code().is_some() {
-        from_reply(server, error.code().unwrap_or_default(), error.detail().unwrap_or_default())
-    } else {
-        Error::unavailable(format_args!("{server}: {text}"))
-    }
+pub(crate) fn at(place: impl Display, error: Error) -> Error {
+    Error::new(error.kind(), format_args!("{place}: {error}"))
 }
 
-/// An error that the server answered with.
-pub(crate) fn from_server(server: &Endpoint, error: &ServerError) -> Error {
-    from_reply(server, error.code(), error.details().unwrap_or_default())
-}
-
-fn from_reply(server: &Endpoint, code: &str, details: &str) -> Error {
+/// An error reply, by its first word and the rest.
+pub(crate) fn refusal(code: &str, details: &str) -> Error {
     let in_script = ["ACL failure", "The user executing the script"].iter().any(|it| details.contains(it));
     let (kind, advice) = match code {
         "NOAUTH" | "WRONGPASS" => (ErrorKind::Denied, "; set username and password"),
@@ -58,12 +28,16 @@ fn from_reply(server: &Endpoint, code: &str, details: &str) -> Error {
         "OOM" => (ErrorKind::Unavailable, "; the server is out of memory"),
         _ if details.starts_with("unknown command") => {
             let command = details.split(", with args").next().unwrap_or_default();
-            return Error::misconfigured(format_args!("{server}: {command}; check mode and endpoints"));
+            return Error::misconfigured(format_args!("{command}; check mode and endpoints"));
         }
         _ if details.starts_with("No such master") => (ErrorKind::Misconfigured, "; check master_name"),
+        _ if details.contains("DB index") || details.starts_with("SELECT") => {
+            (ErrorKind::Misconfigured, "; check the database")
+        }
+        _ if details.contains("max number of clients") => (ErrorKind::Unavailable, "; raise maxclients"),
         _ => (ErrorKind::Unavailable, ""),
     };
-    Error::new(kind, format_args!("{server}: {code} {details}{advice}"))
+    Error::new(kind, format_args!("{code} {details}{advice}"))
 }
 
 /// Reads a reply as the type that its command is known to return.
@@ -71,7 +45,7 @@ pub(crate) fn decode<T: FromRedisValue>(value: Value) -> Result<T> {
     redis::from_redis_value(value).map_err(unexpected)
 }
 
-pub(crate) fn unexpected(reply: impl std::fmt::Display) -> Error {
+pub(crate) fn unexpected(reply: impl Display) -> Error {
     Error::unavailable(format_args!("unexpected reply from Redis: {reply}"))
 }
 

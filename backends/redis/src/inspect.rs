@@ -25,17 +25,17 @@ pub(crate) async fn inspect(pool: &Pool, scan: &Scan) -> Result<Page> {
     Ok(Page::new(read(pool, &names).await?, next))
 }
 
-/// The server of each shard. It fails while a slot is moving, as its keys could slip past a scan.
+/// The server of a shard. It fails while the slot is moving, as its keys could slip past a scan.
+pub(crate) async fn owner(pool: &Pool, shard: Shard) -> Result<Arc<Endpoint>> {
+    // Neither end of a move serves two keys of which one is missing.
+    let mut command = redis::cmd("EXISTS");
+    command.arg(pool.servers.layout.record(shard)).arg(pool.servers.layout.nothing(shard));
+    let reply = pool.send(Request::command(shard, command), pool.servers.request_timeout).await?;
+    reply.map(|reply| reply.server).ok_or_else(slot_is_moving)
+}
+
 pub(crate) async fn owners(pool: &Pool) -> Result<Vec<Arc<Endpoint>>> {
-    let layout = &pool.keyspace.layout;
-    let owner = |shard| async move {
-        // Neither end of a move serves two keys of which one is missing.
-        let mut command = redis::cmd("EXISTS");
-        command.arg(layout.record(shard)).arg(layout.nothing(shard));
-        let reply = pool.send(&Request::command(shard, command), pool.keyspace.request_timeout).await?;
-        reply.map(|reply| reply.server).ok_or_else(slot_is_moving)
-    };
-    try_join_all((0..layout.shards()).map(owner)).await
+    try_join_all((0..pool.servers.layout.shards()).map(|shard| owner(pool, shard))).await
 }
 
 pub(crate) fn distinct(mut servers: Vec<Arc<Endpoint>>) -> Vec<Arc<Endpoint>> {
@@ -86,10 +86,10 @@ pub(crate) async fn scan(
     size: usize,
     names: &mut BTreeSet<String>,
 ) -> Result<u64> {
-    let layout = &pool.keyspace.layout;
+    let layout = &pool.servers.layout;
     let mut command = redis::cmd("SCAN");
     command.arg(position).arg("MATCH").arg(layout.all_locks()).arg("COUNT").arg(size.clamp(1, 10_000));
-    let (position, keys): (u64, Vec<Vec<u8>>) = pool.query_at(server, command).await?;
+    let (position, keys): (u64, Vec<Vec<u8>>) = pool.query(Request::at(server, command)).await?;
     let found = keys.iter().filter_map(|key| layout.name_of(str::from_utf8(key).ok()?));
     names.extend(found.filter(|name| name.starts_with(prefix)));
     Ok(position)
@@ -99,7 +99,7 @@ pub(crate) async fn scan(
 async fn read(pool: &Pool, names: &BTreeSet<String>) -> Result<Vec<StoredQueue>> {
     let mut shards = BTreeMap::<Shard, Vec<&str>>::new();
     for name in names {
-        shards.entry(pool.keyspace.layout.shard(name)).or_default().push(name);
+        shards.entry(pool.servers.layout.shard(name)).or_default().push(name);
     }
     let reads: Vec<_> = shards.iter().map(|(shard, names)| read_shard(pool, *shard, names)).collect();
     Ok(try_join_all(reads).await?.into_iter().flatten().filter(|queue| !queue.claims.is_empty()).collect())
@@ -126,9 +126,9 @@ pub(crate) async fn list(pool: &Pool, shard: Shard, names: &[impl AsRef<str>]) -
     type Fields = (String, u64, u32, String, bool);
     let mut call = INSPECT.call(names.len());
     for name in names {
-        call.arg(pool.keyspace.layout.lock(name.as_ref()));
+        call.arg(pool.servers.layout.lock(name.as_ref()));
     }
-    let locks: Vec<Vec<Fields>> = pool.query(&Request::script(shard, &INSPECT, call)).await?;
+    let locks: Vec<Vec<Fields>> = pool.query(Request::script(shard, &INSPECT, call)).await?;
     let listed = |(id, sequence, limit, details, counted): Fields| {
         Ok(Listed {
             claim: StoredClaim::new(id.parse()?, Limit::from_stored(limit), sequence, details),

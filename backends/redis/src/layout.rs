@@ -1,12 +1,12 @@
 //! The keys and channels of a namespace: version 1 of the layout.
 
 use crc16::{State, XMODEM};
-use leasehold_core::backend::{ClaimId, decode_name, encode_name};
+use leasehold_core::backend::{ClaimId, Settings, decode_name, encode_name};
 
 /// How many hash tags names are spread over. Every topology uses them, so a key depends on its name alone.
 const TAGS: usize = 64;
 
-/// Names whose steps can share a script call, and with it a copy of the record: those of one hash tag on a
+/// Names whose actions can share a script call, and with it a copy of the record: those of one hash tag on a
 /// cluster, and all names elsewhere.
 pub(crate) type Shard = usize;
 
@@ -17,18 +17,18 @@ pub(crate) struct Layout {
     lock_prefixes: Vec<String>,
     /// What every wake-up channel starts with.
     pub(crate) channels: String,
-    /// This client's name in addresses and in its channel.
-    client: ClaimId,
+    /// What this client's claims carry, for their wake-up. It is the end of its channel.
+    pub(crate) address: String,
 }
 
 impl Layout {
-    pub(crate) fn new(namespace: &str, cluster: bool) -> Self {
-        let namespace = encode_name(namespace).into_owned();
+    pub(crate) fn new(settings: &Settings, cluster: bool) -> Self {
+        let namespace = encode_name(&settings.namespace).into_owned();
         Self {
             shards: if cluster { TAGS } else { 1 },
             lock_prefixes: (0..TAGS).map(|tag| format!("{namespace}:{{{tag}}}:lock:")).collect(),
             channels: format!("{namespace}:wake:"),
-            client: ClaimId::random(),
+            address: ClaimId::random().to_string(),
             namespace,
         }
     }
@@ -66,12 +66,7 @@ impl Layout {
 
     /// Where this client is woken.
     pub(crate) fn channel(&self) -> String {
-        format!("{}{}", self.channels, self.client)
-    }
-
-    /// What claims placed through one of this client's lanes carry, for their wake-up.
-    pub(crate) fn address(&self, lane: u64) -> String {
-        format!("{}.{lane}", self.client)
+        format!("{}{}", self.channels, self.address)
     }
 }
 
@@ -86,7 +81,9 @@ mod tests {
 
     #[test]
     fn a_name_cannot_choose_its_hash_tag_or_leave_its_namespace() {
-        let layout = Layout::new("a{b}:*", true);
+        let mut settings = Settings::default();
+        settings.namespace = "a{b}:*".into();
+        let layout = Layout::new(&settings, true);
         assert_eq!(layout.lock("123456789"), "a%7Bb%7D%3A%2A:{3}:lock:123456789");
         for name in ["{x}", "a:b", "*", "\0", "锁"] {
             let key = layout.lock(name);

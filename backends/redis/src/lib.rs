@@ -1,28 +1,33 @@
-//! The Redis backend of leasehold: standalone, Sentinel, Cluster and Redlock.
+//! The Redis backend of leasehold: standalone, Sentinel, Cluster and Redlock. Applications use it through
+//! `leasehold` and its feature `redis`.
 //!
-//! A lock is one hash key, and every step on it is part of an atomic Lua script. Applications use this
-//! crate through `leasehold` and its feature `redis`.
+//! A lock is one hash key. It is safe for as long as Redis loses no write:
+//!
+//! - Every action on a claim is part of one script, names the claim's id, and can be repeated.
+//! - A sequence is above both the last one and the server's clock, so it rises after a loss of data too.
+//! - A lease counts from when its acquire or renewal was sent. A published grant extends nothing.
+//! - Redlock writes a token back to a majority before it hands it out.
+//!
+//! Begin with `Queues`, which serves every mode but Redlock, and `Action`, which is what it sends.
 
+mod acquire;
 mod backend;
 mod batch;
+mod bells;
+mod claims;
 mod connection;
 mod diagnose;
 mod error;
 mod inspect;
-mod lanes;
+mod keyspace;
 mod layout;
-mod ledger;
 mod options;
-mod queue;
+mod queues;
 mod record;
 mod redlock;
+mod release;
 mod renew;
 mod script;
-mod session;
-mod step;
-mod subscription;
-mod task;
 mod wait;
 
-pub use backend::RedisBackend;
-pub use options::{RedisOptions, Topology};
+pub use backend::open;

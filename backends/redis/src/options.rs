@@ -4,43 +4,35 @@ use std::collections::HashSet;
 
 use leasehold_core::backend::{Secret, Settings};
 use leasehold_core::{Error, Result};
+use serde::Deserialize;
 
-/// How the Redis servers are arranged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Topology {
-    /// The endpoint is a primary.
+/// How the servers are arranged, and so what the endpoints are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Topology {
     #[default]
     Standalone,
-    /// The endpoints are sentinels, which name the primary.
     Sentinel,
-    /// The endpoints are some of the nodes of a Redis Cluster.
     Cluster,
-    /// The endpoints are independent primaries, of which a majority must agree.
     Redlock,
 }
 
-/// The settings that only Redis has. `Debug` shows no secret.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct RedisOptions {
-    /// How the servers are arranged.
-    pub topology: Topology,
-    /// The name under which the sentinels know the primary.
-    pub master_name: Option<String>,
-    /// How many replicas must have a grant or a renewal before it counts.
-    pub min_replicas: u32,
-    /// The user to log in to the sentinels as.
-    pub sentinel_username: Option<String>,
-    /// The password to log in to the sentinels with.
-    pub sentinel_password: Option<Secret>,
+/// The keys of a store's table that only Redis has.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Options {
+    pub(crate) mode: Topology,
+    pub(crate) master_name: Option<String>,
+    pub(crate) min_replicas: u32,
+    pub(crate) sentinel_username: Option<String>,
+    pub(crate) sentinel_password: Option<Secret>,
 }
 
-impl RedisOptions {
+impl Options {
     /// Refuses settings that contradict each other or would have no effect.
     pub(crate) fn check(&self, settings: &Settings) -> Result<()> {
-        let (topology, count) = (self.topology, settings.endpoints.len());
-        let names_master = self.master_name.as_ref().is_some_and(|name| !name.is_empty());
+        let (topology, count) = (self.mode, settings.endpoints.len());
+        let names_master = self.master_name.as_ref().is_some_and(|name| !name.trim().is_empty());
         let has_sentinel_login = self.sentinel_username.is_some() || self.sentinel_password.is_some();
         let problem = match topology {
             _ if count == 0 => "endpoints: name at least one server",
@@ -80,13 +72,9 @@ mod tests {
 
     use super::*;
 
-    fn problem(
-        topology: Topology,
-        ports: &[u16],
-        change: fn(&mut RedisOptions, &mut Settings),
-    ) -> Option<String> {
+    fn problem(topology: Topology, ports: &[u16], change: fn(&mut Options, &mut Settings)) -> Option<String> {
         let (mut options, mut settings) =
-            (RedisOptions { topology, ..Default::default() }, Settings::default());
+            (Options { mode: topology, ..Default::default() }, Settings::default());
         settings.endpoints = ports.iter().map(|port| Endpoint::new("localhost", *port)).collect();
         change(&mut options, &mut settings);
         options.check(&settings).and_then(|()| database(&settings)).err().map(|error| error.to_string())

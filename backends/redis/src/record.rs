@@ -15,9 +15,9 @@ const ORIGINAL: Shard = 0;
 
 pub(crate) async fn read(pool: &Pool) -> Result<Option<Record>> {
     let mut command = redis::cmd("HMGET");
-    command.arg(pool.keyspace.layout.record(ORIGINAL)).arg("version").arg("text");
+    command.arg(pool.servers.layout.record(ORIGINAL)).arg("version").arg("text");
     let (version, text): (Option<u64>, Option<String>) =
-        pool.query(&Request::command(ORIGINAL, command)).await?;
+        pool.query(Request::command(ORIGINAL, command)).await?;
     Ok(version.zip(text).map(|(version, text)| Record::new(version, text)))
 }
 
@@ -27,8 +27,9 @@ pub(crate) async fn write(pool: &Pool, expected: Option<u64>, text: &str) -> Res
     Ok(true)
 }
 
-/// Updates the copies if a shard's lags, as after a write that broke off. Returns whether `version` is current.
-pub(crate) async fn repair(pool: &Pool, shard: Shard, version: u64) -> Result<bool> {
+/// Updates the copies, of which a name's may lag after a write that broke off. Returns whether that is at `version` now.
+pub(crate) async fn repair(pool: &Pool, name: &str, version: u64) -> Result<bool> {
+    let shard = pool.servers.layout.shard(name);
     if shard == ORIGINAL {
         return Ok(false);
     }
@@ -43,18 +44,18 @@ pub(crate) async fn repair(pool: &Pool, shard: Shard, version: u64) -> Result<bo
 pub(crate) async fn erase(pool: &Pool) -> Result<()> {
     let erase = |shard| async move {
         let mut command = redis::cmd("DEL");
-        command.arg(pool.keyspace.layout.record(shard));
-        pool.query::<()>(&Request::command(shard, command)).await
+        command.arg(pool.servers.layout.record(shard));
+        pool.query::<()>(Request::command(shard, command)).await
     };
-    try_join_all((0..pool.keyspace.layout.shards()).map(erase)).await.map(drop)
+    try_join_all((0..pool.servers.layout.shards()).map(erase)).await.map(drop)
 }
 
 async fn replace(pool: &Pool, expected: Option<u64>, text: &str, above: u64) -> Result<Option<Record>> {
     let mut call = WRITE_RECORD.call(1);
-    call.arg(pool.keyspace.layout.record(ORIGINAL));
+    call.arg(pool.servers.layout.record(ORIGINAL));
     call.arg(expected.map(|version| version.to_string()).unwrap_or_default()).arg(text).arg(above);
     let request = Request::script(ORIGINAL, &WRITE_RECORD, call).replicated(true);
-    let reply = pool.send(&request, pool.keyspace.request_timeout).await?.ok_or_else(slot_is_moving)?;
+    let reply = pool.send(request, pool.servers.request_timeout).await?.ok_or_else(slot_is_moving)?;
     match decode(reply.value)? {
         0 if reply.repeated => Err(Error::unavailable("the connection broke while the record was written")),
         0 => Ok(None),
@@ -65,7 +66,7 @@ async fn replace(pool: &Pool, expected: Option<u64>, text: &str, above: u64) -> 
 /// Returns once no copy is older than the record.
 async fn spread(pool: &Pool, mut record: Record) -> Result<()> {
     loop {
-        let copies = (ORIGINAL + 1..pool.keyspace.layout.shards()).map(|shard| copy(pool, shard, &record));
+        let copies = (ORIGINAL + 1..pool.servers.layout.shards()).map(|shard| copy(pool, shard, &record));
         let highest = try_join_all(copies).await?.into_iter().fold(record.version, u64::max);
         if highest == record.version {
             return Ok(());
@@ -81,6 +82,6 @@ async fn spread(pool: &Pool, mut record: Record) -> Result<()> {
 
 async fn copy(pool: &Pool, shard: Shard, record: &Record) -> Result<u64> {
     let mut call = COPY_RECORD.call(1);
-    call.arg(pool.keyspace.layout.record(shard)).arg(record.version).arg(&record.text);
-    pool.query(&Request::script(shard, &COPY_RECORD, call).replicated(true)).await
+    call.arg(pool.servers.layout.record(shard)).arg(record.version).arg(&record.text);
+    pool.query(Request::script(shard, &COPY_RECORD, call).replicated(true)).await
 }

@@ -5,37 +5,33 @@ use std::future::poll_fn;
 use leasehold_core::Result;
 use leasehold_core::backend::Claim;
 
-use crate::ledger::News;
-use crate::queue::Queues;
-use crate::step::{Answer, Verb};
+use crate::batch::{Answer, Verb};
+use crate::connection::Servers;
+use crate::queues::Queues;
 
 impl Queues {
-    pub(crate) async fn wait(&self, claim: &Claim) -> Result<()> {
-        let (keyspace, id) = (&*self.session.keyspace, claim.id());
-        let runtime = &keyspace.runtime;
-        let _interest = self.session.subscription.interest();
-        while let Some(due) = self.ledger.due(id) {
-            let news = tokio::select! {
+    pub(crate) async fn await_grant(&self, claim: &Claim) -> Result<()> {
+        let (Servers { runtime, ttl, min_replicas, .. }, id) = (&*self.servers, claim.id());
+        self.keyspace.subscription.start();
+        while let Some(due) = self.claims.due(id) {
+            let confirmed = tokio::select! {
                 biased;
-                news = poll_fn(|context| self.ledger.poll_news(id, context)) => news,
-                () = async { runtime.sleep(due - runtime.now()).await } => News::Doubt,
+                confirmed = poll_fn(|context| self.claims.poll_grant(id, context)) => confirmed,
+                () = async { runtime.sleep(due - runtime.now()).await } => None,
             };
             // A pushed grant shows that the claim exists, but neither extends its lease nor reaches the replicas.
-            if let News::Granted { confirmed } = news
-                && keyspace.min_replicas == 0
-                && runtime.now() - confirmed < keyspace.ttl / 2
-            {
+            if *min_replicas == 0 && confirmed.is_some_and(|confirmed| runtime.now() - confirmed < *ttl / 2) {
                 return Ok(());
             }
 
-            self.ledger.asking(id, runtime.now());
-            let outcome = self.run(claim.name(), id, || Verb::Renew).await?;
-            match (self.ledger.renewed(claim, outcome), outcome.answer) {
-                (true, Answer::Blocked { due, .. }) => self.ledger.postpone(id, runtime.now() + due),
+            self.claims.asking(id, runtime.now());
+            let outcome = Box::pin(self.run(claim.name(), id, Verb::Renew)).await?;
+            match (self.claims.renewed(claim, outcome), outcome.answer) {
+                (true, Answer::Blocked { due, .. }) => self.claims.postpone(id, runtime.now() + due),
                 (true, _) => return Ok(()),
                 (false, _) => break,
             }
-            self.session.subscription.allowed()?;
+            self.keyspace.subscription.allowed()?;
         }
         claim.mark_removed();
         Ok(())

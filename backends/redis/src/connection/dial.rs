@@ -1,86 +1,109 @@
-//! Opens connections: login, database and TLS.
+//! Opens streams: TCP, TLS, login and database.
 
-use leasehold_core::backend::{Endpoint, Secret, Tls};
-use leasehold_core::{Error, Result};
-use redis::aio::{MultiplexedConnection, PubSub};
-use redis::io::tcp::TcpSettings;
-use redis::{AsyncConnectionConfig, Client, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo};
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use crate::error::from_client;
+use leasehold_core::backend::kit::{Address, Endpoints};
+use leasehold_core::backend::{Credentials, Runtime, Secret, Settings};
+use leasehold_core::{Error, ErrorKind, Result};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
 
-/// How to log in to one kind of server. Its calls have no time limit and use no timer.
+use super::socket::Socket;
+use crate::error::{refusal, unexpected};
+
+pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+/// A stream to a server that has answered, and accepted the login.
+pub(super) struct Stream {
+    pub(super) address: Address,
+    pub(super) io: Box<dyn Io>,
+    /// The switch of its [`Socket`].
+    pub(super) polled: Arc<AtomicBool>,
+}
+
+/// How to log in to one kind of server.
 #[derive(Clone, Debug)]
-pub(crate) struct Dialer {
-    pub(crate) username: Option<String>,
-    pub(crate) password: Option<Secret>,
-    pub(crate) database: u16,
-    pub(crate) tls: Option<Tls>,
+pub(super) struct Dialer {
+    pub(super) settings: Settings,
+    /// A username and a password in place of the store's.
+    pub(super) login: Option<(Option<String>, Option<Secret>)>,
+    pub(super) database: u16,
+    pub(super) runtime: Runtime,
 }
 
 impl Dialer {
-    /// Fails if the certificates cannot be used.
-    pub(crate) fn client(&self, server: &Endpoint) -> Result<Client> {
-        let mut login = RedisConnectionInfo::default().set_db(self.database.into());
-        // TLS 1.3 refuses a client certificate only after the handshake, so it takes a greeting to hear of that.
-        if self.tls.is_none() {
-            login = login.set_skip_set_lib_name();
+    /// Call it on the client's runtime.
+    pub(super) async fn open(&self, endpoints: &Endpoints) -> Result<Stream> {
+        let (limit, dial) = (self.settings.request_timeout, |address| self.dial(address));
+        Ok(endpoints.connect(limit, Endpoints::HEAD_START, dial).await?.1)
+    }
+
+    async fn dial(&self, address: Address) -> Result<Stream> {
+        let (mut credentials, polled) =
+            (self.settings.credentials().await?, Arc::new(AtomicBool::new(false)));
+        if let Some(login) = &self.login {
+            (credentials.username, credentials.password) = login.clone();
         }
-        if let Some(username) = &self.username {
-            login = login.set_username(username).set_password("");
-        }
-        if let Some(password) = &self.password {
-            login = login.set_password(password.expose());
-        }
-        let (host, port) = (server.host.clone(), server.port);
-        let address = match self.tls {
-            Some(_) => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
-            None => ConnectionAddr::Tcp(host, port),
+        let stream = TcpStream::connect(address.socket).await.map_err(broken)?;
+        stream.set_nodelay(true).map_err(broken)?;
+        let socket = Socket::new(stream, polled.clone());
+        let mut io: Box<dyn Io> = match &credentials.tls {
+            None => Box::new(socket),
+            #[cfg(feature = "tls")]
+            Some(tls) => Box::new(super::tls::secure(socket, tls, &address.endpoint.host).await?),
+            #[cfg(not(feature = "tls"))]
+            Some(_) => return Err(Error::misconfigured("TLS needs leasehold's cargo feature `tls`")),
         };
-        let info = address.into_connection_info().map_err(Error::misconfigured)?;
-        let info = info.set_redis_settings(login).set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        match &self.tls {
-            Some(tls) => secure_client(info, tls),
-            None => Client::open(info).map_err(Error::misconfigured),
+        self.greet(&mut io, &credentials).await?;
+        Ok(Stream { address, io, polled })
+    }
+
+    /// Only an answer shows that an address is alive, and that TLS 1.3 has accepted the client's certificate.
+    async fn greet(&self, io: &mut Box<dyn Io>, credentials: &Credentials) -> Result<()> {
+        let Credentials { username, password, .. } = credentials;
+        let (mut greeting, logs_in) = (redis::pipe(), username.is_some() || password.is_some());
+        match logs_in {
+            true => greeting.cmd("AUTH").arg(username).arg(password.as_ref().map_or("", Secret::expose)),
+            false => greeting.cmd("PING"),
+        };
+        if self.database != 0 {
+            greeting.cmd("SELECT").arg(self.database);
         }
-    }
-
-    /// A connection whose driver runs on the current runtime.
-    pub(crate) async fn connect(&self, server: &Endpoint) -> Result<MultiplexedConnection> {
-        let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let connection = self.client(server)?.get_multiplexed_async_connection_with_config(&config).await;
-        connection.map_err(|error| from_client(server, &error))
-    }
-
-    /// A connection that is subscribed to one channel.
-    pub(crate) async fn subscribe(&self, server: &Endpoint, channel: &str) -> Result<PubSub> {
-        let failed = |error| from_client(server, &error);
-        let mut subscription = self.client(server)?.get_async_pubsub().await.map_err(failed)?;
-        subscription.subscribe(channel).await.map_err(failed)?;
-        Ok(subscription)
-    }
-}
-
-#[cfg(feature = "tls")]
-fn secure_client(info: redis::ConnectionInfo, tls: &Tls) -> Result<Client> {
-    // rustls panics when two providers are compiled in and none is chosen. One that is chosen stays.
-    if rustls::crypto::CryptoProvider::get_default().is_none() {
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    }
-    let certificates = redis::TlsCertificates {
-        root_cert: tls.ca.clone().map(String::into_bytes),
-        client_tls: tls.identity.as_ref().map(|leasehold_core::backend::Identity { chain, key, .. }| {
-            redis::ClientTlsConfig {
-                client_cert: chain.clone().into_bytes(),
-                client_key: key.expose().as_bytes().to_vec(),
+        // A server that refuses the connection says why and hangs up, perhaps before this is written.
+        let written =
+            async { io.write_all(&greeting.get_packed_pipeline()).await.and(io.flush().await) }.await;
+        let mut lines = BufReader::new(io.take(4096)).lines();
+        for index in 0..greeting.len() {
+            let line =
+                lines.next_line().await.map_err(broken)?.ok_or_else(|| Error::unavailable("it hung up"))?;
+            match line.strip_prefix('-').map(|error| error.split_once(' ').unwrap_or((error, ""))) {
+                None if line.starts_with('+') => {}
+                None => return Err(unexpected("the greeting was not answered as Redis does")),
+                Some((code, details)) if index == 0 && logs_in => return Err(refused_login(code, details)),
+                Some(("NOPERM", _)) if index == 0 => {}
+                Some((code, details)) => return Err(refusal(code, details)),
             }
-        }),
-    };
-    // The parser's own words could quote the key.
-    Client::build_with_tls(info, certificates)
-        .map_err(|_| Error::misconfigured("tls: ca_file, cert_file or key_file is not valid PEM of its kind"))
+        }
+        written.map_err(broken)
+    }
 }
 
-#[cfg(not(feature = "tls"))]
-fn secure_client(_: redis::ConnectionInfo, _: &Tls) -> Result<Client> {
-    Err(Error::misconfigured("TLS needs leasehold's cargo feature `tls`"))
+/// The server's own words could quote the password.
+fn refused_login(_code: &str, details: &str) -> Error {
+    match details.contains("max number of clients") {
+        true => Error::unavailable("it has reached its maxclients"),
+        false => Error::new(ErrorKind::Denied, "it refused the username and password"),
+    }
+}
+
+fn broken(error: io::Error) -> Error {
+    #[cfg(feature = "tls")]
+    if let Some(refusal) = super::tls::refusal(&error) {
+        return refusal;
+    }
+    Error::unavailable(error)
 }

@@ -7,31 +7,43 @@ use std::time::Duration;
 use leasehold_core::backend::{Endpoint, Moment};
 use leasehold_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
-use redis::aio::{ConnectionLike, MultiplexedConnection};
-use redis::{Cmd, FromRedisValue, RedisResult, Value};
-use tokio::sync::OnceCell;
+use redis::{Cmd, FromRedisValue, Pipeline, Value};
+use tokio::sync::SetOnce;
 
 use super::cluster::redirection;
-use super::{Keyspace, Locator, exchange};
-use crate::error::{decode, from_client, from_server, slot_is_moving, unexpected};
+use super::servers::{Servers, Target};
+use super::wire::{Connection, Failure};
+use crate::error::{closed, decode, from_server, slot_is_moving, unexpected};
 use crate::layout::Shard;
 use crate::script::Script;
 
-const MAX_REDIRECTIONS: usize = 5;
+/// How many times one request is sent on, be it redirected or repeated.
+const MAX_SENDINGS: usize = 10;
 /// Replies after which a server, or at least the connection to it, is given up.
 const UNFIT: [&str; 5] = ["READONLY", "CLUSTERDOWN", "MASTERDOWN", "UNBLOCKED", "NOAUTH"];
 
 /// A command on the keys of one shard. It must be safe to repeat.
+#[derive(Clone, Default)]
 pub(crate) struct Request {
     shard: Shard,
-    command: Cmd,
+    /// The server to ask, whatever the shard.
+    server: Target,
+    commands: Pipeline,
     script: Option<&'static Script>,
     replicate: bool,
+    eager: bool,
 }
 
 impl Request {
     pub(crate) fn command(shard: Shard, command: Cmd) -> Self {
-        Self { shard, command, script: None, replicate: false }
+        let mut request = Self { shard, ..Self::default() };
+        request.commands.add_command(command);
+        request
+    }
+
+    /// A command for one given server.
+    pub(crate) fn at(server: &Arc<Endpoint>, command: Cmd) -> Self {
+        Self { server: Some(server.clone()), ..Self::command(0, command) }
     }
 
     /// `call` is from [`Script::call`].
@@ -42,6 +54,25 @@ impl Request {
     /// Sets whether to wait until `min_replicas` replicas have what it wrote.
     pub(crate) fn replicated(self, replicate: bool) -> Self {
         Self { replicate, ..self }
+    }
+
+    /// Sets whether its sender looks for a quick answer before it sleeps.
+    pub(crate) fn eager(self, eager: bool) -> Self {
+        Self { eager, ..self }
+    }
+
+    /// The commands for a node that imports the slot, or for a server that lacks the script.
+    fn amended(&self, asking: bool, source: Option<&Script>) -> Pipeline {
+        let mut commands = redis::pipe();
+        if asking {
+            commands.cmd("ASKING");
+        }
+        for (index, command) in self.commands.cmd_iter().enumerate() {
+            let source = source.filter(|_| index == 0);
+            commands
+                .add_command(source.map_or_else(|| command.clone(), |script| script.with_source(command)));
+        }
+        commands
     }
 }
 
@@ -56,202 +87,142 @@ pub(crate) struct Reply {
     pub(crate) replicated: Result<()>,
 }
 
-type Slot = Arc<OnceCell<MultiplexedConnection>>;
+type Slot = Arc<SetOnce<Result<Arc<Connection>>>>;
 
-/// Connections to the servers of a keyspace. They are driven by the runtime that first needs them, so a pool
-/// is used from one runtime only.
+/// Connections to the servers of a keyspace, for tasks on any executor.
 #[derive(Debug)]
 pub(crate) struct Pool {
-    pub(crate) keyspace: Arc<Keyspace>,
-    open: Mutex<HashMap<Arc<Endpoint>, Slot>>,
+    pub(crate) servers: Arc<Servers>,
+    slots: Mutex<HashMap<Target, Slot>>,
 }
 
 impl Pool {
-    pub(crate) fn new(keyspace: Arc<Keyspace>) -> Self {
-        Self { keyspace, open: Mutex::default() }
+    pub(crate) fn new(servers: Arc<Servers>) -> Arc<Self> {
+        Arc::new(Self { servers, slots: Mutex::default() })
     }
 
     /// Runs a request, and reads its reply once the replicas have its writes.
-    pub(crate) async fn query<T: FromRedisValue>(&self, request: &Request) -> Result<T> {
-        let reply = self.send(request, self.keyspace.request_timeout).await?.ok_or_else(slot_is_moving)?;
+    pub(crate) async fn query<T: FromRedisValue>(&self, request: Request) -> Result<T> {
+        let reply = self.send(request, self.servers.request_timeout).await?.ok_or_else(slot_is_moving)?;
         reply.replicated?;
         decode(reply.value)
     }
 
-    /// Runs a command without keys on one given server.
-    pub(crate) async fn query_at<T: FromRedisValue>(
-        &self,
-        server: &Arc<Endpoint>,
-        command: Cmd,
-    ) -> Result<T> {
-        let slot = self.slot(server);
-        let mut commands = redis::pipe();
-        commands.add_command(command);
-        let ask = async { exchange(&mut self.connect(server, &slot).await?, &commands, server).await };
-        let answer = self.keyspace.runtime.timeout(self.keyspace.request_timeout, ask).await;
-        if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
-            self.leave(server, &slot);
-        }
-        answer.map(|(answer,)| answer)
-    }
-
     /// Runs a request. `None` says that its keys are on two nodes, or may be, because their slot is moving.
-    pub(crate) async fn send(&self, request: &Request, timeout: Duration) -> Result<Option<Reply>> {
-        let mut asked = None;
-        tokio::select! {
-            biased;
-            reply = self.route(request, timeout, &mut asked) => return reply,
-            () = self.keyspace.runtime.sleep(timeout) => {}
+    pub(crate) async fn send(&self, mut request: Request, timeout: Duration) -> Result<Option<Reply>> {
+        let (servers, runtime) = (&*self.servers, &self.servers.runtime);
+        let (deadline, cluster) =
+            (runtime.now() + timeout, servers.cluster().filter(|_| request.server.is_none()));
+        let replicas = if request.replicate { servers.min_replicas } else { 0 };
+        if replicas > 0 {
+            // It counts only the writes of its own connection.
+            request.commands.cmd("WAIT").arg(replicas).arg((timeout / 2).as_millis().max(1));
         }
-        let Some((server, slot)) = asked else {
-            return Err(Error::unavailable(format_args!("no sentinel named the primary within {timeout:?}")));
-        };
-        self.leave(&server, &slot);
-        Err(Error::unavailable(format_args!("{server} did not answer within {timeout:?}")))
-    }
-
-    pub(crate) fn close(&self) {
-        self.open.lock().clear();
-    }
-
-    async fn route(
-        &self,
-        request: &Request,
-        timeout: Duration,
-        asked: &mut Option<(Arc<Endpoint>, Slot)>,
-    ) -> Result<Option<Reply>> {
-        let keyspace = &*self.keyspace;
-        let cluster = if let Locator::Cluster(cluster) = &keyspace.locator { Some(cluster) } else { None };
-        let mut other_nodes = cluster.map_or(0, |cluster| cluster.seeds());
-        let (mut redirections, mut repeated, mut importer, mut with_source) = (0, false, None, None);
-        loop {
-            let server = match &importer {
-                Some(importer) => Arc::clone(importer),
-                None => keyspace.locate(Some(request.shard)).await?,
+        let (mut repeated, mut detoured, mut importer, mut source) = (false, false, None, None);
+        for _ in 0..MAX_SENDINGS {
+            let asking = importer.is_some();
+            let target = match importer.clone().or_else(|| request.server.clone()) {
+                None => servers.locate(Some(request.shard), deadline - runtime.now()).await?,
+                given => given,
             };
-            let slot = self.slot(&server);
-            *asked = Some((server.clone(), slot.clone()));
-            let was_open = slot.initialized();
-            let mut connection = match self.connect(&server, &slot).await {
+            let slot = self.slot(&target);
+            let connection = match self.connection(&target, &slot, deadline).await {
                 Ok(connection) => connection,
-                Err(error) => {
-                    self.leave(&server, &slot);
-                    if other_nodes == 0 || error.kind() != ErrorKind::Unavailable {
-                        return Err(error);
-                    }
-                    (other_nodes, importer) = (other_nodes - 1, None);
+                // Another node may know who has taken over.
+                Err(error)
+                    if error.kind() == ErrorKind::Unavailable
+                        && cluster.is_some()
+                        && target.is_some()
+                        && !detoured
+                        && runtime.now() < deadline =>
+                {
+                    (detoured, importer) = (true, None);
                     continue;
                 }
+                Err(error) => return Err(error),
             };
 
-            let replicas = if request.replicate { keyspace.min_replicas } else { 0 };
-            let command = with_source.as_ref().unwrap_or(&request.command);
-            let sent = keyspace.runtime.now();
-            let answer = tokio::select! {
-                biased;
-                // What a demoted primary grants, the new one knows nothing of.
-                () = keyspace.replaced(&server) => Err(std::io::Error::other("it is no longer the primary").into()),
-                answer = transmit(&mut connection, command, importer.is_some(), replicas, timeout) => answer,
-            };
-            let (value, acknowledged) = match answer {
-                Ok(answer) => answer,
-                Err(error) => {
-                    self.leave(&server, &slot);
-                    // A connection that broke while it was idle says nothing about the server.
-                    if !was_open || repeated {
-                        return Err(from_client(&server, &error));
+            let amended = (asking || source.is_some()).then(|| request.amended(asking, source));
+            let (commands, sent) = (amended.as_ref().unwrap_or(&request.commands), runtime.now());
+            let mut replies = match connection.send(commands, deadline - sent, request.eager).await {
+                Ok(replies) => replies.into_iter().skip(asking.into()),
+                Err(failure) => {
+                    self.leave(&target, &slot);
+                    if failure == Failure::Silent || failure == Failure::Broken && repeated {
+                        return Err(failure.error(&connection.server));
                     }
-                    repeated = true;
+                    repeated |= failure == Failure::Broken;
                     continue;
                 }
             };
+            let (value, server) = (replies.next().unwrap_or(Value::Nil), connection.server.clone());
             if is_unfit(&value) {
-                self.leave(&server, &slot);
+                self.leave(&target, &slot);
             }
             let Value::ServerError(error) = &value else {
-                let replicated = check_replicas(&server, acknowledged, replicas);
+                cluster.filter(|_| target.is_none()).inspect(|cluster| cluster.learn(request.shard, &server));
+                let replicated = check_replicas(&server, replies.next(), replicas);
                 return Ok(Some(Reply { value, server, sent, repeated, replicated }));
             };
 
-            match (error.code(), request.script, cluster) {
-                ("NOSCRIPT", Some(script), _) if with_source.is_none() => {
-                    with_source = Some(script.with_source(&request.command));
-                }
-                ("TRYAGAIN", _, _) => return if repeated { Err(slot_is_moving()) } else { Ok(None) },
-                (code @ ("MOVED" | "ASK"), _, Some(cluster)) => {
+            match (error.code(), cluster) {
+                ("NOSCRIPT", _) if source.is_none() && request.script.is_some() => source = request.script,
+                ("TRYAGAIN", _) => return if repeated { Err(slot_is_moving()) } else { Ok(None) },
+                (code @ ("MOVED" | "ASK"), Some(cluster)) => {
                     let details = error.details().unwrap_or_default();
-                    let target = redirection(details, &server).ok_or_else(|| unexpected(error))?;
-                    redirections += 1;
-                    if redirections > MAX_REDIRECTIONS {
-                        return Err(Error::unavailable("the cluster's nodes disagree on who serves a slot"));
-                    }
+                    let node = redirection(details, &server).ok_or_else(|| unexpected(error))?;
                     if code == "MOVED" {
-                        cluster.learn(request.shard, &target);
+                        cluster.learn(request.shard, &node);
                     }
-                    importer = (code == "ASK").then_some(target);
+                    importer = (code == "ASK").then_some(node);
                 }
                 _ => return Err(from_server(&server, error)),
             }
         }
+        Err(Error::unavailable("the servers keep redirecting the request, or hanging up"))
     }
 
-    fn slot(&self, server: &Arc<Endpoint>) -> Slot {
-        self.open.lock().entry(server.clone()).or_default().clone()
-    }
-
-    async fn connect(&self, server: &Endpoint, slot: &Slot) -> Result<MultiplexedConnection> {
-        // Boxed, because the handshake's state would weigh on every request.
-        let connection = slot.get_or_try_init(|| {
-            Box::pin(async {
-                let mut connection = self.keyspace.dialer.connect(server).await?;
-                if matches!(self.keyspace.locator, Locator::Sentinel(_)) {
-                    let (role,): (Vec<Value>,) =
-                        exchange(&mut connection, redis::pipe().cmd("ROLE"), server).await?;
-                    if role.first() != Some(&Value::BulkString(b"master".to_vec())) {
-                        return Err(Error::unavailable(format_args!("{server} is not a primary")));
-                    }
-                }
-                Ok(connection)
-            })
+    /// The target's connection, which is dialled unless it is open or being dialled.
+    fn slot(&self, target: &Target) -> Slot {
+        let mut slots = self.slots.lock();
+        let is_usable = |slot: &&Slot| slot.get().is_none_or(|it| it.as_ref().is_ok_and(|it| it.is_open()));
+        if let Some(slot) = slots.get(target).filter(is_usable) {
+            return slot.clone();
+        }
+        let (slot, servers, target) = (Slot::default(), self.servers.clone(), target.clone());
+        slots.insert(target.clone(), slot.clone());
+        let filled = slot.clone();
+        self.servers.runtime.spawn(async move {
+            let connection = servers.closed.run_until_cancelled(servers.connect(&target)).await;
+            let _ = filled.set(connection.unwrap_or_else(|| Err(closed())));
         });
-        connection.await.cloned()
+        slot
+    }
+
+    async fn connection(&self, target: &Target, slot: &Slot, deadline: Moment) -> Result<Arc<Connection>> {
+        let runtime = &self.servers.runtime;
+        let dialled = match slot.get() {
+            Some(dialled) => Ok(dialled),
+            None => runtime.timeout(deadline - runtime.now(), async { Ok(slot.wait().await) }).await,
+        };
+        let silent = |_| match target {
+            Some(server) => Failure::Silent.error(server),
+            None => Error::unavailable("no node of the cluster answered in time"),
+        };
+        dialled.map_err(silent).and_then(Clone::clone).inspect_err(|_| self.leave(target, slot))
     }
 
     /// Drops the connection, unless it has been replaced already.
-    fn leave(&self, server: &Arc<Endpoint>, slot: &Slot) {
-        self.open.lock().retain(|_, open| !Arc::ptr_eq(open, slot));
-        self.keyspace.leave(server);
+    fn leave(&self, target: &Target, slot: &Slot) {
+        self.slots.lock().retain(|_, open| !Arc::ptr_eq(open, slot));
+        self.servers.leave(target, slot.get().and_then(|it| Some(&it.as_ref().ok()?.address)));
     }
-}
-
-/// The command's reply, and that of `WAIT`, which counts only the writes of its own connection.
-async fn transmit(
-    connection: &mut MultiplexedConnection,
-    command: &Cmd,
-    asking: bool,
-    replicas: u32,
-    timeout: Duration,
-) -> RedisResult<(Value, Option<Value>)> {
-    if !asking && replicas == 0 {
-        return Ok((connection.send_packed_command(command).await?, None));
-    }
-    let mut commands = redis::pipe();
-    if asking {
-        commands.cmd("ASKING");
-    }
-    commands.add_command(command.clone());
-    if replicas > 0 {
-        commands.cmd("WAIT").arg(replicas).arg((timeout / 2).as_millis().max(1).to_string());
-    }
-    let replies = connection.req_packed_commands(&commands, 0, commands.len()).await?;
-    let mut replies = replies.into_iter().skip(asking.into());
-    Ok((replies.next().unwrap_or(Value::Nil), replies.next()))
 }
 
 fn is_unfit(reply: &Value) -> bool {
     match reply {
         Value::ServerError(error) => UNFIT.contains(&error.code()),
-        Value::Array(steps) => steps.iter().any(is_unfit),
+        Value::Array(answers) => answers.iter().any(is_unfit),
         _ => false,
     }
 }

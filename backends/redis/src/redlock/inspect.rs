@@ -6,7 +6,7 @@ use std::sync::Arc;
 use leasehold_core::Result;
 use leasehold_core::backend::{Diagnosis, Finding, Page, Scan, Severity, StoredQueue};
 
-use super::Redlock;
+use super::nodes::Redlock;
 use super::quorum::Votes;
 use crate::diagnose;
 use crate::inspect::{self, Listed};
@@ -40,7 +40,7 @@ fn leader<'a>(votes: &'a Votes<Holders>, name: &str) -> Option<Leader<'a>> {
 }
 
 impl Redlock {
-    pub(crate) async fn inspect(&self, scan: &Scan) -> Result<Page> {
+    pub(super) async fn list(&self, scan: &Scan) -> Result<Page> {
         let (names, next) = match scan {
             Scan::Name(name) => (BTreeSet::from([name.clone()]), None),
             Scan::Prefix { prefix, cursor, size, .. } => self.page(prefix, cursor.as_deref(), *size).await?,
@@ -50,7 +50,7 @@ impl Redlock {
         let votes = self.ask(|node| {
             let names = names.clone();
             async move {
-                let locks = names.iter().zip(inspect::list(node.pool(), 0, &names).await?);
+                let locks = names.iter().zip(inspect::list(&node.pool, 0, &names).await?);
                 Ok(locks.filter_map(|(name, mut claims)| Some((name.clone(), claims.pop()?))).collect())
             }
         });
@@ -78,11 +78,11 @@ impl Redlock {
         let votes = self.ask(|node| {
             let (prefix, after) = (prefix.to_owned(), after.unwrap_or_default().to_owned());
             async move {
-                let server = node.keyspace.locate(None).await?;
+                let server = inspect::owner(&node.pool, 0).await?;
                 let (mut position, mut names) = (0, BTreeSet::new());
                 loop {
                     position =
-                        inspect::scan(node.pool(), &server, position, &prefix, SCAN_SIZE, &mut names).await?;
+                        inspect::scan(&node.pool, &server, position, &prefix, SCAN_SIZE, &mut names).await?;
                     names = names.into_iter().filter(|name| *name > after).take(size).collect();
                     if position == 0 {
                         return Ok(names);
@@ -96,9 +96,9 @@ impl Redlock {
         Ok((names, next))
     }
 
-    pub(crate) async fn diagnose(&self) -> Result<Diagnosis> {
+    pub(super) async fn examine(&self) -> Result<Diagnosis> {
         let mut votes =
-            self.ask(|node| async move { diagnose::diagnose(node.pool()).await }).majority().await?;
+            self.ask(|node| async move { diagnose::diagnose(&node.pool).await }).majority().await?;
         votes.until(|_| false).await;
         let missing =
             |error| Finding::new(Severity::Warning, format!("a Redlock node takes no part: {error}"));

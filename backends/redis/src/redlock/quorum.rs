@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use leasehold_core::backend::Runtime;
 use leasehold_core::{Error, ErrorKind, Result};
+use tokio::task::JoinHandle;
+
+use crate::error::closed;
 
 /// How long a majority that disagrees waits for the other nodes.
 const LINGER: Duration = Duration::from_millis(50);
@@ -15,13 +17,13 @@ pub(super) struct Votes<T> {
     /// In the order of their arrival.
     pub(super) answers: Vec<T>,
     errors: Vec<Error>,
-    pending: FuturesUnordered<BoxFuture<'static, Result<T>>>,
+    pending: FuturesUnordered<JoinHandle<Result<T>>>,
     nodes: usize,
 }
 
 impl<T> Votes<T> {
     /// Takes a request for each configured node. Each bounds its own time, and goes on if it is dropped here.
-    pub(super) fn new(requests: impl Iterator<Item = BoxFuture<'static, Result<T>>>) -> Self {
+    pub(super) fn new(requests: impl Iterator<Item = JoinHandle<Result<T>>>) -> Self {
         let pending: FuturesUnordered<_> = requests.collect();
         Self { answers: Vec::new(), errors: Vec::new(), nodes: pending.len(), pending }
     }
@@ -58,7 +60,7 @@ impl<T> Votes<T> {
     /// Takes answers until `enough`, or until none is left to come.
     pub(super) async fn until(&mut self, enough: impl Fn(&Self) -> bool) {
         while !enough(self) {
-            match self.pending.next().await {
+            match self.pending.next().await.map(|joined| joined.map_err(|_| closed())?) {
                 Some(Ok(answer)) => self.answers.push(answer),
                 Some(Err(error)) => self.errors.push(error),
                 None => return,

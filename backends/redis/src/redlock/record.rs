@@ -3,13 +3,13 @@
 //! Comparing versions on each node would not do. A write that reached only a minority could outrank one that a
 //! majority took.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use leasehold_core::backend::Record;
 use leasehold_core::{Error, Result};
 
-use super::{Redlock, pauses};
+use super::nodes::{Redlock, pauses};
+use super::quorum::Votes;
 use crate::connection::Request;
 use crate::script::VOTE_RECORD;
 
@@ -31,14 +31,14 @@ fn latest<'a>(nodes: impl Iterator<Item = &'a Accepted>) -> Option<Record> {
 }
 
 impl Redlock {
-    pub(crate) async fn read_record(&self) -> Result<Option<Record>> {
+    pub(super) async fn latest_record(&self) -> Result<Option<Record>> {
         let mut command = redis::cmd("HMGET");
         command.arg(self.layout.record(0)).arg("ballot").arg("version").arg("text");
         let votes = self.query::<Accepted>(Request::command(0, command)).majority().await?;
         Ok(latest(votes.answers.iter()))
     }
 
-    pub(crate) async fn write_record(&self, expected: Option<u64>, text: &str) -> Result<bool> {
+    pub(super) async fn replace_record(&self, expected: Option<u64>, text: &str) -> Result<bool> {
         // A version is the ballot that first proposed it, so an interrupted round knows its own write again.
         let mut proposed = Vec::new();
         let change = |current: Option<Record>, ballot| {
@@ -55,13 +55,7 @@ impl Redlock {
     /// Brings the record to nodes that lag. Returns whether it has this version.
     pub(super) async fn repair_record(&self, version: u64) -> Result<bool> {
         let has_version = |record: Option<Record>| record.is_some_and(|record| record.version == version);
-        Ok(has_version(self.read_record().await?) && has_version(self.agree(|current, _| current).await?))
-    }
-
-    pub(crate) async fn erase(&self) -> Result<()> {
-        let votes = self.ask(|node| async move { crate::record::erase(node.pool()).await });
-        votes.majority().await?.linger(&self.runtime, |_| false).await;
-        Ok(())
+        Ok(has_version(self.latest_record().await?) && has_version(self.agree(|current, _| current).await?))
     }
 
     /// Has a majority accept what `change` makes of the current record, given the round's ballot.
@@ -104,11 +98,10 @@ impl Redlock {
         Ok(votes.answers.into_iter().map(vote).collect())
     }
 
-    fn query<T: redis::FromRedisValue + Send + 'static>(&self, request: Request) -> super::Votes<T> {
-        let request = Arc::new(request);
+    fn query<T: redis::FromRedisValue + Send + 'static>(&self, request: Request) -> Votes<T> {
         self.ask(|node| {
             let request = request.clone();
-            async move { node.pool().query(&request).await }
+            async move { node.pool.query(request).await }
         })
     }
 }

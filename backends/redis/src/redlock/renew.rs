@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use leasehold_core::Result;
 use leasehold_core::backend::Claim;
 
+use super::nodes::{Redlock, is_present};
 use super::quorum::Votes;
-use super::{Redlock, is_present};
-use crate::renew::{BATCH_SIZE, steps};
-use crate::step::{Answer, Outcome};
+use crate::batch::{Answer, Outcome};
+use crate::renew::extend;
 
 type Outcomes = Vec<Result<Outcome>>;
 
@@ -27,18 +26,11 @@ fn verdict(votes: &Votes<Outcomes>, index: usize) -> Option<bool> {
 }
 
 impl Redlock {
-    /// Batches go side by side, so that one which waits for a silent node holds up no other.
-    pub(crate) async fn renew(&self, claims: &[Arc<Claim>], timeout: Duration) -> Result<()> {
-        let batches: Vec<_> =
-            claims.chunks(BATCH_SIZE).map(|batch| self.renew_batch(batch, timeout)).collect();
-        join_all(batches).await.into_iter().collect()
-    }
-
-    async fn renew_batch(&self, batch: &[Arc<Claim>], timeout: Duration) -> Result<()> {
-        let (steps, sent) = (Arc::new(steps(&self.layout, batch)), self.runtime.now());
+    pub(super) async fn renew_batch(&self, batch: &[Arc<Claim>], timeout: Duration) -> Result<()> {
+        let (claims, sent) = (Arc::<[_]>::from(batch), self.runtime.now());
         let votes = self.ask(|node| {
-            let steps = steps.clone();
-            async move { node.renewals.run(0, &steps, timeout).await }
+            let claims = claims.clone();
+            async move { extend(&node.renewals, &claims, timeout).await }
         });
         let mut votes = votes.majority().await?;
         loop {

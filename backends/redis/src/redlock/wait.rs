@@ -1,53 +1,20 @@
 //! Waits until a busy lock is worth another try.
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use leasehold_core::Result;
 use leasehold_core::backend::Claim;
-use tokio::sync::Notify;
 
-use super::{Redlock, pauses};
-use crate::step::{Answer, Listener, Outcome, Verb};
-
-/// Names share bells, so nothing is kept per name. A wrong ring costs one try.
-const BELLS: usize = 256;
-
-#[derive(Debug)]
-pub(super) struct Bells {
-    bells: Box<[Notify; BELLS]>,
-    hasher: RandomState,
-}
-
-impl Default for Bells {
-    fn default() -> Self {
-        Self { bells: Box::new([const { Notify::const_new() }; BELLS]), hasher: RandomState::new() }
-    }
-}
-
-impl Bells {
-    fn of(&self, key: &str) -> &Notify {
-        &self.bells[self.hasher.hash_one(key) as usize % BELLS]
-    }
-}
-
-impl Listener for Bells {
-    fn heard(&self, key: &str) {
-        self.of(key).notify_waiters();
-    }
-
-    fn subscription_changed(&self) {
-        self.bells.iter().for_each(Notify::notify_waiters);
-    }
-}
+use super::nodes::{Redlock, pauses};
+use crate::batch::{Answer, Outcome, Verb};
 
 impl Redlock {
-    pub(crate) async fn wait(&self, claim: &Claim) -> Result<()> {
-        let _interests: Vec<_> = self.nodes.iter().map(|node| node.subscription.interest()).collect();
+    pub(super) async fn await_release(&self, claim: &Claim) -> Result<()> {
+        self.nodes.iter().for_each(|node| node.subscription.start());
         let is_free = |outcome: &Outcome| outcome.answer == Answer::Absent;
         let mut rung = std::pin::pin!(self.bells.of(&self.layout.lock(claim.name())).notified());
         loop {
-            let mut votes = self.step(claim.name(), claim.id(), Verb::Watch).majority().await?;
+            let mut votes = self.act(claim.name(), claim.id(), Verb::Watch).majority().await?;
             votes.linger(&self.runtime, |votes| votes.settled(is_free)).await;
             if votes.carry(is_free) {
                 self.runtime.sleep(pauses(1).sum()).await;

@@ -1,9 +1,9 @@
--- Runs a batch of steps, each on one claim. queue.lua or redlock.lua follows this text and supplies the steps.
+-- Runs a batch of actions, each on one claim. queue.lua or redlock.lua follows this text and supplies the actions.
 --
--- KEYS    the lock of each step; then the namespace's record, if a step needs it
--- ARGV    the number of steps, the TTL in milliseconds, the prefix of wake-up channels, the caller's address;
---         then for each step its verb, its claim's id, and its further arguments
--- Result  the answer of each step, which may be an error; then the wake-ups meant for the caller
+-- KEYS    the lock of each action; then the namespace's record, if an action needs it
+-- ARGV    the number of actions, the TTL in milliseconds, the prefix of wake-up channels, the caller's address;
+--         then for each action its verb, its claim's id, and its further arguments
+-- Result  the answer of each action, which may be an error; then the wake-ups meant for the caller
 
 local call = redis.call
 local count, address = tonumber(ARGV[1]), ARGV[4]
@@ -27,7 +27,7 @@ local expiry_text = digits(expiry)
 local answers, wake_ups = {}, 0
 local version, sequence
 
--- Reads the record's version, and sets aside a sequence for each step. The clock keeps sequences rising when
+-- Reads the record's version, and sets aside a sequence for each action. The clock keeps sequences rising when
 -- the record was lost. This is also the write that WAIT counts for a repeated acquire.
 local function reserve()
   local record = call('HMGET', KEYS[count + 1], 'version', 'sequence')
@@ -36,13 +36,14 @@ local function reserve()
   version, sequence = record[1], last
 end
 
--- An address is "CLIENT.LANE". A message for the caller's own address travels in the result.
+-- An address names a client, up to any dot. A message for the caller travels in the result, unless the action is
+-- alone: that reply may be left to a task of the application, which can block.
 local function wake(receiver, message)
-  if receiver == address then
+  if receiver == address and count > 1 then
     wake_ups = wake_ups + 1
     answers[count + wake_ups] = message
   else
-    -- A user who may not publish must not leave a step half done. The receiver's renewal finds the change.
+    -- A user who may not publish must not leave an action half done. The receiver's renewal finds the change.
     redis.pcall('PUBLISH', ARGV[3] .. string.match(receiver, '^[^.]*'), message)
   end
 end
@@ -78,11 +79,11 @@ local function renew_lone(key, id, state)
   return number
 end
 
-local function run(steps, further_arguments)
+local function run(actions, further_arguments)
   local at = 5
   for index = 1, count do
     local verb = ARGV[at]
-    local ok, answer = pcall(steps[verb], KEYS[index], ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], ARGV[at + 4])
+    local ok, answer = pcall(actions[verb], KEYS[index], ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], ARGV[at + 4])
     if not ok and type(answer) ~= 'table' then
       answer = { err = answer }
     end

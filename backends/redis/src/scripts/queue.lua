@@ -1,4 +1,4 @@
--- The steps on a queue of claims. It follows batch.lua, which describes the keys and arguments.
+-- The actions on a queue of claims. It follows batch.lua, which describes the keys and arguments.
 --
 -- acquire VERSION LIMIT DETAILS  places the claim, or renews it if it is there; STALE for another record
 -- try     VERSION LIMIT DETAILS  the same, but ABSENT where the claim would have to wait
@@ -164,13 +164,13 @@ local function place(key, id, expected, limit, details, may_wait)
   return store(key, queue, id, claim, true, 'prev:' .. id, '')
 end
 
-local steps = { try = place }
+local actions = { try = place }
 
-function steps.acquire(key, id, expected, limit, details)
+function actions.acquire(key, id, expected, limit, details)
   return place(key, id, expected, limit, details, true)
 end
 
-function steps.renew(key, id)
+function actions.renew(key, id)
   local state = call('HGET', key, 'state')
   if not state then
     return ABSENT
@@ -186,7 +186,7 @@ function steps.renew(key, id)
   return ABSENT
 end
 
-function steps.release(key, id)
+function actions.release(key, id)
   local state = call('HGET', key, 'state')
   if not state then
     return ABSENT
@@ -209,4 +209,4 @@ function steps.release(key, id)
   return claim and 1 or ABSENT
 end
 
-return run(steps, { acquire = 3, try = 3 })
+return run(actions, { acquire = 3, try = 3 })

@@ -1,7 +1,8 @@
--- The steps on one node of Redlock. It follows batch.lua, which describes the keys and arguments.
+-- The actions on one node of Redlock. It follows batch.lua, which describes the keys and arguments.
 --
 -- try     VERSION LIMIT DETAILS  takes a free lock, or renews this claim; its sequence. For another's lock
 --                                {the end of the holder's id, 0}, or STALE if the record is another too
+-- acquire VERSION LIMIT DETAILS  the same
 -- fence   VERSION SEQUENCE       renews the claim with the sequence that the nodes agreed on, and keeps later
 --                                ones above it; that sequence, ABSENT or STALE. A node that had given the
 --                                claim a higher one may have served another holder meanwhile, and says ABSENT
@@ -13,7 +14,7 @@
 --
 -- A fence or a renewal sets the field `counted` to the sequence that this node gave the claim.
 
-local steps = {}
+local actions = {}
 
 local function state_of(key, id)
   local state = call('HGET', key, 'state')
@@ -21,7 +22,7 @@ local function state_of(key, id)
 end
 
 -- A node whose record lags takes the claim all the same, so that it can stand in for another node later.
-function steps.try(key, id, expected, limit, details)
+function actions.try(key, id, expected, limit, details)
   if not sequence then
     reserve()
   end
@@ -37,7 +38,7 @@ function steps.try(key, id, expected, limit, details)
   return version == expected and { tonumber(string.sub(state, 21, 32), 16), 0 } or STALE
 end
 
-function steps.fence(key, id, expected, agreed)
+function actions.fence(key, id, expected, agreed)
   local state = state_of(key, id)
   if not state then
     return ABSENT
@@ -55,7 +56,7 @@ function steps.fence(key, id, expected, agreed)
   return record[1] == expected and answer or STALE
 end
 
-function steps.renew(key, id)
+function actions.renew(key, id)
   local answer = renew_lone(key, id, call('HGET', key, 'state') or '')
   if answer ~= ABSENT then
     call('HSETNX', key, 'counted', digits(answer))
@@ -63,7 +64,7 @@ function steps.renew(key, id)
   return answer
 end
 
-function steps.release(key, id)
+function actions.release(key, id)
   if not state_of(key, id) then
     return ABSENT
   end
@@ -76,11 +77,11 @@ function steps.release(key, id)
 end
 
 -- It may arrive after a later try of the same claim has won.
-function steps.undo(key, id)
-  return call('HGET', key, 'counted') and ABSENT or steps.release(key, id)
+function actions.undo(key, id)
+  return call('HGET', key, 'counted') and ABSENT or actions.release(key, id)
 end
 
-function steps.watch(key)
+function actions.watch(key)
   local state = call('HGET', key, 'state')
   if not state then
     return ABSENT
@@ -89,4 +90,6 @@ function steps.watch(key)
   return { 0, math.max(parse(string.sub(state, 34)) - now, 0) }
 end
 
-return run(steps, { try = 3, fence = 2 })
+actions.acquire = actions.try
+
+return run(actions, { acquire = 3, try = 3, fence = 2 })

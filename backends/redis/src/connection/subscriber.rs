@@ -1,0 +1,64 @@
+//! A connection that receives published messages.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use leasehold_core::backend::Runtime;
+use leasehold_core::backend::kit::Address;
+use leasehold_core::{Error, Result};
+use redis::aio::{PubSub, PubSubSink, PubSubStream};
+use redis::{Msg, RedisConnectionInfo, RedisError};
+
+use super::dial::{Dialer, Stream};
+use crate::error::{at, refusal};
+
+pub(super) struct Subscriber {
+    pub(super) address: Address,
+    requests: PubSubSink,
+    messages: PubSubStream,
+    runtime: Runtime,
+    limit: Duration,
+}
+
+impl Subscriber {
+    pub(super) async fn new(
+        Stream { address, io, .. }: Stream,
+        dialer: &Dialer,
+        channel: &str,
+    ) -> Result<Self> {
+        let (runtime, limit) = (dialer.runtime.clone(), dialer.settings.request_timeout);
+        let subscribe = async {
+            let no_login = RedisConnectionInfo::default().set_skip_set_lib_name();
+            let mut connection = PubSub::new(&no_login, io).await.map_err(failure)?;
+            connection.subscribe(channel).await.map_err(failure)?;
+            Ok(connection.split())
+        };
+        let (requests, messages) =
+            runtime.timeout(limit, subscribe).await.map_err(|error| at(&address, error))?;
+        Ok(Self { address, requests, messages, runtime, limit })
+    }
+
+    /// The next message, or `None` if the connection is alive though it was `quiet` for so long.
+    pub(super) async fn next(&mut self, quiet: Duration) -> Result<Option<Msg>> {
+        let message = self.runtime.timeout(quiet, async { Ok(self.messages.next().await) }).await;
+        let ping = async {
+            match self.requests.ping::<()>().await {
+                // A refusal is an answer too.
+                Err(error) if error.code().is_none() => Err(failure(error)),
+                _ => Ok(None),
+            }
+        };
+        let next = match message {
+            Ok(message) => message.map(Some).ok_or_else(|| Error::unavailable("it hung up")),
+            Err(_) => self.runtime.timeout(self.limit, ping).await,
+        };
+        next.map_err(|error| at(&self.address, error))
+    }
+}
+
+fn failure(error: RedisError) -> Error {
+    match error.code() {
+        Some(code) => refusal(code, error.detail().unwrap_or_default()),
+        None => Error::unavailable(error),
+    }
+}

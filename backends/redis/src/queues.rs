@@ -1,0 +1,58 @@
+//! Locks as queues of claims on one keyspace: a primary, one that sentinels name, or a cluster.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::Either;
+use leasehold_core::Result;
+use leasehold_core::backend::ClaimId;
+use leasehold_core::backend::kit::Window;
+
+use crate::batch::{Action, Answer, BATCH_SIZE, Outcome, Verb};
+use crate::claims::Claims;
+use crate::connection::Servers;
+use crate::error::slot_is_moving;
+use crate::keyspace::Keyspace;
+use crate::script;
+
+/// How often an action is tried while its cluster slot moves.
+const MOVE_PAUSE: Duration = Duration::from_millis(20);
+
+#[derive(Debug)]
+pub(crate) struct Queues {
+    pub(crate) servers: Arc<Servers>,
+    pub(crate) keyspace: Keyspace,
+    pub(crate) claims: Arc<Claims>,
+}
+
+impl Queues {
+    pub(crate) fn new(servers: Arc<Servers>) -> Self {
+        let claims = Arc::new(Claims::new(servers.ttl));
+        let mut window = Window::new(BATCH_SIZE, servers.request_timeout);
+        window.inline = true;
+        let keyspace = Keyspace::new(servers.clone(), &script::QUEUE, window, claims.clone());
+        Self { servers, keyspace, claims }
+    }
+
+    /// Runs one action, on any executor. The answer is never [`Answer::Moving`].
+    pub(crate) async fn run(&self, name: &str, id: ClaimId, verb: Verb) -> Result<Outcome> {
+        let (mut moving_since, mut repeated) = (None, false);
+        loop {
+            let action = Action::new(&self.servers.layout, name, id, verb.clone());
+            let batcher = &self.keyspace.batchers[action.shard];
+            let outcome = match &verb {
+                Verb::Acquire { claim, .. } => Either::Left(batcher.place(claim, action)),
+                _ => Either::Right(batcher.urgent(action)),
+            };
+            let outcome = outcome.await?;
+            repeated |= outcome.repeated;
+            if outcome.answer != Answer::Moving {
+                return Ok(Outcome { repeated, ..outcome });
+            }
+            if outcome.sent - *moving_since.get_or_insert(outcome.sent) >= self.servers.request_timeout {
+                return Err(slot_is_moving());
+            }
+            self.servers.runtime.sleep(MOVE_PAUSE).await;
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Sends one request to all nodes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use leasehold_core::Result;
+use leasehold_core::backend::kit::Window;
+use leasehold_core::backend::{ClaimId, Runtime, Settings};
+use tokio_util::task::TaskTracker;
+
+use super::quorum::Votes;
+use crate::batch::{Action, Answer, BATCH_SIZE, Outcome, Verb};
+use crate::bells::Bells;
+use crate::connection::Servers;
+use crate::keyspace::Keyspace;
+use crate::layout::Layout;
+use crate::script;
+
+#[derive(Debug)]
+pub(crate) struct Redlock {
+    pub(super) nodes: Vec<Arc<Keyspace>>,
+    pub(super) bells: Arc<Bells>,
+    pub(super) layout: Layout,
+    pub(super) runtime: Runtime,
+    pub(super) ttl: Duration,
+    /// The requests that are under way, also after their decision.
+    pub(super) requests: TaskTracker,
+}
+
+pub(super) fn is_present(outcome: &Outcome) -> bool {
+    matches!(outcome.answer, Answer::Present(_))
+}
+
+/// Random pauses that part clients which keep meeting.
+pub(super) fn pauses(count: usize) -> impl Iterator<Item = Duration> + Send {
+    let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(4));
+    backoff.with_max_delay(Duration::from_millis(200)).with_max_times(count).with_jitter().build()
+}
+
+impl Redlock {
+    pub(crate) fn new(nodes: Vec<Arc<Servers>>, settings: &Settings, runtime: Runtime) -> Self {
+        // A node that lags must not apply a release before the acquire that it undoes, so all actions are
+        // equally urgent, and one batch goes at a time.
+        let (bells, mut window) =
+            (Arc::new(Bells::default()), Window::new(BATCH_SIZE, settings.request_timeout));
+        (window.partial, window.full) = (1, 1);
+        let node = |node| Arc::new(Keyspace::new(node, &script::REDLOCK, window, bells.clone()));
+        let (nodes, layout) = (nodes.into_iter().map(node).collect(), Layout::new(settings, false));
+        Self { nodes, bells, layout, runtime, ttl: settings.ttl, requests: TaskTracker::new() }
+    }
+
+    pub(super) fn act(&self, name: &str, id: ClaimId, verb: Verb) -> Votes<Outcome> {
+        let action = Action::new(&self.layout, name, id, verb);
+        self.ask(|node| node.batchers[action.shard].urgent(action.clone()))
+    }
+
+    /// Asks every node in a task of its own, so that a slow node is served, or found silent, after the decision.
+    pub(super) fn ask<T, F>(&self, request: impl Fn(Arc<Keyspace>) -> F) -> Votes<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        Votes::new(
+            self.nodes
+                .iter()
+                .map(|node| self.runtime.spawn(self.requests.track_future(request(node.clone())))),
+        )
+    }
+}
