@@ -13,7 +13,10 @@ type Open = fn(Settings, Runtime) -> Result<Arc<dyn LockBackend>>;
 type OpenProtocol = fn(Settings, Runtime, &str, &str) -> Result<Arc<dyn leasehold_core::Protocol>>;
 
 /// The backends of this build that can hold locks the way another library does.
-pub(crate) const PROTOCOLS: &[(&str, OpenProtocol)] = &[];
+pub(crate) const PROTOCOLS: &[(&str, OpenProtocol)] = &[
+    #[cfg(feature = "redis")]
+    ("redis", leasehold_redis::protocol),
+];
 
 /// What a config may say of a backend, whether or not this build has it.
 pub(crate) struct BuiltIn {

@@ -21,7 +21,15 @@ impl Queues {
                     self.claims.placed(claim, sequence, outcome.sent, outcome.sent);
                     Placement::Granted(sequence)
                 }
-                Answer::Blocked { number, due } => {
+                Answer::Blocked { number, due, follows } => {
+                    let subscription = &self.keyspace.subscription;
+                    let _interest = subscription.interest();
+                    // A hand-over inside the process asks the store nothing, so an eviction must be heard of.
+                    if let Some(ahead) =
+                        follows.filter(|_| subscription.is_open() && !self.claims.is_doubted(id))
+                    {
+                        claim.follows(ahead);
+                    }
                     self.claims.placed(claim, number, outcome.sent, runtime.now() + due);
                     Placement::Queued(number)
                 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold_core::backend::{
-    Claim, ClaimId, Diagnosis, LockBackend, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
+    Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
     Settings, async_trait,
 };
 use leasehold_core::{Consistency, Guarantees, Result};
 
+use crate::batch::Verb;
 use crate::connection::Servers;
 use crate::options::{Options, Topology};
 use crate::queues::Queues;
@@ -60,7 +61,15 @@ impl LockBackend for Queues {
     }
 
     async fn evict(&self, name: &str, id: ClaimId) -> Result<bool> {
-        self.remove(name, id).await
+        self.evict_any(name, id).await
+    }
+
+    async fn amend(&self, claim: &Arc<Claim>, details: &str) -> Result<()> {
+        self.run(claim.name(), claim.id(), Verb::Amend { details: details.into() }).await.map(drop)
+    }
+
+    fn marks(&self) -> Option<&dyn Marks> {
+        Some(self)
     }
 
     async fn read_record(&self) -> Result<Option<Record>> {
@@ -72,6 +81,7 @@ impl LockBackend for Queues {
     }
 
     async fn erase(&self) -> Result<()> {
+        self.erase_marks().await?;
         record::erase(&self.keyspace.pool).await
     }
 

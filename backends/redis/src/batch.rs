@@ -11,7 +11,7 @@ use redis::{Cmd, RedisWrite, Value};
 
 use crate::connection::{Listener, Pool, Reply, Request};
 use crate::error::{from_server, unexpected};
-use crate::layout::{Layout, Shard};
+use crate::layout::{Kind, Layout, Shard};
 use crate::script::Script;
 
 /// Small enough that the server works on one batch while the client reads the answers to another.
@@ -22,8 +22,10 @@ pub(crate) const BATCH_SIZE: usize = 32;
 pub(crate) enum Verb {
     Acquire { claim: Arc<Claim>, version: u64 },
     Fence { version: u64, sequence: u64 },
+    Amend { details: Arc<str> },
     Renew,
     Release,
+    Evict,
     Undo,
     Watch,
 }
@@ -38,7 +40,7 @@ pub(crate) struct Action {
 
 impl Action {
     pub(crate) fn new(layout: &Layout, name: &str, id: ClaimId, verb: Verb) -> Self {
-        Self { shard: layout.shard(name), key: layout.lock(name), id, verb }
+        Self { shard: layout.shard(name), key: layout.key(Kind::Lock, name), id, verb }
     }
 
     fn needs_record(&self) -> bool {
@@ -54,8 +56,10 @@ impl Action {
             Verb::Acquire { claim, .. } if claim.waits() => "acquire",
             Verb::Acquire { .. } => "try",
             Verb::Fence { .. } => "fence",
+            Verb::Amend { .. } => "amend",
             Verb::Renew => "renew",
             Verb::Release => "release",
+            Verb::Evict => "evict",
             Verb::Undo => "undo",
             Verb::Watch => "watch",
         });
@@ -65,6 +69,7 @@ impl Action {
                 call.arg((version, claim.limit().to_stored(), claim.details()))
             }
             Verb::Fence { version, sequence } => call.arg((version, sequence)),
+            Verb::Amend { details } => call.arg(&**details),
             _ => call,
         };
     }
@@ -74,10 +79,12 @@ impl Action {
 pub(crate) enum Answer {
     /// The claim is granted with this sequence, or was there to be released.
     Present(u64),
-    /// Another claim is in the way, and may expire after `due`.
+    /// Another claim is in the way, and may expire after `due`. `follows` is the sequence of the one directly
+    /// ahead, if that is exclusive and this client's.
     Blocked {
         number: u64,
         due: Duration,
+        follows: Option<u64>,
     },
     Absent,
     Stale,
@@ -152,7 +159,7 @@ impl Runner {
             call.arg(&action.key);
         }
         call.arg(needs_record.then(|| servers.layout.record(shard)));
-        call.arg(actions.len()).arg(servers.ttl.as_nanos().div_ceil(1_000_000) as u64);
+        call.arg(actions.len()).arg(servers.ttl_in_milliseconds());
         call.arg(&servers.layout.channels).arg(&servers.layout.address);
         actions.iter().for_each(|action| action.write(&mut call));
         let replicate = actions.iter().any(|action| action.extends_lease());
@@ -173,9 +180,10 @@ impl Runner {
                 (Value::Int(0), _) => Answer::Absent,
                 (Value::Int(-1), _) => Answer::Stale,
                 (Value::Int(sequence @ 1..), _) => Answer::Present(sequence.unsigned_abs()),
-                (_, Some([Value::Int(number @ 0..), Value::Int(due @ 0..)])) => Answer::Blocked {
+                (_, Some([Value::Int(number @ 0..), Value::Int(due @ 0..), rest @ ..])) => Answer::Blocked {
                     number: number.unsigned_abs(),
                     due: Duration::from_millis(due.unsigned_abs()),
+                    follows: rest.first().and_then(|ahead| redis::from_redis_value_ref(ahead).ok()),
                 },
                 _ => return Err(unexpected(format_args!("{value:?}"))),
             };

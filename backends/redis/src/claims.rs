@@ -1,5 +1,6 @@
 //! What this client knows of its claims in the queues, between their acquire and their release.
 
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ pub(crate) struct Claims {
 
 #[derive(Debug)]
 struct Entry {
+    claim: Arc<Claim>,
     /// A claim that is found with another sequence was removed, and put back by a late copy of its acquire.
     sequence: u64,
     /// The sequence of a grant that the waiter has not taken yet. It may come before the acquire's reply.
@@ -43,9 +45,16 @@ impl Claims {
     }
 
     /// Call it before the acquire is sent, so that no grant is missed.
-    pub(crate) fn enter(&self, claim: &Claim, now: Moment) {
-        let entry =
-            Entry { sequence: 0, granted: None, confirmed: now, due: now, doubted: false, waiter: None };
+    pub(crate) fn enter(&self, claim: &Arc<Claim>, now: Moment) {
+        let entry = Entry {
+            claim: claim.clone(),
+            sequence: 0,
+            granted: None,
+            confirmed: now,
+            due: now,
+            doubted: false,
+            waiter: None,
+        };
         self.table.insert(claim.id(), entry);
     }
 
@@ -76,8 +85,17 @@ impl Claims {
         exists == Some(true) && self.table.with(claim.id(), note).is_some()
     }
 
+    /// Tells a claim of its eviction, if it is this client's.
+    pub(crate) fn evicted(&self, id: ClaimId) {
+        self.table.with(id, |entry| entry.claim.clone()).inspect(|claim| claim.mark_removed());
+    }
+
     pub(crate) fn forget(&self, id: ClaimId) {
         self.table.remove(id);
+    }
+
+    pub(crate) fn is_doubted(&self, id: ClaimId) -> bool {
+        self.table.with(id, |entry| entry.doubted).unwrap_or(true)
     }
 
     pub(crate) fn due(&self, id: ClaimId) -> Option<Moment> {
@@ -110,10 +128,10 @@ impl Claims {
 
 impl Listener for Claims {
     fn heard(&self, message: &str) {
-        if let Some((id, sequence)) = message.split_once(' ')
-            && let (Ok(id), Ok(sequence)) = (id.parse(), sequence.parse())
-        {
-            self.table.with(id, |entry| entry.grant(sequence));
+        match message.split_once(' ').map(|(id, news)| (id.parse(), news, news.parse())) {
+            Some((Ok(id), "gone", _)) => self.evicted(id),
+            Some((Ok(id), _, Ok(sequence))) => drop(self.table.with(id, |entry| entry.grant(sequence))),
+            _ => {}
         }
     }
 

@@ -21,13 +21,18 @@ mod error;
 mod inspect;
 mod keyspace;
 mod layout;
+mod marks;
 mod options;
+mod protocol;
 mod queues;
 mod record;
 mod redlock;
 mod release;
 mod renew;
+mod scan;
 mod script;
+mod stored;
 mod wait;
 
 pub use backend::open;
+pub use protocol::protocol;

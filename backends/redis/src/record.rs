@@ -7,18 +7,25 @@ use leasehold_core::backend::Record;
 use leasehold_core::{Error, Result};
 
 use crate::connection::{Pool, Request};
-use crate::error::{decode, slot_is_moving};
+use crate::error::{corrupt, decode, slot_is_moving};
 use crate::layout::Shard;
 use crate::script::{COPY_RECORD, WRITE_RECORD};
 
 const ORIGINAL: Shard = 0;
 
 pub(crate) async fn read(pool: &Pool) -> Result<Option<Record>> {
-    let mut command = redis::cmd("HMGET");
-    command.arg(pool.servers.layout.record(ORIGINAL)).arg("version").arg("text");
-    let (version, text): (Option<u64>, Option<String>) =
-        pool.query(Request::command(ORIGINAL, command)).await?;
-    Ok(version.zip(text).map(|(version, text)| Record::new(version, text)))
+    Ok(read_with_ballot(pool).await?.map(|(_, record)| record))
+}
+
+/// The original, and on a Redlock node the ballot that it was accepted in.
+pub(crate) async fn read_with_ballot(pool: &Pool) -> Result<Option<(Option<u64>, Record)>> {
+    let (key, mut command) = (pool.servers.layout.record(ORIGINAL), redis::cmd("HMGET"));
+    command.arg(key).arg("ballot").arg("version").arg("text");
+    match redis::from_redis_value(pool.query(Request::command(ORIGINAL, command)).await?) {
+        Ok((ballot, Some(version), Some::<String>(text))) => Ok(Some((ballot, Record::new(version, text)))),
+        Ok((_, None, _)) => Ok(None),
+        _ => Err(corrupt(key)),
+    }
 }
 
 pub(crate) async fn write(pool: &Pool, expected: Option<u64>, text: &str) -> Result<bool> {

@@ -4,16 +4,22 @@ use leasehold_core::Result;
 use leasehold_core::backend::{Claim, ClaimId};
 
 use crate::batch::{Answer, Verb};
+use crate::error::unknown_release;
 use crate::queues::Queues;
 
 impl Queues {
     pub(crate) async fn release_own(&self, claim: &Claim) -> Result<bool> {
         self.claims.forget(claim.id());
-        self.remove(claim.name(), claim.id()).await
+        let outcome = self.run(claim.name(), claim.id(), Verb::Release).await?;
+        match outcome.answer {
+            Answer::Absent if outcome.repeated => Err(unknown_release()),
+            answer => Ok(answer != Answer::Absent),
+        }
     }
 
-    pub(crate) async fn remove(&self, name: &str, id: ClaimId) -> Result<bool> {
-        let outcome = self.run(name, id, Verb::Release).await?;
+    pub(crate) async fn evict_any(&self, name: &str, id: ClaimId) -> Result<bool> {
+        let outcome = self.run(name, id, Verb::Evict).await?;
+        self.claims.evicted(id);
         Ok(outcome.answer != Answer::Absent || outcome.repeated)
     }
 }

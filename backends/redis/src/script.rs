@@ -11,19 +11,25 @@ pub(crate) struct Script {
     hash: String,
 }
 
+/// A script is its texts one after the other.
 macro_rules! script {
-    ($name:ident = $($file:literal),+) => {
-        pub(crate) static $name: LazyLock<Script> =
-            LazyLock::new(|| Script::new(concat!($(include_str!(concat!("scripts/", $file))),+)));
+    ($name:ident = $($text:expr),+) => {
+        pub(crate) static $name: LazyLock<Script> = LazyLock::new(|| Script::new(concat!($($text),+)));
     };
 }
 
-script!(QUEUE = "batch.lua", "queue.lua");
-script!(REDLOCK = "batch.lua", "redlock.lua");
-script!(INSPECT = "inspect.lua");
-script!(WRITE_RECORD = "write_record.lua");
-script!(COPY_RECORD = "copy_record.lua");
-script!(VOTE_RECORD = "vote_record.lua");
+macro_rules! lua {
+    ($($file:literal),+) => { concat!($(include_str!(concat!("scripts/", $file, ".lua"))),+) };
+}
+
+script!(QUEUE = lua!("lone_releases", "call", "batch", "lone_acquires", "claim", "queue"));
+script!(REDLOCK = "local answers = {}\n", lua!("call", "batch", "claim", "redlock"));
+script!(INSPECT = lua!("call", "inspect"));
+script!(MARK = lua!("call", "mark"));
+script!(FOREIGN = lua!("call", "foreign"));
+script!(WRITE_RECORD = lua!("call", "write_record"));
+script!(COPY_RECORD = lua!("call", "copy_record"));
+script!(VOTE_RECORD = lua!("call", "vote_record"));
 
 impl Script {
     fn new(source: &'static str) -> Self {
@@ -32,7 +38,7 @@ impl Script {
 
     /// The start of a call by hash, to which that many keys and then the arguments are added.
     pub(crate) fn call(&self, keys: usize) -> Cmd {
-        let mut command = Cmd::with_capacity(8 + 6 * keys, 128 + 192 * keys);
+        let mut command = Cmd::with_capacity(8 + 6 * keys, 128 + 256 * keys);
         command.arg("EVALSHA").arg(&self.hash).arg(keys);
         command
     }

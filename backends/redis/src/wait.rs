@@ -12,7 +12,7 @@ use crate::queues::Queues;
 impl Queues {
     pub(crate) async fn await_grant(&self, claim: &Claim) -> Result<()> {
         let (Servers { runtime, ttl, min_replicas, .. }, id) = (&*self.servers, claim.id());
-        self.keyspace.subscription.start();
+        let _interest = self.keyspace.subscription.interest();
         while let Some(due) = self.claims.due(id) {
             let confirmed = tokio::select! {
                 biased;

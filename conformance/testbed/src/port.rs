@@ -22,12 +22,24 @@ pub(crate) struct Port {
 
 impl Port {
     pub fn reserve() -> Result<Self> {
-        let attempt = |number| {
-            let reservation = UdpSocket::bind(loopback(number)).ok()?;
-            bind(loopback(number)).ok()?;
-            Some(Self { number, _reservation: reservation })
-        };
-        (0..1000).find_map(|_| attempt(fastrand::u16(RANGE))).ok_or_else(|| "no free loopback port".into())
+        Self::first_free(RANGE, Self::at)
+    }
+
+    /// Two ports 10,000 apart, as Redis 6 wants those for clients and for the cluster bus.
+    pub fn reserve_pair() -> Result<(Self, Self)> {
+        Self::first_free(RANGE.start..RANGE.end - 10_000, |low| Self::at(low).zip(Self::at(low + 10_000)))
+    }
+
+    fn first_free<T>(range: Range<u16>, attempt: impl Fn(u16) -> Option<T>) -> Result<T> {
+        (0..1000)
+            .find_map(|_| attempt(fastrand::u16(range.clone())))
+            .ok_or_else(|| "no free loopback port".into())
+    }
+
+    fn at(number: u16) -> Option<Self> {
+        let reservation = UdpSocket::bind(loopback(number)).ok()?;
+        bind(loopback(number)).ok()?;
+        Some(Self { number, _reservation: reservation })
     }
 }
 

@@ -19,7 +19,8 @@ pub(crate) struct Ports {
 impl Ports {
     fn reserve(tls: bool) -> Result<Self> {
         let admin = tls.then(Port::reserve).transpose()?;
-        Ok(Self { client: Port::reserve()?, admin, peer: Port::reserve()?, election: Port::reserve()? })
+        let (client, peer) = Port::reserve_pair()?;
+        Ok(Self { client, admin, peer, election: Port::reserve()? })
     }
 
     pub fn plain(&self) -> u16 {

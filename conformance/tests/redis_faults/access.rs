@@ -1,6 +1,6 @@
 //! Logins, ACLs, databases and TLS.
 
-use leasehold::{ErrorKind, Locks, Severity};
+use leasehold::{Config, ErrorKind, Locks, Severity};
 use leasehold_testbed::{Credentials, Tls, Topology};
 
 use crate::scene::{IMPATIENT, LONG, SHORT, Scene, Waiter, assert_fails, client, findings, until_renewed};
@@ -24,6 +24,8 @@ async fn the_acl_in_the_manual_allows_every_call() {
     assert_eq!(locks.list("").next_page().await.unwrap().unwrap().len(), 2);
     held.release().await.unwrap();
     assert!(locks.evict("job", waiter.granted().await.token()).await.unwrap());
+    locks.request("job").once_per(LONG).acquire().await.unwrap().complete().await.unwrap();
+    assert_eq!(locks.marks("").await.unwrap().len(), 1);
     locks.erase_namespace().await.unwrap();
 
     let refusals: Vec<redis::Value> = scene.redis.member(0).redis_command("ACL LOG").await.unwrap();
@@ -96,4 +98,73 @@ async fn sentinel_and_cluster_work_behind_a_login_and_tls() {
         held.release().await.unwrap();
         assert!(waiter.granted().await.is_held());
     }
+}
+
+#[tokio::test]
+async fn check_names_each_right_of_the_manual_that_a_user_lacks() {
+    let scene = Scene::single().await;
+    let command = MANUAL.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
+    // A ping shows that a connection is alive even if it is refused.
+    for right in command.split(' ').filter(|word| word.starts_with('+') && *word != "+ping") {
+        let report = least_privileged(&scene, &right.replace('+', "-")).await.check().await;
+        let (store, least) =
+            (&report.stores[0], if right == "+scan" { Severity::Warning } else { Severity::Error });
+        let mut problems: Vec<_> =
+            store.findings.iter().filter(|it| it.severity >= least).map(|it| it.message.clone()).collect();
+        problems.extend(store.error.as_ref().map(ToString::to_string));
+        assert!(
+            problems.iter().any(|problem| problem.split([' ', ';']).any(|word| word == right)),
+            "{right}: {problems:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_denial_names_the_command_or_the_prefix_that_is_missing() {
+    let scene = Scene::single().await;
+    for (rules, cure) in
+        [("-hsetnx", "+hsetnx"), ("-time", "+time"), ("-hmget", "+hmget"), ("resetkeys", "~shop:*")]
+    {
+        assert_fails(least_privileged(&scene, rules).await.lock("job").await, ErrorKind::Denied, cure);
+    }
+}
+
+#[tokio::test]
+async fn a_scratch_namespace_needs_no_further_right_is_unseen_and_is_erased() {
+    let scene = Scene::single().await;
+    let locks = least_privileged(&scene, "").await;
+    let _held = locks.lock("job").await.unwrap();
+    let before = scene.redis.keys("shop").await.unwrap();
+    let table = format!("[stores.default]\n{}username = 'app'\npassword = 'PASSWORD'", scene.table(LONG));
+    let config = Config::from_toml(&table).unwrap().scratch("default", "id-1", None).unwrap();
+    let (scratch, other) =
+        (Locks::from_config(&config).await.unwrap(), Locks::from_config(&config).await.unwrap());
+
+    let held = scratch.lock("job").await.unwrap();
+    let waiter = Waiter::enqueue(&other, "job").await;
+    assert_eq!(locks.list("").next_page().await.unwrap().unwrap().len(), 1);
+    held.release().await.unwrap();
+    waiter.granted().await.release().await.unwrap();
+    scratch.erase_namespace().await.unwrap();
+    assert_eq!(scene.redis.keys("shop").await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn the_rights_in_the_manual_pass_check_on_sentinel_cluster_and_redlock() {
+    let command = MANUAL.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
+    let trial = async |topology: Topology, more: &str| {
+        assert!(more.split(' ').all(|right| MANUAL.contains(right)));
+        let scene = Scene::new(topology).await;
+        for member in &scene.redis.members()[..scene.redis.topology().data_members()] {
+            member.redis_command::<()>(format!("{command} {more}").trim_end()).await.unwrap();
+        }
+        let locks = client(&(scene.table(LONG) + "username = 'app'\npassword = 'PASSWORD'")).await;
+        locks.lock("job").await.unwrap().release().await.unwrap();
+        assert_eq!(findings(&locks, Severity::Error).await + &findings(&locks, Severity::Warning).await, "");
+    };
+    tokio::join!(
+        trial(Topology::redis_sentinel(1).min_replicas(1), "+role +wait"),
+        trial(Topology::redis_cluster(0), "+asking +cluster|slots"),
+        trial(Topology::redlock(3), ""),
+    );
 }

@@ -6,7 +6,9 @@ use futures_util::future::try_join_all;
 use leasehold::ErrorKind;
 use leasehold_testbed::Topology;
 
-use crate::scene::{IMPATIENT, LONG, SHORT, Scene, Waiter, assert_fails, client, regain, until_renewed};
+use crate::scene::{
+    IMPATIENT, LONG, PATIENCE, SHORT, Scene, Waiter, assert_fails, client, regain, until_renewed,
+};
 
 /// The slot of a held lock, and its owner.
 async fn place_of(scene: &Scene, name: &str) -> (u16, usize) {
@@ -93,4 +95,61 @@ async fn a_standalone_client_of_a_cluster_is_told_to_set_the_mode() {
         let locks = client(&format!("backend = 'redis'\nendpoints = ['{}']", member.address())).await;
         assert_fails(locks.lock("job").await, ErrorKind::Misconfigured, "mode = \"cluster\"");
     }
+}
+
+#[tokio::test]
+async fn a_holder_outlives_the_only_node_that_its_config_names() {
+    let scene = Scene::new(Topology::redis_cluster(1)).await;
+    // This node has the record and the name, so no redirection ever names another.
+    let record = scene.redis.owner_of(scene.redis.slot_of("shop:{0}:record").await.unwrap()).await.unwrap();
+    let name = name_on(&scene, record).await;
+    let only = scene.redis.member(record).address();
+    let table = format!(
+        "backend = 'redis'\nmode = 'cluster'\nnamespace = 'shop'\nttl = '16s'\nendpoints = ['{only}']"
+    );
+    let held = client(&table).await.lock(&name).await.unwrap();
+    scene.redis.wait_ready().await.unwrap();
+
+    scene.redis.member(record).kill();
+    until_renewed(&held).await;
+    held.release().await.unwrap();
+}
+
+/// A free name whose lock a member serves.
+async fn name_on(scene: &Scene, member: usize) -> String {
+    let locks = scene.client(LONG).await;
+    for name in (0..100).map(|index| format!("job-{index}")) {
+        let held = locks.lock(&name).await.unwrap();
+        let owner = place_of(scene, &name).await.1;
+        held.release().await.unwrap();
+        if owner == member {
+            return name;
+        }
+    }
+    panic!("member {member} serves no name");
+}
+
+#[tokio::test]
+async fn a_node_that_is_out_of_reach_fails_only_its_own_names() {
+    let scene = Scene::new(Topology::redis_cluster(0)).await;
+    let (far, near) = (name_on(&scene, 0).await, name_on(&scene, 1).await);
+    let (locks, link) = scene.linked(LONG, "retry_attempts = 1\nbreaker_threshold = 2").await;
+    locks.lock(&far).await.unwrap().release().await.unwrap();
+    link.member(0).cut();
+    for _ in 0..3 {
+        assert_eq!(locks.try_lock(&far).await.unwrap_err().kind(), ErrorKind::Unavailable);
+    }
+    assert_fails(locks.try_lock(&far).await, ErrorKind::Unavailable, "breaker");
+    assert!(locks.try_lock(&near).await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_silent_first_endpoint_costs_no_request_timeout() {
+    let scene = Scene::new(Topology::redis_cluster(0)).await;
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let table = scene
+        .table(LONG)
+        .replace("endpoints = [", &format!("endpoints = ['{}', ", silent.local_addr().unwrap()));
+    let locks = client(&(table + "request_timeout = '5m'")).await;
+    assert!(tokio::time::timeout(PATIENCE, locks.lock("job")).await.unwrap().unwrap().is_held());
 }

@@ -2,8 +2,17 @@
 
 mod access;
 mod cluster;
+mod connections;
+mod corruption;
+mod fleet;
+mod front;
+mod hand_over;
 mod layout;
+mod managed;
+mod marks;
+mod membership;
 mod memory;
+mod protocols;
 mod redlock;
 mod replicas;
 mod requests;

@@ -89,10 +89,13 @@ async fn a_hold_survives_one_empty_restart_and_a_second_is_a_loss() {
     assert_eq!(timeout(SHORT, held.lost()).await.unwrap(), Loss::Removed);
 }
 
-/// Runs one step on the lock `job` of the first node, as a request that was held up for long would.
-async fn step(scene: &Scene, verb: &str, arguments: &[&str]) -> i64 {
+/// Runs one action on the lock `job` of the first node, as a request that was held up for long would.
+async fn act(scene: &Scene, verb: &str, arguments: &[&str]) -> i64 {
     const SCRIPT: &str = concat!(
+        "local answers = {}\n",
+        include_str!("../../../backends/redis/src/scripts/call.lua"),
         include_str!("../../../backends/redis/src/scripts/batch.lua"),
+        include_str!("../../../backends/redis/src/scripts/claim.lua"),
         include_str!("../../../backends/redis/src/scripts/redlock.lua")
     );
     let mut call = redis::cmd("EVAL");
@@ -105,12 +108,12 @@ async fn step(scene: &Scene, verb: &str, arguments: &[&str]) -> i64 {
 async fn a_late_undo_spares_a_claim_that_a_grant_or_a_renewal_counts_on() {
     let scene = Scene::single().await;
     scene.command("HSET record version 1").await;
-    step(&scene, "try", &["1", "1", "{}"]).await;
-    assert_eq!(step(&scene, "undo", &[]).await, 1);
+    act(&scene, "try", &["1", "1", "{}"]).await;
+    assert_eq!(act(&scene, "undo", &[]).await, 1);
     for (verb, arguments) in [("fence", &["1", "4000000000000000"][..]), ("renew", &[])] {
-        step(&scene, "try", &["1", "1", "{}"]).await;
-        assert!(step(&scene, verb, arguments).await > 0);
-        assert_eq!((step(&scene, "undo", &[]).await, step(&scene, "release", &[]).await), (0, 1));
+        act(&scene, "try", &["1", "1", "{}"]).await;
+        assert!(act(&scene, verb, arguments).await > 0);
+        assert_eq!((act(&scene, "undo", &[]).await, act(&scene, "release", &[]).await), (0, 1));
     }
 }
 
@@ -118,10 +121,10 @@ async fn a_late_undo_spares_a_claim_that_a_grant_or_a_renewal_counts_on() {
 async fn a_node_that_took_the_claim_late_does_not_vouch_for_a_lower_token() {
     let scene = Scene::single().await;
     scene.command("HSET record version 1").await;
-    let own = step(&scene, "try", &["1", "1", "{}"]).await;
+    let own = act(&scene, "try", &["1", "1", "{}"]).await;
     for _ in 0..2 {
-        assert_eq!(step(&scene, "fence", &["1", &(own - 1).to_string()]).await, 0);
+        assert_eq!(act(&scene, "fence", &["1", &(own - 1).to_string()]).await, 0);
     }
-    assert_eq!(step(&scene, "try", &["1", "1", "{}"]).await, own);
-    assert_eq!(step(&scene, "fence", &["1", &own.to_string()]).await, own);
+    assert_eq!(act(&scene, "try", &["1", "1", "{}"]).await, own);
+    assert_eq!(act(&scene, "fence", &["1", &own.to_string()]).await, own);
 }

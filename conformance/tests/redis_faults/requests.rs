@@ -1,14 +1,17 @@
 //! How many requests a call takes, and which thread sends them.
 
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use leasehold::Locks;
+use leasehold_testbed::{Topology, eventually};
 use tokio::runtime::Builder;
 
-use crate::scene::{LONG, SHORT, Scene, Waiter, until_renewed};
+use crate::scene::{LONG, PATIENCE, SHORT, Scene, Waiter, until_renewed};
 
-/// Enough cycles for the calling runtime to get a connection of its own.
+/// Opens the connection and loads the script.
 async fn warm_up(locks: &Locks) {
     for _ in 0..100 {
         locks.lock("warm").await.unwrap().release().await.unwrap();
@@ -71,7 +74,7 @@ async fn a_client_works_on_after_a_runtime_that_used_it_has_ended_or_blocked() {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(warm_up(&locks));
         let held = runtime.block_on(locks.lock("job")).unwrap();
-        // Nothing drives this runtime's connection meanwhile.
+        // Nothing runs on this runtime meanwhile.
         std::thread::sleep(SHORT + Duration::from_millis(500));
         held
     };
@@ -80,4 +83,72 @@ async fn a_client_works_on_after_a_runtime_that_used_it_has_ended_or_blocked() {
     assert!(held.is_held() && locks.try_lock("job").await.unwrap().is_none());
     held.release().await.unwrap();
     assert!(locks.try_lock("job").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_runtime_without_drivers_locks_without_a_panic() {
+    static PANICS: AtomicUsize = AtomicUsize::new(0);
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        PANICS.fetch_add((std::thread::current().name() == Some("driverless")).into(), Ordering::SeqCst);
+        report(panic);
+    }));
+    let scene = Scene::single().await;
+    let locks = scene.client(LONG).await;
+    let work = move || Builder::new_current_thread().build().unwrap().block_on(warm_up(&locks));
+    std::thread::Builder::new().name("driverless".into()).spawn(work).unwrap().join().unwrap();
+    assert_eq!(PANICS.load(Ordering::SeqCst), 0);
+}
+
+/// How often each command has run, inside scripts too, since this was last called.
+async fn commands_run(scene: &Scene) -> HashMap<String, u64> {
+    let stats: String = scene.redis.member(0).redis_command("INFO commandstats").await.unwrap();
+    scene.command("CONFIG RESETSTAT").await;
+    let count = |line: &str| {
+        let (command, rest) = line.strip_prefix("cmdstat_")?.split_once(":calls=")?;
+        Some((command.to_owned(), rest.split(',').next()?.parse().ok()?))
+    };
+    stats.lines().filter_map(count).collect()
+}
+
+#[tokio::test]
+async fn a_permit_costs_the_server_no_more_with_ten_times_the_waiters() {
+    let scene = Scene::single().await;
+    let clients = join_all((0..40).map(|_| scene.client(LONG))).await;
+    let mut costs = Vec::new();
+    for (name, crowd) in [("warm", 40), ("few", 4), ("many", 40)] {
+        let permit = async |locks: &Locks| locks.request(name).permits(2).acquire().await.unwrap();
+        let held = (permit(&clients[0]).await, permit(&clients[0]).await);
+        let pass = async |locks| permit(locks).await.release().await.unwrap();
+        let open = async {
+            let lined_up =
+                || async { Ok((clients[0].inspect(name).await?.len() == crowd + 2).then_some(())) };
+            eventually("the crowd", PATIENCE, lined_up).await.unwrap();
+            commands_run(&scene).await;
+            drop(held);
+        };
+        tokio::join!(join_all(clients[..crowd].iter().map(pass)), open);
+        let mut commands = commands_run(&scene).await;
+        commands.remove("ping");
+        assert_eq!(commands.get("hgetall"), None, "nothing reads the whole queue");
+        costs.push(commands.values().sum::<u64>() / crowd as u64);
+    }
+    assert!(costs[2] <= 2 * costs[1], "{costs:?}");
+}
+
+#[tokio::test]
+async fn a_listing_scans_each_key_once_however_many_pages_it_has() {
+    for topology in [Topology::redis(), Topology::redlock(3)] {
+        let scene = Scene::new(topology).await;
+        let locks = scene.client(LONG).await;
+        let _held = try_join_all((0..2500).map(|index| locks.lock(format!("job/{index}")))).await.unwrap();
+        commands_run(&scene).await;
+        let (mut listing, mut names, mut pages) = (locks.list(""), HashSet::new(), 0);
+        while let Some(page) = listing.next_page().await.unwrap() {
+            names.extend(page.into_iter().map(|claim| claim.name));
+            pages += 1;
+        }
+        let scans = commands_run(&scene).await["scan"];
+        assert!(names.len() == 2500 && pages > 2 && scans <= pages + 2, "{scans} scans for {pages} pages");
+    }
 }

@@ -106,9 +106,10 @@ pub fn assert_fails<T: std::fmt::Debug>(result: leasehold::Result<T>, kind: Erro
     assert!(error.kind() == kind && error.to_string().contains(cause), "{:?}: {error}", error.kind());
 }
 
-/// What `check` finds at this severity, one finding a line.
+/// What `check` finds at this severity, one finding a line. A failure counts as an error.
 pub async fn findings(locks: &Locks, severity: Severity) -> String {
     let store = locks.check().await.stores.remove(0);
-    assert!(store.error.is_none(), "{:?}", store.error);
-    store.findings.iter().filter(|it| it.severity == severity).map(|it| format!("{}\n", it.message)).collect()
+    assert!(store.error.is_none() || severity == Severity::Error, "{:?}", store.error);
+    let found = store.findings.iter().filter(|it| it.severity == severity).map(|it| it.message.clone());
+    found.chain(store.error.map(|error| error.to_string())).map(|line| line + "\n").collect()
 }

@@ -3,15 +3,19 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use leasehold_core::backend::kit::{Address, Endpoints};
 use leasehold_core::backend::{Credentials, Runtime, Secret, Settings};
-use leasehold_core::{Error, ErrorKind, Result};
+use leasehold_core::{Error, Result};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
 use super::socket::Socket;
-use crate::error::{refusal, unexpected};
+use crate::error::{refusal, refused_login, unexpected};
+
+/// A proxy may silently forget a connection that is idle. After this long, one is probed before it is relied on.
+pub(super) const IDLE_LIMIT: Duration = Duration::from_secs(2);
 
 pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -23,6 +27,8 @@ pub(super) struct Stream {
     pub(super) io: Box<dyn Io>,
     /// The switch of its [`Socket`].
     pub(super) polled: Arc<AtomicBool>,
+    /// A probe that takes longer than this is slower than a new connection.
+    pub(super) probe_limit: Duration,
 }
 
 /// How to log in to one kind of server.
@@ -48,18 +54,28 @@ impl Dialer {
         if let Some(login) = &self.login {
             (credentials.username, credentials.password) = login.clone();
         }
-        let stream = TcpStream::connect(address.socket).await.map_err(broken)?;
-        stream.set_nodelay(true).map_err(broken)?;
-        let socket = Socket::new(stream, polled.clone());
+        let began = self.runtime.now();
+        let connect = || async {
+            let stream = TcpStream::connect(address.socket).await.map_err(broken)?;
+            stream.set_nodelay(true).map_err(broken)?;
+            Ok::<_, Error>(Socket::new(stream, polled.clone()))
+        };
         let mut io: Box<dyn Io> = match &credentials.tls {
-            None => Box::new(socket),
+            None => Box::new(connect().await?),
             #[cfg(feature = "tls")]
-            Some(tls) => Box::new(super::tls::secure(socket, tls, &address.endpoint.host).await?),
+            Some(tls) => {
+                Box::new(super::tls::secure(connect, tls, &address.endpoint, &self.settings.endpoints).await?)
+            }
             #[cfg(not(feature = "tls"))]
             Some(_) => return Err(Error::misconfigured("TLS needs leasehold's cargo feature `tls`")),
         };
         self.greet(&mut io, &credentials).await?;
-        Ok(Stream { address, io, polled })
+        Ok(Stream {
+            address,
+            io,
+            polled,
+            probe_limit: self.runtime.now() - began + Duration::from_millis(100),
+        })
     }
 
     /// Only an answer shows that an address is alive, and that TLS 1.3 has accepted the client's certificate.
@@ -92,18 +108,10 @@ impl Dialer {
     }
 }
 
-/// The server's own words could quote the password.
-fn refused_login(_code: &str, details: &str) -> Error {
-    match details.contains("max number of clients") {
-        true => Error::unavailable("it has reached its maxclients"),
-        false => Error::new(ErrorKind::Denied, "it refused the username and password"),
-    }
-}
-
 fn broken(error: io::Error) -> Error {
     #[cfg(feature = "tls")]
     if let Some(refusal) = super::tls::refusal(&error) {
         return refusal;
     }
-    Error::unavailable(error)
+    Error::unavailable(&error).with_source(error)
 }

@@ -1,8 +1,9 @@
 //! Finds the server of a key, and talks to it. Each file uses only those named after it here: `subscription`
-//! and `pool`, `servers`, `cluster` and `sentinel`, `subscriber` and `wire`, `dial`, `tls` and `socket`.
+//! and `pool`, `servers`, `cluster` and `sentinel`, `subscriber` and `wire`, `dial`, `tls`, `socket` and `listener`.
 
 mod cluster;
 mod dial;
+mod listener;
 mod pool;
 mod sentinel;
 mod servers;
@@ -13,6 +14,8 @@ mod subscription;
 mod tls;
 mod wire;
 
+pub(crate) use cluster::slot_ranges;
+pub(crate) use listener::Listener;
 pub(crate) use pool::{Pool, Reply, Request};
 pub(crate) use servers::Servers;
-pub(crate) use subscription::{Listener, Subscription};
+pub(crate) use subscription::Subscription;

@@ -11,21 +11,22 @@ use redis::{Cmd, FromRedisValue, Pipeline, Value};
 use tokio::sync::SetOnce;
 
 use super::cluster::redirection;
+use super::listener::Listener;
 use super::servers::{Servers, Target};
 use super::wire::{Connection, Failure};
-use crate::error::{closed, decode, from_server, slot_is_moving, unexpected};
-use crate::layout::Shard;
+use crate::error::{at, closed, corrupt, decode, from_server, is_unfit, slot_is_moving, unexpected};
+use crate::layout::{Shard, slot_of};
 use crate::script::Script;
 
 /// How many times one request is sent on, be it redirected or repeated.
 const MAX_SENDINGS: usize = 10;
-/// Replies after which a server, or at least the connection to it, is given up.
-const UNFIT: [&str; 5] = ["READONLY", "CLUSTERDOWN", "MASTERDOWN", "UNBLOCKED", "NOAUTH"];
 
 /// A command on the keys of one shard. It must be safe to repeat.
 #[derive(Clone, Default)]
 pub(crate) struct Request {
     shard: Shard,
+    /// The cluster slot, if it is not the shard's.
+    slot: Option<u16>,
     /// The server to ask, whatever the shard.
     server: Target,
     commands: Pipeline,
@@ -51,6 +52,11 @@ impl Request {
         Self { script: Some(script), ..Self::command(shard, call) }
     }
 
+    /// Sends it to the server of a key or channel that is not the namespace's.
+    pub(crate) fn on(self, key: &str) -> Self {
+        Self { slot: Some(slot_of(key)), ..self }
+    }
+
     /// Sets whether to wait until `min_replicas` replicas have what it wrote.
     pub(crate) fn replicated(self, replicate: bool) -> Self {
         Self { replicate, ..self }
@@ -59,6 +65,14 @@ impl Request {
     /// Sets whether its sender looks for a quick answer before it sleeps.
     pub(crate) fn eager(self, eager: bool) -> Self {
         Self { eager, ..self }
+    }
+
+    /// The first argument of a plain command.
+    fn key(&self) -> String {
+        match self.commands.cmd_iter().next().and_then(|command| command.args_iter().nth(1)) {
+            Some(redis::Arg::Simple(key)) => String::from_utf8_lossy(key).into_owned(),
+            _ => String::new(),
+        }
     }
 
     /// The commands for a node that imports the slot, or for a server that lacks the script.
@@ -87,18 +101,24 @@ pub(crate) struct Reply {
     pub(crate) replicated: Result<()>,
 }
 
-type Slot = Arc<SetOnce<Result<Arc<Connection>>>>;
+type Dial = Arc<SetOnce<Result<Arc<Connection>>>>;
 
 /// Connections to the servers of a keyspace, for tasks on any executor.
 #[derive(Debug)]
 pub(crate) struct Pool {
     pub(crate) servers: Arc<Servers>,
-    slots: Mutex<HashMap<Target, Slot>>,
+    dials: Arc<Mutex<HashMap<Target, Dial>>>,
+    listener: Option<Arc<dyn Listener>>,
 }
 
 impl Pool {
     pub(crate) fn new(servers: Arc<Servers>) -> Arc<Self> {
-        Arc::new(Self { servers, slots: Mutex::default() })
+        Arc::new(Self { servers, dials: Arc::default(), listener: None })
+    }
+
+    /// A pool whose connections can subscribe. The listener is told the channel of each message.
+    pub(crate) fn listening(servers: Arc<Servers>, listener: Arc<dyn Listener>) -> Arc<Self> {
+        Arc::new(Self { servers, dials: Arc::default(), listener: Some(listener) })
     }
 
     /// Runs a request, and reads its reply once the replicas have its writes.
@@ -113,6 +133,7 @@ impl Pool {
         let (servers, runtime) = (&*self.servers, &self.servers.runtime);
         let (deadline, cluster) =
             (runtime.now() + timeout, servers.cluster().filter(|_| request.server.is_none()));
+        let slot = cluster.map(|_| request.slot.unwrap_or_else(|| servers.layout.slot(request.shard)));
         let replicas = if request.replicate { servers.min_replicas } else { 0 };
         if replicas > 0 {
             // It counts only the writes of its own connection.
@@ -122,11 +143,11 @@ impl Pool {
         for _ in 0..MAX_SENDINGS {
             let asking = importer.is_some();
             let target = match importer.clone().or_else(|| request.server.clone()) {
-                None => servers.locate(Some(request.shard), deadline - runtime.now()).await?,
+                None => servers.locate(slot, deadline - runtime.now()).await?,
                 given => given,
             };
-            let slot = self.slot(&target);
-            let connection = match self.connection(&target, &slot, deadline).await {
+            let dial = self.dial(&target);
+            let connection = match self.connection(&target, &dial, deadline).await {
                 Ok(connection) => connection,
                 // Another node may know who has taken over.
                 Err(error)
@@ -147,7 +168,7 @@ impl Pool {
             let mut replies = match connection.send(commands, deadline - sent, request.eager).await {
                 Ok(replies) => replies.into_iter().skip(asking.into()),
                 Err(failure) => {
-                    self.leave(&target, &slot);
+                    self.leave(&target, &dial);
                     if failure == Failure::Silent || failure == Failure::Broken && repeated {
                         return Err(failure.error(&connection.server));
                     }
@@ -157,10 +178,12 @@ impl Pool {
             };
             let (value, server) = (replies.next().unwrap_or(Value::Nil), connection.server.clone());
             if is_unfit(&value) {
-                self.leave(&target, &slot);
+                self.leave(&target, &dial);
             }
             let Value::ServerError(error) = &value else {
-                cluster.filter(|_| target.is_none()).inspect(|cluster| cluster.learn(request.shard, &server));
+                cluster
+                    .filter(|_| target.is_none())
+                    .inspect(|cluster| cluster.learn(slot.unwrap_or_default(), &server));
                 let replicated = check_replicas(&server, replies.next(), replicas);
                 return Ok(Some(Reply { value, server, sent, repeated, replicated }));
             };
@@ -172,9 +195,21 @@ impl Pool {
                     let details = error.details().unwrap_or_default();
                     let node = redirection(details, &server).ok_or_else(|| unexpected(error))?;
                     if code == "MOVED" {
-                        cluster.learn(request.shard, &node);
+                        cluster.learn(slot.unwrap_or_default(), &node);
                     }
                     importer = (code == "ASK").then_some(node);
+                }
+                // A login has run out, and the next may have a fresh token.
+                ("NOAUTH", _) if !std::mem::replace(&mut detoured, true) => {}
+                ("WRONGTYPE", _) if request.script.is_none() => {
+                    return Err(at(server, corrupt(&request.key())));
+                }
+                ("NOPERM", _)
+                    if request.slot.is_none()
+                        && error.details().is_some_and(|details| !details.contains("to run")) =>
+                {
+                    let (error, rights) = (from_server(&server, error), servers.layout.rights());
+                    return Err(Error::new(ErrorKind::Denied, format_args!("{error} by {rights}")));
                 }
                 _ => return Err(from_server(&server, error)),
             }
@@ -182,48 +217,47 @@ impl Pool {
         Err(Error::unavailable("the servers keep redirecting the request, or hanging up"))
     }
 
-    /// The target's connection, which is dialled unless it is open or being dialled.
-    fn slot(&self, target: &Target) -> Slot {
-        let mut slots = self.slots.lock();
-        let is_usable = |slot: &&Slot| slot.get().is_none_or(|it| it.as_ref().is_ok_and(|it| it.is_open()));
-        if let Some(slot) = slots.get(target).filter(is_usable) {
-            return slot.clone();
+    /// The target's connection. One that has been idle is probed first, and one that has ended is replaced.
+    fn dial(&self, target: &Target) -> Dial {
+        let mut dials = self.dials.lock();
+        let is_usable = |dial: &&Dial| dial.get().is_none_or(|it| it.as_ref().is_ok_and(|it| it.is_fresh()));
+        if let Some(dial) = dials.get(target).filter(is_usable) {
+            return dial.clone();
         }
-        let (slot, servers, target) = (Slot::default(), self.servers.clone(), target.clone());
-        slots.insert(target.clone(), slot.clone());
-        let filled = slot.clone();
+        let (dial, servers, target) = (Dial::default(), self.servers.clone(), target.clone());
+        let idle = dials.insert(target.clone(), dial.clone()).and_then(|old| old.get()?.clone().ok());
+        let (filled, listener, dials) = (dial.clone(), self.listener.clone(), self.dials.clone());
         self.servers.runtime.spawn(async move {
-            let connection = servers.closed.run_until_cancelled(servers.connect(&target)).await;
+            let connection = match idle {
+                Some(idle) if idle.probe().await => Some(Ok(idle)),
+                _ => servers.closed.run_until_cancelled(servers.connect(&target, listener)).await,
+            };
+            // A login that takes longer than any one request may wait still serves the next.
+            if let Some(Ok(connection)) = &connection {
+                let _ = dials.lock().entry(target).or_default().set(Ok(connection.clone()));
+            }
             let _ = filled.set(connection.unwrap_or_else(|| Err(closed())));
         });
-        slot
+        dial
     }
 
-    async fn connection(&self, target: &Target, slot: &Slot, deadline: Moment) -> Result<Arc<Connection>> {
+    async fn connection(&self, target: &Target, dial: &Dial, deadline: Moment) -> Result<Arc<Connection>> {
         let runtime = &self.servers.runtime;
-        let dialled = match slot.get() {
+        let dialled = match dial.get() {
             Some(dialled) => Ok(dialled),
-            None => runtime.timeout(deadline - runtime.now(), async { Ok(slot.wait().await) }).await,
+            None => runtime.timeout(deadline - runtime.now(), async { Ok(dial.wait().await) }).await,
         };
         let silent = |_| match target {
             Some(server) => Failure::Silent.error(server),
             None => Error::unavailable("no node of the cluster answered in time"),
         };
-        dialled.map_err(silent).and_then(Clone::clone).inspect_err(|_| self.leave(target, slot))
+        dialled.map_err(silent).and_then(Clone::clone).inspect_err(|_| self.leave(target, dial))
     }
 
     /// Drops the connection, unless it has been replaced already.
-    fn leave(&self, target: &Target, slot: &Slot) {
-        self.slots.lock().retain(|_, open| !Arc::ptr_eq(open, slot));
-        self.servers.leave(target, slot.get().and_then(|it| Some(&it.as_ref().ok()?.address)));
-    }
-}
-
-fn is_unfit(reply: &Value) -> bool {
-    match reply {
-        Value::ServerError(error) => UNFIT.contains(&error.code()),
-        Value::Array(answers) => answers.iter().any(is_unfit),
-        _ => false,
+    fn leave(&self, target: &Target, dial: &Dial) {
+        self.dials.lock().retain(|_, open| !Arc::ptr_eq(open, dial));
+        self.servers.leave(target, dial.get().and_then(|it| Some(&it.as_ref().ok()?.address)));
     }
 }
 

@@ -24,8 +24,8 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
 pub(super) struct Sentinels {
-    master_name: String,
-    dialer: Dialer,
+    pub(super) master_name: String,
+    pub(super) dialer: Dialer,
     started: Once,
     closed: CancellationToken,
     /// By the sentinel's index. One that has not been heard yet is missing.
@@ -111,7 +111,7 @@ impl Sentinels {
     async fn listen(&self, index: usize, sentinel: &Endpoints) -> Result<Infallible> {
         let dialer = &self.dialer;
         let (connection, mut switches) = tokio::try_join!(
-            async { Connection::new(dialer.open(sentinel).await?, &dialer.runtime, pending()).await },
+            async { Connection::new(dialer.open(sentinel).await?, &dialer.runtime, None, pending()).await },
             async { Subscriber::new(dialer.open(sentinel).await?, dialer, "+switch-master").await },
         )?;
         // During a failover, only the second command names the new primary.
@@ -124,7 +124,10 @@ impl Sentinels {
             let epoch = facts.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or_default();
             let view = View { primary: Some((epoch, Arc::new(Endpoint::new(host, port)))), error: None };
             self.views.send_modify(|views| drop(views.insert(index, view)));
-            switches.next(POLL_INTERVAL).await?;
+            tokio::select! {
+                switch = switches.next() => drop(switch?),
+                () = dialer.runtime.sleep(POLL_INTERVAL) => switches.ping(dialer.settings.request_timeout).await?,
+            }
         }
     }
 }

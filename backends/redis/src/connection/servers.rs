@@ -7,16 +7,22 @@ use std::time::Duration;
 use leasehold_core::backend::kit::{Address, Endpoints};
 use leasehold_core::backend::{Endpoint, Runtime, Settings};
 use leasehold_core::{Error, Result};
+use parking_lot::Mutex;
 use redis::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, slot_ranges};
 use super::dial::{Dialer, Stream};
+use super::listener::Listener;
 use super::sentinel::Sentinels;
 use super::subscriber::Subscriber;
 use super::wire::Connection;
-use crate::layout::{Layout, Shard};
+use crate::layout::Layout;
 use crate::options::{Options, Topology, database};
+
+/// How often a cluster is asked for its nodes, and how often at most when connections are opened.
+const SURVEY_INTERVAL: Duration = Duration::from_secs(30);
+const SURVEY_PAUSE: Duration = Duration::from_secs(1);
 
 /// A server, or `None` for whichever node of a cluster answers.
 pub(super) type Target = Option<Arc<Endpoint>>;
@@ -31,7 +37,8 @@ enum Locator {
 #[derive(Debug)]
 pub(crate) struct Servers {
     locator: Locator,
-    configured: Endpoints,
+    /// The configured endpoints, and on a cluster the nodes that it has named.
+    known: Mutex<(Vec<Endpoint>, Arc<Endpoints>)>,
     dialer: Dialer,
     pub(crate) layout: Layout,
     pub(crate) runtime: Runtime,
@@ -60,7 +67,10 @@ impl Servers {
         };
         Ok(Arc::new(Self {
             locator,
-            configured: Endpoints::new(endpoints.clone(), runtime.clone()),
+            known: Mutex::new((
+                endpoints.clone(),
+                Arc::new(Endpoints::new(endpoints.clone(), runtime.clone())),
+            )),
             layout: Layout::new(&dialer.settings, options.mode == Topology::Cluster),
             runtime,
             ttl: *ttl,
@@ -79,18 +89,18 @@ impl Servers {
         if let Locator::Cluster(cluster) = &self.locator { Some(cluster) } else { None }
     }
 
-    /// The server to ask about a shard, or about no key in particular.
-    pub(super) async fn locate(&self, shard: Option<Shard>, limit: Duration) -> Result<Target> {
+    /// The server to ask about a cluster slot, or about no key in particular.
+    pub(super) async fn locate(&self, slot: Option<u16>, limit: Duration) -> Result<Target> {
         match &self.locator {
             Locator::Fixed(server) => Ok(server.clone()),
             Locator::Sentinel(sentinels) => sentinels.primary(limit).await.map(Some),
-            Locator::Cluster(cluster) => Ok(shard.and_then(|shard| cluster.owner(shard))),
+            Locator::Cluster(cluster) => Ok(slot.and_then(|slot| cluster.owner(slot))),
         }
     }
 
     /// Reports a server that failed, at an address if it got so far. The next request looks for another.
     pub(super) fn leave(&self, target: &Target, address: Option<&Address>) {
-        address.inspect(|address| self.configured.leave(address));
+        address.inspect(|address| self.known.lock().1.leave(address));
         match (&self.locator, target) {
             (Locator::Sentinel(sentinels), _) => sentinels.doubt(),
             (Locator::Cluster(cluster), Some(node)) => cluster.leave(node),
@@ -106,13 +116,20 @@ impl Servers {
         }
     }
 
-    pub(super) async fn connect(self: &Arc<Self>, target: &Target) -> Result<Arc<Connection>> {
+    pub(super) async fn connect(
+        self: &Arc<Self>,
+        target: &Target,
+        listener: Option<Arc<dyn Listener>>,
+    ) -> Result<Arc<Connection>> {
         let (stream, servers) = (self.open(target).await?, self.clone());
         let server = stream.address.endpoint.clone();
         // What a demoted primary grants, the new one knows nothing of.
         let end =
             async move { servers.closed.run_until_cancelled(servers.replaced(&server)).await.unwrap_or(()) };
-        let connection = Connection::new(stream, &self.runtime, end).await?;
+        let connection = self
+            .runtime
+            .timeout(self.request_timeout, Connection::new(stream, &self.runtime, listener, end))
+            .await?;
         if matches!(self.locator, Locator::Sentinel(_)) {
             let (role,): (Vec<Value>,) =
                 connection.ask(redis::pipe().cmd("ROLE"), self.request_timeout).await?;
@@ -120,7 +137,64 @@ impl Servers {
                 return Err(Error::unavailable(format_args!("{} is not a primary", connection.server)));
             }
         }
+        if self.cluster().is_some() {
+            self.survey(&connection, SURVEY_PAUSE).await;
+            let (servers, open) = (self.clone(), Arc::downgrade(&connection));
+            self.spawn(async move {
+                servers.runtime.sleep(SURVEY_INTERVAL).await;
+                while let Some(connection) = open.upgrade() {
+                    servers.survey(&connection, SURVEY_INTERVAL).await;
+                    drop(connection);
+                    servers.runtime.sleep(SURVEY_INTERVAL).await;
+                }
+            });
+        }
         Ok(connection)
+    }
+
+    /// Learns a cluster's nodes, so that the client outlives those that are configured. A server may refuse to tell.
+    async fn survey(&self, connection: &Connection, unless_within: Duration) {
+        let Some(cluster) = self.cluster().filter(|it| it.begin_survey(self.runtime.now(), unless_within))
+        else {
+            return;
+        };
+        let Ok((slots,)) =
+            connection.ask(redis::pipe().cmd("CLUSTER").arg("SLOTS"), self.request_timeout).await
+        else {
+            return;
+        };
+        let (ranges, mut nodes) = (slot_ranges(&slots, &connection.server), self.endpoints().to_vec());
+        cluster.survey(&ranges);
+        for (node, _) in ranges.into_iter().flat_map(|(_, nodes)| nodes) {
+            nodes.extend((!nodes.contains(&node)).then_some(node));
+        }
+        let mut known = self.known.lock();
+        if known.0 != nodes {
+            *known = (nodes.clone(), Arc::new(Endpoints::new(nodes, self.runtime.clone())));
+        }
+    }
+
+    /// Rounded up, so that a lease is never shorter than its TTL.
+    pub(crate) fn ttl_in_milliseconds(&self) -> u64 {
+        self.ttl.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+    }
+
+    /// Those that are configured.
+    pub(crate) fn endpoints(&self) -> &[Endpoint] {
+        &self.dialer.settings.endpoints
+    }
+
+    /// The primary's name, if the endpoints are sentinels.
+    pub(crate) fn master_name(&self) -> Option<&str> {
+        if let Locator::Sentinel(sentinels) = &self.locator { Some(&sentinels.master_name) } else { None }
+    }
+
+    /// A connection to one address of an endpoint, for the caller alone.
+    pub(crate) async fn visit(&self, address: &Endpoint) -> Result<Arc<Connection>> {
+        let dialer =
+            if let Locator::Sentinel(sentinels) = &self.locator { &sentinels.dialer } else { &self.dialer };
+        let stream = dialer.open(&Endpoints::new([address.clone()], self.runtime.clone())).await?;
+        Connection::new(stream, &self.runtime, None, pending()).await
     }
 
     /// Subscribes to this client's wake-ups.
@@ -138,7 +212,10 @@ impl Servers {
             Some(announced) => {
                 self.dialer.open(&Endpoints::new([announced.clone()], self.runtime.clone())).await
             }
-            None => self.dialer.open(&self.configured).await,
+            None => {
+                let known = self.known.lock().1.clone();
+                self.dialer.open(&known).await
+            }
         }
     }
 }

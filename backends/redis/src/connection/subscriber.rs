@@ -17,12 +17,12 @@ pub(super) struct Subscriber {
     requests: PubSubSink,
     messages: PubSubStream,
     runtime: Runtime,
-    limit: Duration,
+    pub(super) probe_limit: Duration,
 }
 
 impl Subscriber {
     pub(super) async fn new(
-        Stream { address, io, .. }: Stream,
+        Stream { address, io, probe_limit, .. }: Stream,
         dialer: &Dialer,
         channel: &str,
     ) -> Result<Self> {
@@ -35,24 +35,23 @@ impl Subscriber {
         };
         let (requests, messages) =
             runtime.timeout(limit, subscribe).await.map_err(|error| at(&address, error))?;
-        Ok(Self { address, requests, messages, runtime, limit })
+        Ok(Self { address, requests, messages, runtime, probe_limit })
     }
 
-    /// The next message, or `None` if the connection is alive though it was `quiet` for so long.
-    pub(super) async fn next(&mut self, quiet: Duration) -> Result<Option<Msg>> {
-        let message = self.runtime.timeout(quiet, async { Ok(self.messages.next().await) }).await;
+    pub(super) async fn next(&mut self) -> Result<Msg> {
+        self.messages.next().await.ok_or_else(|| at(&self.address, Error::unavailable("it hung up")))
+    }
+
+    /// A subscriber sends nothing else, so only this shows that its connection has gone silent.
+    pub(super) async fn ping(&mut self, limit: Duration) -> Result<()> {
         let ping = async {
             match self.requests.ping::<()>().await {
                 // A refusal is an answer too.
                 Err(error) if error.code().is_none() => Err(failure(error)),
-                _ => Ok(None),
+                _ => Ok(()),
             }
         };
-        let next = match message {
-            Ok(message) => message.map(Some).ok_or_else(|| Error::unavailable("it hung up")),
-            Err(_) => self.runtime.timeout(self.limit, ping).await,
-        };
-        next.map_err(|error| at(&self.address, error))
+        self.runtime.timeout(limit, ping).await.map_err(|error| at(&self.address, error))
     }
 }
 

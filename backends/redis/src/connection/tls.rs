@@ -1,9 +1,11 @@
 //! The TLS handshake.
 
+use std::collections::BTreeSet;
 use std::io;
+use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
-use leasehold_core::backend::Tls;
+use leasehold_core::backend::{Endpoint, Tls};
 use leasehold_core::{Error, ErrorKind, Result};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -25,6 +27,9 @@ pub(super) fn config(tls: &Tls) -> Result<ClientConfig> {
         roots.add_parsable_certificates(
             tls.ca.as_deref().map_or_else(|| Some(SYSTEM_ROOTS.clone()), certificates)?,
         );
+        if roots.is_empty() && tls.ca.is_some() {
+            return None;
+        }
         let chosen = rustls::crypto::CryptoProvider::get_default().cloned();
         let provider = chosen.unwrap_or_else(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
         let builder =
@@ -40,20 +45,39 @@ pub(super) fn config(tls: &Tls) -> Result<ClientConfig> {
     })
 }
 
-pub(super) async fn secure(socket: Socket, tls: &Tls, name: &str) -> Result<TlsStream<Socket>> {
+/// The certificate must bear `server_name` if that is set, and otherwise the server's host. A server that was
+/// announced by its IP address may bear one of the configured hosts instead.
+pub(super) async fn secure<F: Future<Output = Result<Socket>>>(
+    connect: impl Fn() -> F,
+    tls: &Tls,
+    server: &Endpoint,
+    configured: &[Endpoint],
+) -> Result<TlsStream<Socket>> {
     // The files were sound when the client was made, so they may be halfway through a rotation.
     let connector = TlsConnector::from(Arc::new(config(tls).map_err(Error::unavailable)?));
-    let name = ServerName::try_from(name.to_owned()).map_err(Error::misconfigured)?;
-    connector
-        .connect(name, socket)
-        .await
-        .map_err(|error| refusal(&error).unwrap_or_else(|| Error::unavailable(error)))
+    let is_address = |endpoint: &Endpoint| endpoint.host.parse::<IpAddr>().is_ok();
+    let mut other_names = BTreeSet::new();
+    if tls.server_name.is_none() && is_address(server) && !configured.contains(server) {
+        other_names.extend(configured.iter().filter(|it| !is_address(it)).map(|it| it.host.clone()));
+    }
+    let mut name = tls.server_name.as_ref().unwrap_or(&server.host).clone();
+    loop {
+        let expected = ServerName::try_from(name)
+            .map_err(|_| Error::misconfigured("TLS: the server's name is no host name"))?;
+        let error = match connector.connect(expected, connect().await?).await {
+            Ok(stream) => return Ok(stream),
+            Err(error) => refusal(&error).unwrap_or_else(|| Error::unavailable(error)),
+        };
+        name = other_names.pop_first().filter(|_| error.kind() == ErrorKind::Misconfigured).ok_or(error)?;
+    }
 }
 
 /// Either side's refusal of the other's certificate.
 pub(super) fn refusal(error: &io::Error) -> Option<Error> {
     let (kind, advice) = match error.get_ref()?.downcast_ref()? {
-        rustls::Error::InvalidCertificate(_) => (ErrorKind::Misconfigured, "tls.ca_file and the host name"),
+        rustls::Error::InvalidCertificate(_) => {
+            (ErrorKind::Misconfigured, "tls.ca_file, and the host name or tls.server_name")
+        }
         rustls::Error::AlertReceived(_) => (ErrorKind::Denied, "tls.cert_file and tls.key_file"),
         _ => return None,
     };

@@ -12,18 +12,22 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, select};
 use leasehold_core::backend::kit::Address;
-use leasehold_core::backend::{Endpoint, Runtime};
+use leasehold_core::backend::{Endpoint, Moment, Runtime};
 use leasehold_core::{Error, Result};
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, FromRedisValue, Pipeline, RedisConnectionInfo, Value};
+use redis::{
+    AsyncConnectionConfig, FromRedisValue, Pipeline, ProtocolVersion, PushInfo, PushKind,
+    RedisConnectionInfo, Value,
+};
 use tokio::runtime::{Handle, Id};
 use tokio::task::{unconstrained, yield_now};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::dial::Stream;
+use super::dial::{IDLE_LIMIT, Stream};
+use super::listener::Listener;
 use crate::error::{at, decode, from_server};
 
 /// How long an eager sender looks for its answer, yielding to other tasks in between, before it sleeps.
@@ -53,13 +57,14 @@ impl Failure {
     }
 }
 
-pub(super) struct Connection {
+pub(crate) struct Connection {
     pub(super) address: Address,
     pub(super) server: Arc<Endpoint>,
     commands: MultiplexedConnection,
     driver: Arc<Mutex<Driver>>,
     runtime: Runtime,
     home: Id,
+    probe_limit: Duration,
     _reader: AbortOnDropHandle<()>,
 }
 
@@ -69,6 +74,7 @@ struct Driver {
     reader: Waker,
     polled: Arc<AtomicBool>,
     senders: usize,
+    heard: Moment,
     /// How many more senders sleep at once, and how many did after the last look in vain.
     rest: (u32, u32),
 }
@@ -93,44 +99,57 @@ impl Drop for Sender<'_> {
 
 impl Connection {
     /// Call it on the client's runtime. The connection lasts until `end`, at most.
+    ///
+    /// With a `listener` it can subscribe, and the listener is told the channel of each message.
     pub(super) async fn new(
         stream: Stream,
         runtime: &Runtime,
+        listener: Option<Arc<dyn Listener>>,
         end: impl Future<Output = ()> + Send + 'static,
     ) -> Result<Arc<Self>> {
-        let (Stream { address, io, polled }, no_login) =
-            (stream, RedisConnectionInfo::default().set_skip_set_lib_name());
-        let config = AsyncConnectionConfig::new().set_response_timeout(None);
+        let Stream { address, io, polled, probe_limit } = stream;
+        let mut no_login = RedisConnectionInfo::default().set_skip_set_lib_name();
+        let mut config = AsyncConnectionConfig::new().set_response_timeout(None);
+        if let Some(listener) = listener {
+            no_login = no_login.set_protocol(ProtocolVersion::RESP3);
+            config = config.set_push_sender(move |PushInfo { kind, data }| {
+                if let (PushKind::Message | PushKind::SMessage, Some(Value::BulkString(channel))) =
+                    (kind, data.first())
+                {
+                    listener.heard(&String::from_utf8_lossy(channel));
+                }
+                Ok::<(), ()>(())
+            });
+        }
         let (commands, future) = MultiplexedConnection::new_with_config(&no_login, io, config)
             .await
             .map_err(Error::unavailable)?;
         let (future, reader) = (Some(unconstrained(future).boxed()), Waker::noop().clone());
-        let driver = Arc::new(Mutex::new(Driver { future, reader, polled, senders: 0, rest: (0, 0) }));
+        let driver = Driver { future, reader, polled, senders: 0, heard: runtime.now(), rest: (0, 0) };
+        let (driver, server) = (Arc::new(Mutex::new(driver)), Arc::new(address.endpoint.clone()));
         let shared = driver.clone();
-        let reader = runtime.spawn(async move {
+        let _reader = AbortOnDropHandle::new(runtime.spawn(async move {
             let read = poll_fn(|context| {
                 let mut driver = shared.lock();
                 driver.reader.clone_from(context.waker());
                 if driver.drive(true) { Poll::Pending } else { Poll::Ready(()) }
             });
-            futures_util::future::select(pin!(end), read).await;
+            select(pin!(end), read).await;
             shared.lock().future = None;
-        });
-        let (server, runtime, home) =
-            (Arc::new(address.endpoint.clone()), runtime.clone(), Handle::current().id());
-        Ok(Arc::new(Self {
-            address,
-            server,
-            commands,
-            driver,
-            runtime,
-            home,
-            _reader: AbortOnDropHandle::new(reader),
-        }))
+        }));
+        let (runtime, home) = (runtime.clone(), Handle::current().id());
+        Ok(Arc::new(Self { address, server, commands, driver, probe_limit, runtime, home, _reader }))
     }
 
-    pub(super) fn is_open(&self) -> bool {
-        self.driver.lock().future.is_some()
+    /// Whether it is open, and has answered so lately that no proxy will have forgotten it.
+    pub(super) fn is_fresh(&self) -> bool {
+        let driver = self.driver.lock();
+        driver.future.is_some() && self.runtime.now() - driver.heard < IDLE_LIMIT
+    }
+
+    /// Whether it still answers. A refusal is an answer too.
+    pub(super) async fn probe(&self) -> bool {
+        self.send(redis::pipe().cmd("PING"), self.probe_limit, false).await.is_ok()
     }
 
     /// The reply to each command.
@@ -165,7 +184,7 @@ impl Connection {
             eager = driver.senders == 1 && !is_late;
             driver.drive(!eager);
             if let Some(replies) = answer.as_mut().now_or_never() {
-                driver.rest.1 = 0;
+                (driver.rest.1, driver.heard) = (0, sent);
                 drop(driver);
                 return replies.map_err(|_| Failure::Broken);
             } else if is_late {
@@ -173,12 +192,13 @@ impl Connection {
                 driver.rest = (rest, rest);
             }
         }
-        let answer = self.runtime.timeout(limit, answer.map(Ok)).await;
-        answer.map_err(|_| Failure::Silent)?.map_err(|_| Failure::Broken)
+        let answer = self.runtime.timeout(limit, answer.map(Ok)).await.map_err(|_| Failure::Silent)?;
+        self.driver.lock().heard = self.runtime.now();
+        answer.map_err(|_| Failure::Broken)
     }
 
     /// Sends plain commands, and reads their replies as a tuple.
-    pub(super) async fn ask<T: FromRedisValue>(&self, commands: &Pipeline, limit: Duration) -> Result<T> {
+    pub(crate) async fn ask<T: FromRedisValue>(&self, commands: &Pipeline, limit: Duration) -> Result<T> {
         let replies =
             self.send(commands, limit, false).await.map_err(|failure| failure.error(&self.server))?;
         match replies.iter().find(|reply| matches!(reply, Value::ServerError(_))) {

@@ -1,6 +1,7 @@
 //! Exclusive locks on a majority of independent primaries.
 
 mod acquire;
+mod diagnose;
 mod inspect;
 mod nodes;
 mod quorum;
@@ -20,7 +21,8 @@ use leasehold_core::{Consistency, Guarantees, Result};
 pub(crate) use nodes::Redlock;
 use nodes::is_present;
 
-use crate::batch::{Answer, Verb};
+use crate::batch::{Answer, Outcome, Verb};
+use crate::error::unknown_release;
 use crate::renew::RENEWALS_PER_CALL;
 
 /// How long `close` waits for the nodes that no decision waited for.
@@ -48,8 +50,13 @@ impl LockBackend for Redlock {
     }
 
     async fn release(&self, claim: &Arc<Claim>) -> Result<bool> {
-        let votes = self.act(claim.name(), claim.id(), Verb::Release).majority().await?;
-        Ok(!votes.veto(|outcome| outcome.answer == Answer::Absent && !outcome.repeated))
+        let is_absent = |outcome: &Outcome| outcome.answer == Answer::Absent;
+        let mut votes = self.act(claim.name(), claim.id(), Verb::Release).majority().await?;
+        votes.linger(&self.runtime, |votes| votes.carry(is_present) || votes.veto(is_absent)).await;
+        match votes.veto(is_absent) {
+            true if !votes.veto(|outcome| is_absent(outcome) && !outcome.repeated) => Err(unknown_release()),
+            was_gone => Ok(!was_gone),
+        }
     }
 
     async fn inspect(&self, scan: &Scan) -> Result<Page> {
@@ -60,6 +67,10 @@ impl LockBackend for Redlock {
         let mut votes = self.act(name, id, Verb::Release).majority().await?;
         votes.linger(&self.runtime, |_| false).await;
         Ok(votes.count(is_present) > 0)
+    }
+
+    async fn amend(&self, claim: &Arc<Claim>, details: &str) -> Result<()> {
+        self.act(claim.name(), claim.id(), Verb::Amend { details: details.into() }).majority().await.map(drop)
     }
 
     async fn read_record(&self) -> Result<Option<Record>> {

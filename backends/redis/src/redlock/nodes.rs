@@ -1,5 +1,6 @@
 //! Sends one request to all nodes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use leasehold_core::Result;
 use leasehold_core::backend::kit::Window;
 use leasehold_core::backend::{ClaimId, Runtime, Settings};
+use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use super::quorum::Votes;
@@ -26,6 +28,8 @@ pub(crate) struct Redlock {
     pub(super) ttl: Duration,
     /// The requests that are under way, also after their decision.
     pub(super) requests: TaskTracker,
+    /// The cursor of the latest listing that is unfinished, and the names that it has yet to show.
+    pub(super) unlisted: Mutex<Option<(String, BTreeSet<String>)>>,
 }
 
 pub(super) fn is_present(outcome: &Outcome) -> bool {
@@ -47,7 +51,15 @@ impl Redlock {
         (window.partial, window.full) = (1, 1);
         let node = |node| Arc::new(Keyspace::new(node, &script::REDLOCK, window, bells.clone()));
         let (nodes, layout) = (nodes.into_iter().map(node).collect(), Layout::new(settings, false));
-        Self { nodes, bells, layout, runtime, ttl: settings.ttl, requests: TaskTracker::new() }
+        Self {
+            nodes,
+            bells,
+            layout,
+            runtime,
+            ttl: settings.ttl,
+            requests: TaskTracker::new(),
+            unlisted: Mutex::default(),
+        }
     }
 
     pub(super) fn act(&self, name: &str, id: ClaimId, verb: Verb) -> Votes<Outcome> {

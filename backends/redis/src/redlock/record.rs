@@ -9,8 +9,8 @@ use leasehold_core::backend::Record;
 use leasehold_core::{Error, Result};
 
 use super::nodes::{Redlock, pauses};
-use super::quorum::Votes;
 use crate::connection::Request;
+use crate::record::read_with_ballot;
 use crate::script::VOTE_RECORD;
 
 /// How often a round is tried again after another client's has interrupted it.
@@ -32,10 +32,9 @@ fn latest<'a>(nodes: impl Iterator<Item = &'a Accepted>) -> Option<Record> {
 
 impl Redlock {
     pub(super) async fn latest_record(&self) -> Result<Option<Record>> {
-        let mut command = redis::cmd("HMGET");
-        command.arg(self.layout.record(0)).arg("ballot").arg("version").arg("text");
-        let votes = self.query::<Accepted>(Request::command(0, command)).majority().await?;
-        Ok(latest(votes.answers.iter()))
+        let votes = self.ask(|node| async move { read_with_ballot(&node.pool).await }).majority().await?;
+        let accepted = votes.answers.into_iter().flatten();
+        Ok(accepted.max_by_key(|(ballot, record)| (*ballot, record.version)).map(|(_, record)| record))
     }
 
     pub(super) async fn replace_record(&self, expected: Option<u64>, text: &str) -> Result<bool> {
@@ -89,19 +88,16 @@ impl Redlock {
     async fn vote(&self, ballot: u64, record: Option<&Record>) -> Result<Vec<Vote>> {
         let mut call = VOTE_RECORD.call(1);
         call.arg(self.layout.record(0)).arg(ballot).arg(record.map(|record| (record.version, &record.text)));
-        let votes = self.query(Request::script(0, &VOTE_RECORD, call)).majority().await?;
+        let votes = self.ask(|node| {
+            let request = Request::script(0, &VOTE_RECORD, call.clone());
+            async move { node.pool.query(request).await }
+        });
+        let votes = votes.majority().await?;
         let vote = |(agrees, promised, ballot, version, text)| Vote {
             agrees,
             promised,
             accepted: (ballot, version, text),
         };
         Ok(votes.answers.into_iter().map(vote).collect())
-    }
-
-    fn query<T: redis::FromRedisValue + Send + 'static>(&self, request: Request) -> Votes<T> {
-        self.ask(|node| {
-            let request = request.clone();
-            async move { node.pool.query(request).await }
-        })
     }
 }

@@ -7,12 +7,13 @@ use leasehold_core::backend::Claim;
 
 use super::nodes::{Redlock, pauses};
 use crate::batch::{Answer, Outcome, Verb};
+use crate::layout::Kind;
 
 impl Redlock {
     pub(super) async fn await_release(&self, claim: &Claim) -> Result<()> {
-        self.nodes.iter().for_each(|node| node.subscription.start());
+        let _interests: Vec<_> = self.nodes.iter().map(|node| node.subscription.interest()).collect();
         let is_free = |outcome: &Outcome| outcome.answer == Answer::Absent;
-        let mut rung = std::pin::pin!(self.bells.of(&self.layout.lock(claim.name())).notified());
+        let mut rung = std::pin::pin!(self.bells.of(&self.layout.key(Kind::Lock, claim.name())).notified());
         loop {
             let mut votes = self.act(claim.name(), claim.id(), Verb::Watch).majority().await?;
             votes.linger(&self.runtime, |votes| votes.settled(is_free)).await;

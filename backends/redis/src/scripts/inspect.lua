@@ -1,22 +1,11 @@
--- Reads the live claims of locks. It writes nothing.
+-- Reads locks or marks as they are stored. It writes nothing.
 --
--- KEYS    the locks
--- Result  for each lock, its claims as {id, sequence, limit, details, 1 if it has Redlock's field `counted` or
---         else 0}, in no order
+-- KEYS    their keys
+-- Result  {the server's time in milliseconds, the fields and values of each, or 0 for a key that is no hash}
 
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local locks = {}
+local time, locks = call('TIME'), {}
 for index, key in ipairs(KEYS) do
-  local fields, claims = redis.call('HGETALL', key), {}
-  local counted = redis.call('HGET', key, 'counted') and 1 or 0
-  for at = 1, #fields, 2 do
-    local text = fields[at] == 'state' and fields[at + 1] or fields[at] .. ' ' .. fields[at + 1]
-    local id, ends, sequence, limit, details = string.match(text, '^(%x+) (%d+) (%d+) (%d+) %S+ (.*)')
-    if id and tonumber(ends) > now then
-      claims[#claims + 1] = { id, sequence, limit, details, counted }
-    end
-  end
-  locks[index] = claims
+  local ok, fields = pcall(call, 'HGETALL', key)
+  locks[index] = ok and fields or string.find(fields, 'WRONGTYPE') and 0 or fail(fields)
 end
-return locks
+return { time[1] * 1000 + math.floor(time[2] / 1000), locks }

@@ -1,12 +1,15 @@
--- The actions on a queue of claims. It follows batch.lua, which describes the keys and arguments.
+-- The actions on a queue of claims. It follows claim.lua, and batch.lua describes the keys and arguments.
 --
 -- acquire VERSION LIMIT DETAILS  places the claim, or renews it if it is there; STALE for another record
 -- try     VERSION LIMIT DETAILS  the same, but ABSENT where the claim would have to wait
+-- amend   DETAILS                replaces the claim's details; 1 or ABSENT
 -- renew                          extends the claim, or ABSENT
 -- release                        removes the claim and grants the next; 1 or ABSENT
+-- evict                          the same, and sends "ID gone" to the claim's client
 --
 -- A placed claim is answered by its sequence if it is granted, and otherwise by {sequence, milliseconds until
--- a claim ahead may expire}. A waiter that gets its grant is sent "ID SEQUENCE".
+-- a claim ahead may expire}. A new claim directly behind an exclusive one of the caller's has that one's sequence
+-- as a third number. A waiter that gets its grant is sent "ID SEQUENCE".
 --
 -- From its second claim on, a lock has a field per claim, named by the id. Waiters form a list through the
 -- fields `prev:ID` and `next:ID`, and `state` is JSON:
@@ -15,6 +18,10 @@
 --   limits       how many granted claims have each limit
 --   due          no claim expires before this
 --   ends         no claim expires after this
+
+-- The queues that this batch has opened, by key, and those whose key has been given its expiry. Each `state` is
+-- written once, at the end.
+local opened, extended = {}, {}
 
 local function is_lone(state)
   return string.byte(state) ~= 123
@@ -61,7 +68,7 @@ local function advance(key, queue)
         return
       end
       count_holder(queue, limit, 1)
-      wake(owner, id .. ' ' .. digits(number))
+      wake(owner, id .. ' ' .. number)
     end
     unlink(key, queue, id, before, after)
   end
@@ -107,29 +114,44 @@ local function open(key, state)
   else
     queue = cjson.decode(state)
   end
+  -- This fails on a summary of another form, before anything is decided or written by it.
+  assert(queue.held >= 0 and next(queue.limits) and queue.ends < 2 ^ 53)
   if queue.due <= now then
     sweep(key, queue)
   end
+  opened[key] = queue
   return queue
 end
 
--- A full server lets a script write on only after a write that takes no memory: a delete, or else an expiry.
-local function close(key, queue, has_deleted)
-  if queue.held == 0 and not queue.first then
-    return call('DEL', key)
-  elseif not has_deleted then
+-- A full server lets a script write on only after a write that takes no memory, so this comes before the others.
+local function extend(key, queue)
+  if extended[key] ~= queue.ends then
     call('PEXPIREAT', key, digits(queue.ends))
+    extended[key] = queue.ends
   end
-  call('HSET', key, 'state', cjson.encode(queue))
 end
 
--- Closes the queue and writes a claim whose lease starts now, with any further fields and their values.
-local function store(key, queue, id, claim, waits, ...)
+-- Writes a claim whose lease starts now, with any further fields and their values.
+local function store(key, queue, id, claim, ...)
   queue.due, queue.ends = math.min(queue.due, expiry), math.max(queue.ends, expiry)
-  call('PEXPIREAT', key, digits(queue.ends))
-  call('HSET', key, id, claim, 'state', cjson.encode(queue), ...)
+  extend(key, queue)
+  call('HSET', key, id, claim, ...)
+end
+
+local function renew_queued(key, queue, id, claim, waits)
   local _, number = parse(claim)
-  return waits and { number, math.max(queue.due - now, 0) } or number
+  store(key, queue, id, renewed(claim))
+  return waits and { tonumber(number), math.max(queue.due - now, 0) } or tonumber(number)
+end
+
+-- The claim of a queue that has one holder and no waiter.
+local function sole_claim(key)
+  local fields = call('HGETALL', key)
+  for index = 1, #fields, 2 do
+    if #fields[index] == 32 then
+      return fields[index + 1]
+    end
+  end
 end
 
 local function place(key, id, expected, limit, details, may_wait)
@@ -139,29 +161,63 @@ local function place(key, id, expected, limit, details, may_wait)
   if version ~= expected then
     return STALE
   end
-  local claim = new_claim(limit, details)
-  if call('HSETNX', key, 'state', id .. ' ' .. claim) == 1 then
+  local claim, queue = new_claim(limit, details), opened[key]
+  if not queue and call('HSETNX', key, 'state', id .. ' ' .. claim) == 1 then
     call('PEXPIREAT', key, expiry_text)
     return sequence
   end
 
-  local queue = open(key, call('HGET', key, 'state'))
-  local known, waits = find(key, id)
+  queue = queue or open(key, call('HGET', key, 'state'))
+  local last = queue.last
+  local known, waits, ahead = unpack(call('HMGET', key, id, 'prev:' .. id, last or id))
   if known then
-    return store(key, queue, id, renewed(known), waits)
+    return renew_queued(key, queue, id, known, waits)
   elseif not queue.first and admits(queue, limit) then
     count_holder(queue, limit, 1)
-    return store(key, queue, id, claim, false)
+    store(key, queue, id, claim)
+    return sequence
   elseif not may_wait then
-    close(key, queue)
     return ABSENT
+  elseif last then
+    store(key, queue, id, claim, 'prev:' .. id, last, 'next:' .. last, id)
+  else
+    ahead = queue.limits['1'] and sole_claim(key)
+    store(key, queue, id, claim, 'prev:' .. id, '')
   end
-  local last = queue.last
   queue.first, queue.last = queue.first or id, id
-  if last then
-    return store(key, queue, id, claim, true, 'prev:' .. id, last, 'next:' .. last, id)
+  local own, owner = string.match(ahead or '', '^%d+ (%d+) 1 (%S+)')
+  return { sequence, math.max(queue.due - now, 0), owner == address and tonumber(own) or nil }
+end
+
+-- The lock's queue; or else the state of a lone claim, which is empty for a free lock.
+local function look_up(key)
+  if opened[key] then
+    return opened[key]
   end
-  return store(key, queue, id, claim, true, 'prev:' .. id, '')
+  local state = call('HGET', key, 'state') or ''
+  return not is_lone(state) and open(key, state), state
+end
+
+-- Returns the claim's address, if it was there.
+local function remove(key, id)
+  local queue, state = look_up(key)
+  if not queue then
+    return string.sub(state, 1, 32) == id and call('DEL', key) and select(4, parse(string.sub(state, 34)))
+  end
+  local claim, before, after = find(key, id)
+  if claim then
+    local _, _, limit, owner = parse(claim)
+    call('HDEL', key, id)
+    -- That was a write that takes no memory, and the key has its expiry.
+    extended[key] = extended[key] or queue.ends
+    if before then
+      unlink(key, queue, id, before, after)
+    else
+      count_holder(queue, limit, -1)
+    end
+    advance(key, queue)
+    return owner
+  end
 end
 
 local actions = { try = place }
@@ -171,42 +227,42 @@ function actions.acquire(key, id, expected, limit, details)
 end
 
 function actions.renew(key, id)
-  local state = call('HGET', key, 'state')
-  if not state then
-    return ABSENT
-  elseif is_lone(state) then
+  local queue, state = look_up(key)
+  if not queue then
     return renew_lone(key, id, state)
   end
-  local queue = open(key, state)
   local claim, waits = find(key, id)
-  if claim then
-    return store(key, queue, id, renewed(claim), waits)
+  return claim and renew_queued(key, queue, id, claim, waits) or ABSENT
+end
+
+function actions.amend(key, id, details)
+  local queue, state = look_up(key)
+  if not queue then
+    return amend_lone(key, id, state, details)
   end
-  close(key, queue)
-  return ABSENT
+  local claim = find(key, id)
+  return claim and call('HSET', key, id, amended(claim, details)) and 1 or ABSENT
 end
 
 function actions.release(key, id)
-  local state = call('HGET', key, 'state')
-  if not state then
-    return ABSENT
-  elseif is_lone(state) then
-    return string.sub(state, 1, 32) == id and call('DEL', key) or ABSENT
-  end
-  local queue = open(key, state)
-  local claim, before, after = find(key, id)
-  if claim then
-    call('HDEL', key, id)
-    if before then
-      unlink(key, queue, id, before, after)
-    else
-      local _, _, limit = parse(claim)
-      count_holder(queue, limit, -1)
-    end
-    advance(key, queue)
-  end
-  close(key, queue, claim)
-  return claim and 1 or ABSENT
+  return remove(key, id) and 1 or ABSENT
 end
 
-return run(actions, { acquire = 3, try = 3 })
+function actions.evict(key, id)
+  local owner = remove(key, id)
+  if owner then
+    wake(owner, id .. ' gone')
+  end
+  return owner and 1 or ABSENT
+end
+
+run(actions, { acquire = 3, try = 3, amend = 1 })
+for key, queue in pairs(opened) do
+  if queue.held == 0 and not queue.first then
+    call('DEL', key)
+  else
+    extend(key, queue)
+    call('HSET', key, 'state', cjson.encode(queue))
+  end
+end
+return answers

@@ -1,4 +1,4 @@
--- The actions on one node of Redlock. It follows batch.lua, which describes the keys and arguments.
+-- The actions on one node of Redlock. It follows claim.lua, and batch.lua describes the keys and arguments.
 --
 -- try     VERSION LIMIT DETAILS  takes a free lock, or renews this claim; its sequence. For another's lock
 --                                {the end of the holder's id, 0}, or STALE if the record is another too
@@ -6,6 +6,7 @@
 -- fence   VERSION SEQUENCE       renews the claim with the sequence that the nodes agreed on, and keeps later
 --                                ones above it; that sequence, ABSENT or STALE. A node that had given the
 --                                claim a higher one may have served another holder meanwhile, and says ABSENT
+-- amend   DETAILS                replaces the claim's details; 1 or ABSENT
 -- renew                          extends the claim; its sequence or ABSENT
 -- release                        removes the claim, and sends the key to each watcher; 1 or ABSENT
 -- undo                           the same, unless a fence or a renewal has counted on the claim
@@ -35,7 +36,8 @@ function actions.try(key, id, expected, limit, details)
   if answer ~= ABSENT then
     return math.max(answer, tonumber(call('HGET', key, 'counted')) or 0)
   end
-  return version == expected and { tonumber(string.sub(state, 21, 32), 16), 0 } or STALE
+  parse(string.sub(state, 34))
+  return version == expected and { tonumber(string.sub(state, 21, 32), 16) + 0, 0 } or STALE
 end
 
 function actions.fence(key, id, expected, agreed)
@@ -44,7 +46,7 @@ function actions.fence(key, id, expected, agreed)
     return ABSENT
   end
   local record = call('HMGET', KEYS[count + 1], 'version', 'sequence')
-  call('HSET', KEYS[count + 1], 'sequence', digits(math.max(tonumber(agreed), tonumber(record[2]) or 0)))
+  call('HSET', KEYS[count + 1], 'sequence', digits(math.max(tonumber(agreed), counter(KEYS[count + 1], record[2]))))
   -- What this batch has set aside may now be too low.
   sequence = nil
   local before, own, after = string.match(state, '^(%x+ %d+ )(%d+)(.*)')
@@ -62,6 +64,10 @@ function actions.renew(key, id)
     call('HSETNX', key, 'counted', digits(answer))
   end
   return answer
+end
+
+function actions.amend(key, id, details)
+  return amend_lone(key, id, call('HGET', key, 'state') or '', details)
 end
 
 function actions.release(key, id)
@@ -92,4 +98,4 @@ end
 
 actions.acquire = actions.try
 
-return run(actions, { acquire = 3, try = 3, fence = 2 })
+return run(actions, { acquire = 3, try = 3, fence = 2, amend = 1 })

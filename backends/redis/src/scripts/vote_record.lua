@@ -6,12 +6,12 @@
 --         text, which may be nil}
 
 local ballot, accepts = tonumber(ARGV[1]), ARGV[2]
-local promised = tonumber(redis.call('HGET', KEYS[1], 'promised')) or 0
+local promised = counter(KEYS[1], call('HGET', KEYS[1], 'promised'))
 -- A ballot is promised once, so that only one client gets a majority for it.
 local agrees = ballot > promised or accepts and ballot == promised
 if agrees and accepts then
-  redis.call('HSET', KEYS[1], 'promised', ARGV[1], 'ballot', ARGV[1], 'version', ARGV[2], 'text', ARGV[3])
+  call('HSET', KEYS[1], 'promised', ARGV[1], 'ballot', ARGV[1], 'version', ARGV[2], 'text', ARGV[3])
 elseif agrees then
-  redis.call('HSET', KEYS[1], 'promised', ARGV[1])
+  call('HSET', KEYS[1], 'promised', ARGV[1])
 end
-return { agrees and 1 or 0, math.max(ballot, promised), unpack(redis.call('HMGET', KEYS[1], 'ballot', 'version', 'text')) }
+return { agrees and 1 or 0, math.max(ballot, promised), unpack(call('HMGET', KEYS[1], 'ballot', 'version', 'text')) }

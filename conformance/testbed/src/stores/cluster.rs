@@ -21,8 +21,8 @@ pub(crate) async fn form(deployment: &Deployment) -> Result<()> {
     for (index, member) in members.iter().enumerate() {
         member.redis_command::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1)).await?;
         if index < SHARDS {
-            let (first, last) = (index * SLOTS / SHARDS, (index + 1) * SLOTS / SHARDS - 1);
-            member.redis_command::<()>(&format!("CLUSTER ADDSLOTSRANGE {first} {last}")).await?;
+            let slots: Vec<_> = (index * SLOTS / SHARDS..(index + 1) * SLOTS / SHARDS).collect();
+            redis::cmd("CLUSTER").arg("ADDSLOTS").arg(slots).exec_async(&mut member.redis().await?).await?;
         }
     }
     eventually("the nodes to meet", PATIENCE, || async {

@@ -44,7 +44,7 @@ pub(crate) fn launch(site: &Site, index: usize) -> Launch {
 
 fn data_settings(site: &Site, index: usize) -> Vec<String> {
     let topology = &site.topology;
-    let mut lines = vec!["repl-diskless-sync-delay 0\nenable-debug-command local".to_owned()];
+    let mut lines = vec!["repl-diskless-sync-delay 0".to_owned()];
     lines.extend((!topology.stock).then(|| "save \"\"".into()));
     lines.extend(topology.durable.then(|| "appendonly yes\nappendfsync always".into()));
     lines.extend(topology.auth.then(|| format!("masterauth {}", Credentials::ADMIN.password)));
@@ -53,8 +53,8 @@ fn data_settings(site: &Site, index: usize) -> Vec<String> {
             lines.push(format!("replicaof 127.0.0.1 {}", site.ports[0].client.number));
         }
         Shape::Cluster { .. } => {
-            lines.push(format!("cluster-enabled yes\ncluster-port {}", site.ports[index].peer.number));
-            lines.push("cluster-announce-ip 127.0.0.1\ncluster-allow-replica-migration no".into());
+            lines.push("cluster-enabled yes".into());
+            lines.push("cluster-announce-ip 127.0.0.1\ncluster-migration-barrier 100".into());
             // A replica that has replicated nothing yet is neither announced nor promoted.
             lines.push("repl-ping-replica-period 1\ncluster-replica-validity-factor 0".into());
             lines.extend((!topology.stock).then(|| "cluster-node-timeout 2000".into()));
@@ -136,7 +136,8 @@ pub(crate) async fn replicates(deployment: &Deployment) -> Result<bool> {
 pub(crate) async fn block_replication(replica: &Member, blocked: bool) -> Result<()> {
     let password = if blocked || replica.site.topology.auth { Credentials::ADMIN.password } else { "" };
     let user = if blocked { "nobody" } else { "" };
-    replica.redis_command::<()>(&format!("CONFIG SET masteruser {user} masterauth {password}")).await?;
+    replica.redis_command::<()>(&format!("CONFIG SET masteruser {user}")).await?;
+    replica.redis_command::<()>(&format!("CONFIG SET masterauth {password}")).await?;
     if blocked {
         replica.redis_command::<()>("CLIENT KILL TYPE master").await?;
     }

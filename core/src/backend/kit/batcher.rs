@@ -239,6 +239,10 @@ impl<C: Carrier> Drop for Courier<C> {
             state.waiting = Default::default();
             state.summoned = false;
         }
+        // A backend may have many batchers, so one that is idle keeps no memory.
+        if state.couriers == 0 {
+            state.waiting.iter_mut().for_each(VecDeque::shrink_to_fit);
+        }
         self.0.summon(state);
     }
 }

@@ -1,0 +1,19 @@
+//! Looks for keys in the namespace that no client would use. Those that block a name are found by listing.
+
+use std::sync::Arc;
+
+use leasehold_core::backend::{Endpoint, Severity};
+
+use crate::connection::Pool;
+use crate::scan::walk;
+
+/// They do no harm, so one page is enough.
+pub(super) async fn finding(pool: &Pool, server: &Arc<Endpoint>) -> Option<(Severity, String)> {
+    let layout = &pool.servers.layout;
+    let foreign = |key: &str| (!layout.has(key)).then(|| key.to_owned());
+    let (keys, _) =
+        walk(pool, std::slice::from_ref(server), &layout.all_keys(), foreign, None, 1000).await.ok()?;
+    let some: Vec<_> = keys.iter().take(10).collect();
+    (!some.is_empty())
+        .then(|| (Severity::Note, format!("the namespace has keys that are no locks, such as {some:?}")))
+}

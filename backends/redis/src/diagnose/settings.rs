@@ -1,0 +1,106 @@
+//! Reads the server settings that endanger locks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use leasehold_core::backend::{Endpoint, Severity};
+use redis::InfoDict;
+
+use crate::connection::{Pool, Request};
+
+/// The server's version, and what it should change. Managed services refuse `INFO` and `CONFIG` in any words.
+pub(super) async fn findings(
+    pool: &Pool,
+    server: &Arc<Endpoint>,
+) -> (Option<String>, Vec<(Severity, String)>) {
+    let Ok(info) = pool.query::<InfoDict>(Request::at(server, redis::cmd("INFO"))).await else {
+        let gap =
+            "INFO may not be read, so the version, eviction policy, persistence and replicas are unknown";
+        return (None, vec![(Severity::Unknown, gap.into())]);
+    };
+    let version = |key, product| info.get::<String>(key).map(|number| format!("{product} {number}"));
+    let mut command = redis::cmd("CONFIG");
+    command.arg("GET").arg("appendfsync");
+    let config: Option<HashMap<String, String>> = pool.query(Request::at(server, command)).await.ok();
+    let fsync = config.and_then(|mut config| config.remove("appendfsync"));
+    let remarks = [
+        age(&info),
+        role(&info, pool.servers.layout.shards() > 1),
+        eviction(&info),
+        persistence(&info, fsync.as_deref()),
+        replicas(&info, pool.servers.min_replicas),
+    ];
+    (
+        version("valkey_version", "Valkey").or_else(|| version("redis_version", "Redis")),
+        remarks.into_iter().flatten().collect(),
+    )
+}
+
+type Remark = Option<(Severity, String)>;
+
+fn age(info: &InfoDict) -> Remark {
+    let major: u32 = info.get::<String>("redis_version")?.split('.').next()?.parse().ok()?;
+    (major < 6).then(|| (Severity::Error, "it is older than Redis 6.0; upgrade it".into()))
+}
+
+fn role(info: &InfoDict, in_cluster: bool) -> Remark {
+    let (severity, message) = match info.get::<u8>("cluster_enabled") {
+        _ if info.get::<String>("role").is_some_and(|role| role != "master") => {
+            (Severity::Error, "it is a replica and grants nothing; name the primary")
+        }
+        Some(1) if !in_cluster => (Severity::Error, "it is a node of a cluster; set mode = \"cluster\""),
+        Some(0) if in_cluster => (
+            Severity::Note,
+            "it is no node of a cluster, so mode = \"cluster\" is needed only if it shards its keys",
+        ),
+        _ => return None,
+    };
+    Some((severity, message.into()))
+}
+
+fn eviction(info: &InfoDict) -> Remark {
+    let Some(policy) = info.get::<String>("maxmemory_policy") else {
+        return Some((Severity::Unknown, "the eviction policy is unknown; it must be noeviction".into()));
+    };
+    let when =
+        if info.get::<u64>("maxmemory") == Some(0) { "once maxmemory is set" } else { "when memory is full" };
+    (policy != "noeviction").then(|| {
+        let message =
+            format!("the eviction policy {policy} evicts held locks {when}; set maxmemory-policy noeviction");
+        (Severity::Warning, message)
+    })
+}
+
+fn persistence(info: &InfoDict, fsync: Option<&str>) -> Remark {
+    const CURE: &str = "set appendonly yes and appendfsync always";
+    Some(match (info.get::<u8>("aof_enabled"), fsync) {
+        (Some(1), Some("always")) => return None,
+        (Some(1), Some(fsync)) => (
+            Severity::Warning,
+            format!("with appendfsync {fsync}, a power loss forgets the latest grants; {CURE}"),
+        ),
+        (Some(0), _) => (
+            Severity::Warning,
+            format!("without persistence of each write, a restart forgets held locks; {CURE}"),
+        ),
+        _ => (Severity::Unknown, format!("its persistence settings may not be read; to be safe, {CURE}")),
+    })
+}
+
+fn replicas(info: &InfoDict, wanted: u32) -> Remark {
+    Some(match info.get::<u32>("connected_slaves")? {
+        0 if wanted == 0 => return None,
+        count if count < wanted => (
+            Severity::Error,
+            format!("{count} replicas are connected and min_replicas is {wanted}, so nothing is granted"),
+        ),
+        count if wanted < count => (
+            if wanted == 0 { Severity::Warning } else { Severity::Note },
+            format!(
+                "grants wait for {wanted} of {count} replicas, so a failover can forget one and grant it again; \
+                 raise min_replicas, and check fencing tokens"
+            ),
+        ),
+        _ => return None,
+    })
+}
