@@ -16,6 +16,8 @@ type OpenProtocol = fn(Settings, Runtime, &str, &str) -> Result<Arc<dyn leasehol
 pub(crate) const PROTOCOLS: &[(&str, OpenProtocol)] = &[
     #[cfg(feature = "redis")]
     ("redis", leasehold_redis::protocol),
+    #[cfg(feature = "etcd")]
+    ("etcd", leasehold_etcd::protocol),
 ];
 
 /// What a config may say of a backend, whether or not this build has it.

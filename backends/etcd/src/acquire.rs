@@ -66,7 +66,7 @@ impl Joining {
         for claim in claims {
             let assignment = namespace.claims.assign(claim, &queue, lease);
             ops.extend(assignment.replaces.map(|old| TxnOp::delete(&*old, None)));
-            puts.push((assignment.key, layout::value(claim)));
+            puts.push((assignment.key, layout::value(claim, claim.details())));
             are_new &= assignment.is_new;
         }
         let keys = puts.iter().map(|(key, _)| key.clone()).collect();
@@ -183,4 +183,24 @@ pub(crate) fn end(
     confirmed
         .flatten()
         .ok_or_else(|| Error::unavailable("the lease ran out before the claim was acknowledged"))
+}
+
+/// Commits an operation, which is given the claim's key, if the store still has the claim. Returns whether it did.
+pub(crate) async fn while_placed(
+    Namespace { cluster, claims, .. }: &Namespace,
+    claim: &Claim,
+    op: impl FnOnce(&[u8]) -> TxnOp,
+) -> Result<bool> {
+    let Some((key, Some(place))) = claims.with_live(claim, |entry| (entry.key.clone(), entry.place)) else {
+        return Ok(false);
+    };
+    let same = Compare::create_revision(&*key, CompareOp::Equal, place.revision);
+    Ok(cluster.txn(cluster.timeout, &Txn::new().when([same]).and_then([op(&key)])).await?.succeeded())
+}
+
+pub(crate) async fn amend(namespace: &Namespace, claim: &Claim, details: &str) -> Result<()> {
+    let put = |key: &[u8]| {
+        TxnOp::put(key, layout::value(claim, details), Some(PutOptions::new().with_ignore_lease()))
+    };
+    while_placed(namespace, claim, put).await.map(drop)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold_core::backend::{
-    Claim, ClaimId, Diagnosis, LockBackend, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
+    Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
     Settings, async_trait,
 };
 use leasehold_core::{Consistency, Guarantees, Result};
@@ -14,11 +14,11 @@ use tokio_util::sync::DropGuard;
 use crate::batch::Writer;
 use crate::namespace::Namespace;
 use crate::wait::Waiters;
-use crate::{diagnose, inspect, record, renew};
+use crate::{acquire, diagnose, inspect, record, renew};
 
 /// Locks in one namespace of an etcd cluster.
 pub struct EtcdBackend {
-    namespace: Arc<Namespace>,
+    pub(crate) namespace: Arc<Namespace>,
     writer: Writer,
     waiters: Waiters,
     _background: DropGuard,
@@ -27,14 +27,18 @@ pub struct EtcdBackend {
 impl EtcdBackend {
     /// Checks the settings. It connects on first use.
     pub fn new(settings: Settings, runtime: Runtime) -> Result<Self> {
-        let namespace = Arc::new(Namespace::new(settings, runtime)?);
+        Ok(Self::of(Namespace::new(settings, runtime, None)?))
+    }
+
+    pub(crate) fn of(namespace: Namespace) -> Self {
+        let namespace = Arc::new(namespace);
         let _background = namespace.cluster.closed.clone().drop_guard();
-        Ok(Self {
+        Self {
             _background,
             writer: Writer::new(namespace.clone()),
             waiters: Waiters::new(namespace.clone()),
             namespace,
-        })
+        }
     }
 }
 
@@ -72,6 +76,14 @@ impl LockBackend for EtcdBackend {
 
     async fn evict(&self, name: &str, id: ClaimId) -> Result<bool> {
         inspect::evict(&self.namespace, name, id).await
+    }
+
+    async fn amend(&self, claim: &Arc<Claim>, details: &str) -> Result<()> {
+        acquire::amend(&self.namespace, claim, details).await
+    }
+
+    fn marks(&self) -> Option<&dyn Marks> {
+        Some(&*self.namespace)
     }
 
     async fn read_record(&self) -> Result<Option<Record>> {

@@ -73,10 +73,14 @@ impl Carrier for Transactions {
 
     /// The puts of one transaction share its revision, which on one name only readers may.
     fn fits(&self, batch: &[Job<Self>], Write { claim, record }: &Write) -> bool {
-        batch.iter().map(|job| &job.request).filter(|other| other.claim.name() == claim.name()).all(|other| {
-            let are_readers = claim.limit().min(other.claim.limit()) == Limit::SHARED;
-            other.claim.id() != claim.id() && (are_readers || record.is_none() || other.record.is_none())
-        })
+        batch
+            .iter()
+            .map(|job| &job.request)
+            .filter(|other| self.namespace.layout.share_a_queue(other.claim.name(), claim.name()))
+            .all(|other| {
+                let are_readers = claim.limit().min(other.claim.limit()) == Limit::SHARED;
+                other.claim.id() != claim.id() && (are_readers || record.is_none() || other.record.is_none())
+            })
     }
 
     async fn carry(&self, batch: Jobs) -> Jobs {
@@ -148,8 +152,8 @@ impl Transactions {
                 }
                 for (job, standing) in acquires.into_iter().zip(standings) {
                     let Write { claim, record } = &job.request;
-                    let placement =
-                        acquire::end(namespace, claim, Ok(standing), record.as_deref() != found.as_ref());
+                    let is_stale = layout.mutex.is_none() && record.as_deref() != found.as_ref();
+                    let placement = acquire::end(namespace, claim, Ok(standing), is_stale);
                     job.answer(placement.map(Written::Placed));
                 }
                 return Vec::new();

@@ -12,15 +12,12 @@ use semver::Version;
 
 use crate::connection::{Cluster, Connection};
 use crate::error::{Cause, FULL_ADVICE};
-use crate::inspect;
+
 use crate::layout::foreign;
 use crate::namespace::Namespace;
 
-/// How many foreign keys are named.
-const NAMED: usize = 20;
-
-/// How many claims are searched for foreign keys. Many more would not be read in time.
-const SEARCHED: usize = 20_000;
+/// How many foreign keys of one range are named.
+const NAMED: i64 = 20;
 
 const DEFAULT_QUOTA: i64 = 2 << 30;
 
@@ -122,30 +119,23 @@ async fn members_at(
     members
 }
 
-/// One in a queue blocks that name. Any other only shows that something else writes to the namespace.
-async fn foreign_keys(namespace @ Namespace { cluster, layout, .. }: &Namespace) -> Result<Vec<Finding>> {
-    let gaps = layout.gaps().into_iter().map(|(start, end)| async move {
+/// These block nothing, but show that something else writes to the namespace.
+async fn foreign_keys(Namespace { cluster, layout, .. }: &Namespace) -> Result<Vec<Finding>> {
+    let reads = layout.gaps().into_iter().filter(|_| layout.mutex.is_none()).map(|(start, end)| async move {
         cluster
             .get(
                 cluster.timeout,
                 &start,
-                GetOptions::new().with_range(end).with_limit(NAMED as i64).with_keys_only(),
+                GetOptions::new().with_range(end).with_limit(NAMED).with_keys_only(),
             )
             .await
     });
-    let (claims, more) = inspect::read_page(namespace, "", None, SEARCHED).await?;
-    let outside = try_join_all(gaps).await?;
-    let keys = claims
+    let found = try_join_all(reads).await?;
+    Ok(found
         .iter()
-        .filter(|it| inspect::read(layout, it).is_none())
-        .chain(outside.iter().flat_map(|it| it.kvs()));
-    let finding = |key| match layout.name_in(key) {
-        Some(name) => Finding::new(Severity::Error, format!("the lock {name} is blocked: {}", foreign(key))),
-        None => Finding::new(Severity::Warning, foreign(key).to_string()),
-    };
-    let unsearched = format!("only {SEARCHED} claims were searched for foreign keys; list names any others");
-    let unsearched = more.map(|_| Finding::new(Severity::Unknown, unsearched));
-    Ok(keys.take(NAMED).map(|entry| finding(entry.key())).chain(unsearched).collect())
+        .flat_map(|it| it.kvs())
+        .map(|it| Finding::new(Severity::Warning, foreign(it.key()).to_string()))
+        .collect())
 }
 
 /// What only a request can tell: whether history is compacted, and the TTL.

@@ -7,7 +7,7 @@ use leasehold_core::Result;
 use leasehold_core::backend::{ClaimId, Page, Scan, StoredClaim, StoredQueue, decode_name};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
-use crate::layout::{Layout, after, foreign, read_claim};
+use crate::layout::{Layout, after, read_claim};
 use crate::namespace::Namespace;
 
 /// etcd steps over a read's whole range to count it, whatever the limit. So a page is looked for within so many times
@@ -15,7 +15,7 @@ use crate::namespace::Namespace;
 const SPANS: [u64; 3] = [2, 1 << 8, 1 << 16];
 
 /// Where a listing goes on: the first key of its next page, and that of the page before.
-pub(crate) type Cursor = (Vec<u8>, Vec<u8>);
+type Cursor = (Vec<u8>, Vec<u8>);
 
 pub(crate) async fn scan(namespace: &Namespace, scan: &Scan) -> Result<Page> {
     let layout = &namespace.layout;
@@ -31,22 +31,24 @@ pub(crate) async fn scan(namespace: &Namespace, scan: &Scan) -> Result<Page> {
         }
         other => return Err(other.unsupported()),
     };
-    let mut queues = Vec::<StoredQueue>::new();
+    let (mut queues, mut strays) = (Vec::<StoredQueue>::new(), Vec::new());
     for entry in &entries {
         match (read(layout, entry), queues.last_mut()) {
             (Some((name, claim)), Some(queue)) if queue.name == name => queue.claims.push(claim),
             (Some((name, claim)), _) => queues.push(StoredQueue::new(name, vec![claim])),
-            (None, _) if matches!(scan, Scan::Name(_)) => return Err(foreign(entry.key())),
-            (None, _) => tracing::warn!(target: "leasehold", "{}", foreign(entry.key())),
+            (None, _) => strays.push(entry.key().escape_ascii().to_string()),
         }
     }
     queues.iter_mut().for_each(|queue| queue.claims.sort_by_key(|claim| claim.sequence));
     let text = |key: &[u8]| percent_encode(key, NON_ALPHANUMERIC).to_string();
-    Ok(Page::new(queues, next.map(|(start, before)| format!("{} {}", text(&start), text(&before)))))
+    let mut page =
+        Page::new(queues, next.map(|(start, before)| format!("{} {}", text(&start), text(&before))));
+    page.strays = strays;
+    Ok(page)
 }
 
 /// A claim and its lock's name, unless the key is foreign.
-pub(crate) fn read(layout: &Layout, entry: &KeyValue) -> Option<(String, StoredClaim)> {
+fn read(layout: &Layout, entry: &KeyValue) -> Option<(String, StoredClaim)> {
     Some((decode_name(layout.name_in(entry.key())?)?, read_claim(entry)?))
 }
 
@@ -55,7 +57,7 @@ async fn read_queue(Namespace { cluster, .. }: &Namespace, queue: &str) -> Resul
 }
 
 /// The keys of whole queues, in the order of their names.
-pub(crate) async fn read_page(
+async fn read_page(
     namespace: &Namespace,
     prefix: &str,
     cursor: Option<Cursor>,
@@ -103,7 +105,7 @@ pub(crate) async fn evict(namespace: &Namespace, name: &str, id: ClaimId) -> Res
     let is_it = |entry: &&KeyValue| read_claim(entry).is_some_and(|claim| claim.id == id);
     let Some(entry) = entries.iter().find(is_it) else { return Ok(false) };
     // Its client may have released it by now, and put another claim under the same key.
-    let same = Compare::value(entry.key(), CompareOp::Equal, entry.value());
+    let same = Compare::create_revision(entry.key(), CompareOp::Equal, entry.create_revision());
     let txn = Txn::new().when([same]).and_then([TxnOp::delete(entry.key(), None)]);
     Ok(namespace.cluster.txn(namespace.cluster.timeout, &txn).await?.succeeded())
 }

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use crate::connection::Cluster;
 use crate::error::{Failure, Reply};
 use crate::layout::MAX_OPS;
-use crate::lease::Lease;
+use crate::lease::{Lease, revoke, whole_seconds};
 
 /// The claims in a full lane. One transaction takes them to an empty lease, for which nothing has to be checked.
 const ROOM: usize = MAX_OPS;
@@ -32,9 +32,7 @@ pub(crate) struct Lanes {
 
 impl Lanes {
     pub fn new(cluster: Arc<Cluster>) -> Self {
-        let ttl = cluster.settings.ttl;
-        let seconds = (ttl.as_secs() + u64::from(ttl.subsec_nanos() > 0)).cast_signed().into();
-        Self { cluster, seconds, leases: Mutex::default() }
+        Self { seconds: whole_seconds(cluster.settings.ttl).into(), cluster, leases: Mutex::default() }
     }
 
     pub fn current(&self, lane: usize) -> Option<Arc<Lease>> {
@@ -109,7 +107,7 @@ impl Lanes {
     /// The TTL that the server grants.
     pub async fn probe_ttl(&self) -> Reply<Duration> {
         let lease = Lease::grant(&self.cluster, 0, &self.seconds, self.cluster.timeout).await?;
-        lease.revoke(self.cluster.timeout).await;
+        revoke(&self.cluster, lease.id, self.cluster.timeout).await;
         Ok(lease.ttl)
     }
 
@@ -118,7 +116,7 @@ impl Lanes {
     pub async fn revoke_lapsed(&self, timeout: Duration) {
         let lapsed = self.earlier(..).into_iter().filter(|lease| lease.end() <= self.cluster.runtime.now());
         let revokes = lapsed.map(|lease| async move {
-            if lease.revoke(timeout).await {
+            if revoke(&self.cluster, lease.id, timeout).await {
                 self.leases.lock().entry(lease.lane).or_default().retain(|other| other.id != lease.id);
             }
         });
@@ -128,6 +126,7 @@ impl Lanes {
     /// A lease that cannot be revoked expires.
     pub async fn revoke_all(&self) {
         let all = std::mem::take(&mut *self.leases.lock());
-        join_all(all.values().flatten().map(|lease| lease.revoke(self.cluster.timeout))).await;
+        join_all(all.values().flatten().map(|lease| revoke(&self.cluster, lease.id, self.cluster.timeout)))
+            .await;
     }
 }

@@ -3,6 +3,7 @@
 //! ```text
 //! <namespace>/record                              the record's text
 //! <namespace>/claims/<name>/<limit>-<claimant>    <claim id> <details>
+//! <namespace>/marks/<name>                        <length> <term> <date> <details>
 //! <namespace>/sealed/<lease>                      nothing
 //! <namespace>/scratch/<id>/                       the same again, for a throwaway namespace
 //! ```
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use etcd_client::KeyValue;
 use leasehold_core::Error;
+use leasehold_core::backend::kit::KeyTemplate;
 use leasehold_core::backend::{Claim, Limit, StoredClaim, encode_name};
 
 /// Sorts after every number, so that a queue's first key has its smallest limit.
@@ -30,6 +32,10 @@ pub(crate) struct Layout {
     pub prefix: String,
     /// What starts every key of this client, which differs in a throwaway namespace.
     pub root: String,
+    /// What starts the key of every mark.
+    pub marks: String,
+    /// Where the queues are, if claims are held as etcd's own mutex holds them.
+    pub mutex: Option<KeyTemplate>,
     record: String,
     claims: String,
     sealed: String,
@@ -40,14 +46,15 @@ impl Layout {
         let prefix = format!("{}/", encode_name(namespace));
         let root =
             scratch.map_or_else(|| prefix.clone(), |id| format!("{prefix}scratch/{}/", encode_name(id)));
-        let [record, claims, sealed] = ["record", "claims/", "sealed/"].map(|part| format!("{root}{part}"));
-        Self { prefix, root, record, claims, sealed }
+        let [record, claims, marks, sealed] =
+            ["record", "claims/", "marks/", "sealed/"].map(|part| format!("{root}{part}"));
+        Self { prefix, root, marks, mutex: None, record, claims, sealed }
     }
 
-    /// The ranges of the namespace in which leasehold keeps nothing.
+    /// The ranges of the namespace in which leasehold keeps nothing, and which no listing reads.
     pub fn gaps(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
         let (mut gaps, mut start) = (Vec::new(), self.root.clone().into_bytes());
-        for part in ["claims/", "record", "scratch/", "sealed/"] {
+        for part in ["claims/", "marks/", "record", "scratch/", "sealed/"] {
             let key = format!("{}{part}", self.root);
             let end = if part.ends_with('/') { after(&key) } else { [key.as_bytes(), &[0]].concat() };
             gaps.push((mem::replace(&mut start, end), key.into_bytes()));
@@ -72,7 +79,16 @@ impl Layout {
 
     /// What starts the keys of exactly this name.
     pub fn queue(&self, name: &str) -> String {
-        [&self.claims, &*encode_name(name), "/"].concat()
+        match &self.mutex {
+            Some(template) => template.fill(name) + "/",
+            None => [&self.claims, &*encode_name(name), "/"].concat(),
+        }
+    }
+
+    /// Whether the keys of one name stand in the queue of the other. In etcd's mutex, those of `a/b` do in that of `a`.
+    pub fn share_a_queue(&self, left: &str, right: &str) -> bool {
+        let nests = |inner, outer| self.queue(inner).starts_with(&self.queue(outer));
+        left == right || self.mutex.is_some() && (nests(left, right) || nests(right, left))
     }
 
     /// The encoded name in a key.
@@ -82,7 +98,7 @@ impl Layout {
     }
 }
 
-/// The first key above all that start with `prefix`, which is ASCII.
+/// The first key above all that start with `prefix`, whose last byte is never the highest.
 pub(crate) fn after(prefix: &str) -> Vec<u8> {
     let mut end = prefix.as_bytes().to_vec();
     end.last_mut().into_iter().for_each(|last| *last = last.saturating_add(1));
@@ -126,8 +142,8 @@ pub(crate) fn limit_in(key: &[u8]) -> Limit {
     }
 }
 
-pub(crate) fn value(claim: &Claim) -> String {
-    format!("{} {}", claim.id(), claim.details())
+pub(crate) fn value(claim: &Claim, details: &str) -> String {
+    format!("{} {details}", claim.id())
 }
 
 /// `None` for a foreign key.

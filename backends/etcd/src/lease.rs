@@ -168,12 +168,15 @@ impl Lease {
     pub async fn list(&self, timeout: Duration, with_keys: bool) -> Reply<LeaseListing> {
         self.cluster.call(timeout, |to| async move { to.list_lease(self.id, with_keys).await }).await
     }
+}
 
-    /// Returns whether another try would be of no use.
-    pub async fn revoke(&self, timeout: Duration) -> bool {
-        let revoke = self
-            .cluster
-            .call(timeout, |to| async move { Ok(to.client.lease_client().revoke(self.id).await?) });
-        !revoke.await.is_err_and(|failure| matches!(failure.cause, Cause::Member | Cause::Unsent))
-    }
+/// Returns whether another try would be of no use.
+pub(crate) async fn revoke(cluster: &Arc<Cluster>, id: i64, timeout: Duration) -> bool {
+    let revoke = cluster.call(timeout, |to| async move { Ok(to.client.lease_client().revoke(id).await?) });
+    !revoke.await.is_err_and(|failure| matches!(failure.cause, Cause::Member | Cause::Unsent))
+}
+
+/// A TTL as etcd takes it.
+pub(crate) fn whole_seconds(ttl: Duration) -> i64 {
+    (ttl.as_secs() + u64::from(ttl.subsec_nanos() > 0)).cast_signed()
 }

@@ -18,6 +18,8 @@ mod inspect;
 mod lanes;
 mod layout;
 mod lease;
+mod marks;
+mod mutex;
 mod namespace;
 mod record;
 mod release;
@@ -25,3 +27,4 @@ mod renew;
 mod wait;
 
 pub use backend::EtcdBackend;
+pub use mutex::protocol;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use leasehold_core::Result;
+use leasehold_core::backend::kit::KeyTemplate;
 use leasehold_core::backend::{Runtime, Settings};
 
 use crate::claims::Claims;
@@ -20,8 +21,10 @@ pub(crate) struct Namespace {
 }
 
 impl Namespace {
-    pub fn new(settings: Settings, runtime: Runtime) -> Result<Self> {
-        let layout = Layout::new(&settings.namespace, settings.scratch.as_deref());
+    /// See [`Layout::mutex`].
+    pub fn new(settings: Settings, runtime: Runtime, mutex: Option<KeyTemplate>) -> Result<Self> {
+        let mut layout = Layout::new(&settings.namespace, settings.scratch.as_deref());
+        layout.mutex = mutex;
         let cluster = Cluster::new(settings, layout.clone(), runtime.clone())?;
         Ok(Self { lanes: Lanes::new(cluster.clone()), claims: Claims::default(), runtime, cluster, layout })
     }

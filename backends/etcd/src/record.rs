@@ -1,6 +1,6 @@
 //! The namespace's record. Its version is its key's modification revision.
 
-use etcd_client::{Compare, CompareOp, DeleteOptions, GetOptions, GetResponse, Txn, TxnOp};
+use etcd_client::{Compare, CompareOp, GetOptions, GetResponse, Txn, TxnOp};
 use leasehold_core::Result;
 use leasehold_core::backend::Record;
 
@@ -24,11 +24,7 @@ pub(crate) async fn write(namespace: &Namespace, expected: Option<u64>, text: &s
 }
 
 pub(crate) async fn erase(Namespace { cluster, layout, .. }: &Namespace) -> Result<()> {
-    if layout.root == layout.prefix {
-        cluster.delete(cluster.timeout, layout.record().as_bytes()).await?;
-    } else {
-        let whole = TxnOp::delete(&*layout.root, Some(DeleteOptions::new().with_prefix()));
-        cluster.txn(cluster.timeout, &Txn::new().and_then([whole])).await?;
-    }
+    cluster.delete_all(if layout.root == layout.prefix { &layout.marks } else { &layout.root }).await?;
+    cluster.delete(cluster.timeout, layout.record().as_bytes()).await?;
     Ok(())
 }

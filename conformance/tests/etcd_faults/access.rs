@@ -70,6 +70,9 @@ async fn reading_and_writing_the_namespace_is_all_that_a_user_needs() {
     assert!(locks.evict("job", held.token()).await.unwrap());
     waiter.granted().await.release().await.unwrap();
     drop(held);
+    locks.request("nightly").once_per(LONG).acquire().await.unwrap().complete().await.unwrap();
+    assert_eq!(locks.marks("").await.unwrap().len(), 1);
+    assert!(locks.clear_mark("nightly").await.unwrap());
     assert!(locks.check().await.stores[0].error.is_none());
     locks.erase_namespace().await.unwrap();
     locks.close().await.unwrap();

@@ -71,7 +71,7 @@ async fn a_foreign_key_excludes_is_named_and_hides_nothing_else() {
     let _held = locks.lock("other").await.unwrap();
     let keys = [
         ("shop/claims/job/other", Severity::Error),
-        ("shop/claims/loose", Severity::Warning),
+        ("shop/claims/loose", Severity::Error),
         ("shop/settings", Severity::Warning),
     ];
     for (key, _) in keys {
@@ -82,7 +82,9 @@ async fn a_foreign_key_excludes_is_named_and_hides_nothing_else() {
     let error = timeout(PROMPTLY, locks.lock("job")).await.expect("it does not wait for ever").unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Misconfigured);
     assert!(error.to_string().contains("shop/claims/job/other"), "{error}");
-    assert_eq!(locks.list("").next_page().await.unwrap().unwrap().len(), 1);
+    let mut listing = locks.list("");
+    assert_eq!(listing.next_page().await.unwrap().unwrap().len(), 1);
+    assert_eq!(listing.strays(), ["shop/claims/job/other", "shop/claims/loose"]);
     for (key, severity) in keys {
         assert_eq!(severity_of(&locks, key).await, Some(severity), "{key}");
     }

@@ -42,7 +42,7 @@ pub(crate) struct Connection {
     /// Ends its requests and watches, which would otherwise each find out in turn that it is of no use.
     pub(super) left: CancellationToken,
     settings: Arc<Settings>,
-    channel: Channel,
+    pub(super) channel: Channel,
     token: Arc<Mutex<Option<HeaderValue>>>,
     last_login: tokio::sync::Mutex<Instant>,
     watches: Mutex<Option<WatchStream>>,

@@ -3,6 +3,7 @@
 //! etcd-client's own balancing ignores health, so each connection leads to one member, and is left as soon as a
 //! request on it fails.
 
+mod date;
 mod dial;
 mod member;
 mod watch;
@@ -13,7 +14,8 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::Duration;
 
 use etcd_client::{
-    DeleteResponse, GetOptions, GetResponse, KvClient, ResponseHeader, Txn, TxnResponse, WatchOptions,
+    DeleteOptions, DeleteResponse, GetOptions, GetResponse, KvClient, ResponseHeader, Txn, TxnResponse,
+    WatchOptions,
 };
 use leasehold_core::backend::kit::{Address, Endpoints};
 use leasehold_core::backend::{Moment, Runtime, Settings};
@@ -196,6 +198,13 @@ impl Cluster {
         self.on_keys(timeout, "write", delete, DeleteResponse::header).await
     }
 
+    pub async fn delete_all(self: &Arc<Self>, prefix: &str) -> Reply<()> {
+        let delete = |mut keys: KvClient| async move {
+            keys.delete(prefix, Some(DeleteOptions::new().with_prefix())).await
+        };
+        self.on_keys(self.timeout, "write", delete, DeleteResponse::header).await.map(drop)
+    }
+
     pub async fn txn(self: &Arc<Self>, timeout: Duration, txn: &Txn) -> Reply<TxnResponse> {
         let commit = |mut keys: KvClient| async move { keys.txn(txn.clone()).await };
         self.on_keys(timeout, "read and write", commit, TxnResponse::header).await
@@ -205,6 +214,14 @@ impl Cluster {
     pub async fn watch(self: &Arc<Self>, key: &[u8], options: WatchOptions) -> Reply<Watch> {
         let options = &options;
         self.call(self.timeout, |to| async move { to.watch(key, options.clone()).await }).await
+    }
+
+    /// The time by a member's clock, in seconds of Unix time, if it tells.
+    pub async fn date(self: &Arc<Self>) -> Option<u64> {
+        let connection = self.connect(self.timeout).await.ok()?;
+        tokio::time::timeout(self.timeout / 3, date::ask(&connection, self.settings.tls.is_some()))
+            .await
+            .ok()?
     }
 
     /// Each of these requests sees all that was answered before it was sent, so its revision cannot be lower.

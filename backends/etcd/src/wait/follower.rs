@@ -217,7 +217,12 @@ impl Follower {
         let cluster = &self.namespace.cluster;
         let reply = cluster.get(cluster.timeout, self.queue.as_bytes(), keys).await?;
         // Nobody may ever release a foreign key.
-        let first = self.waiters.keys().next().map_or(0, |(created, _)| *created);
+        let first = self
+            .waiters
+            .keys()
+            .next()
+            .filter(|_| self.namespace.layout.mutex.is_none())
+            .map_or(0, |(created, _)| *created);
         if let Some(entry) =
             reply.kvs().iter().find(|it| it.create_revision() < first && series_in(it.key()).is_none())
         {
