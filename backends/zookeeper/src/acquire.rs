@@ -17,7 +17,7 @@ use crate::{keeper, queue, record};
 
 pub async fn acquire(batcher: &Batcher<Transactions>, claim: &Arc<Claim>, record: u64) -> Result<Placement> {
     let Transactions(ensemble) = batcher.carrier();
-    let (link, stage) = board(ensemble, claim).await?;
+    let (link, stage) = board(ensemble, claim, ensemble.layout.footprint(claim.name())).await?;
     let create = || batcher.place(claim, Change::new(ensemble, &link, claim, Aim::Create { record }));
     let earlier = match stage {
         Stage::Unsent => None,
@@ -67,13 +67,13 @@ pub async fn amend(ensemble: &Ensemble, claim: &Claim, details: &str) -> Result<
 }
 
 /// The link of the claim's session. A claim whose session has ended starts afresh in another.
-async fn board(ensemble: &Arc<Ensemble>, claim: &Claim) -> Result<(Arc<Link>, Stage)> {
+pub async fn board(ensemble: &Arc<Ensemble>, claim: &Claim, footprint: usize) -> Result<(Arc<Link>, Stage)> {
     loop {
         let known = ensemble.claims.find(claim.id()).filter(|(session, _)| !session.has_ended());
         let (session, stage) = match known {
             Some(known) => known,
             None => {
-                let berth = keeper::berth(ensemble, ensemble.layout.footprint(claim.name()))?;
+                let berth = keeper::berth(ensemble, footprint)?;
                 let session = berth.session.clone();
                 ensemble.claims.enter(claim, berth);
                 (session, Stage::Unsent)

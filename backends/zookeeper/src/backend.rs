@@ -13,6 +13,7 @@ use leasehold_core::{Consistency, Guarantees, Result};
 
 use crate::batch::Transactions;
 use crate::ensemble::Ensemble;
+use crate::layout::Layout;
 use crate::marks::MarkNodes;
 use crate::{acquire, diagnose, inspect, record, release, renew, wait};
 
@@ -26,7 +27,7 @@ pub struct ZooKeeperBackend {
 impl ZooKeeperBackend {
     /// Checks the settings. It connects on first use.
     pub fn new(settings: Settings, runtime: Runtime) -> Result<Self> {
-        let ensemble = Arc::new(Ensemble::new(settings, runtime)?);
+        let ensemble = Arc::new(Ensemble::new(Layout::new(&settings)?, settings, runtime)?);
         Ok(Self {
             batcher: Transactions::batcher(ensemble.clone()),
             marks: MarkNodes::new(ensemble.clone()),
@@ -94,9 +95,7 @@ impl LockBackend for ZooKeeperBackend {
     }
 
     fn schedule(&self) -> Schedule {
-        let mut schedule = Schedule::default();
-        (schedule.renewals_per_ttl, schedule.on_caller) = (renew::RENEWALS_PER_TTL, true);
-        schedule
+        renew::schedule()
     }
 }
 

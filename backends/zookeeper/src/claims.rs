@@ -10,7 +10,7 @@ use leasehold_core::backend::{Claim, ClaimId, Limit, Moment};
 use parking_lot::Mutex;
 
 use crate::connection::{Berth, Session};
-use crate::layout::Node;
+
 use crate::queue::Queue;
 
 /// How much is known of a claim's node.
@@ -129,15 +129,15 @@ impl Claims {
     }
 
     /// Whether this node of the session is a claim's own, or may turn out to be, and its lease has not ended.
-    pub fn owns(&self, session: &Arc<Session>, node: &Node, now: Moment) -> bool {
+    pub fn owns(&self, session: &Arc<Session>, id: ClaimId, number: i64, now: Moment) -> bool {
         let owns = |entry: &mut Entry| {
             let same_node = match entry.stage {
                 Stage::Unsent => false,
                 Stage::Unsure => true,
-                Stage::Placed { number, .. } => number == node.number,
+                Stage::Placed { number: own, .. } => own == number,
             };
             same_node && Arc::ptr_eq(&entry.berth.session, session) && entry.until.is_none_or(|end| now < end)
         };
-        self.table.with(node.id, owns).unwrap_or(false)
+        self.table.with(id, owns).unwrap_or(false)
     }
 }

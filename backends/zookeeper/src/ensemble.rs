@@ -19,9 +19,9 @@ pub struct Ensemble {
 }
 
 impl Ensemble {
-    pub fn new(settings: Settings, runtime: Runtime) -> Result<Self> {
+    pub fn new(layout: Layout, settings: Settings, runtime: Runtime) -> Result<Self> {
         Ok(Self {
-            layout: Layout::new(&settings)?,
+            layout,
             sessions: Sessions::new(settings.request_timeout, runtime.clone()),
             dialer: Dialer::new(settings, runtime.clone())?,
             claims: Claims::default(),

@@ -72,7 +72,10 @@ pub struct Layout {
     pub namespace: String,
     /// That, or the node of a throwaway namespace inside it.
     pub root: String,
+    /// What the paths of all claims start with.
     pub locks: String,
+    /// The id and number of the claim at a path.
+    pub identify: fn(&str) -> Option<(ClaimId, i64)>,
 }
 
 impl Layout {
@@ -91,7 +94,17 @@ impl Layout {
             Some(id) => format!("{namespace}/{SCRATCH}{}", encode_name(id)),
             None => namespace.clone(),
         };
-        Ok(Self { chroot, namespace, locks: format!("{root}/locks"), root })
+        let identify = |path: &str| Node::parse(path).map(|node| (node.id, node.number));
+        Ok(Self { identify, chroot, namespace, locks: format!("{root}/locks"), root })
+    }
+
+    /// For another library's locks, which are anywhere below `folder` and have no root. Heartbeats check a node that
+    /// does not exist, which takes no right.
+    pub fn give_up_namespace(&mut self, folder: &str, identify: fn(&str) -> Option<(ClaimId, i64)>) {
+        if !folder.is_empty() {
+            self.namespace = format!("{}{folder}", self.chroot);
+        }
+        (self.root, self.locks, self.identify) = (format!("/{}", ClaimId::random()), "/".into(), identify);
     }
 
     pub fn container(&self, name: &str) -> String {

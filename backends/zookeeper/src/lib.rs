@@ -21,6 +21,7 @@ mod keeper;
 mod layout;
 mod marks;
 mod members;
+mod protocol;
 mod queue;
 mod record;
 mod release;
@@ -28,3 +29,4 @@ mod renew;
 mod wait;
 
 pub use backend::ZooKeeperBackend;
+pub use protocol::protocol;

@@ -17,16 +17,27 @@ use crate::{keeper, queue};
 
 pub async fn release(batcher: &Batcher<Transactions>, claim: &Arc<Claim>) -> Result<bool> {
     let Transactions(ensemble) = batcher.carrier();
+    let delete = async |link, number, announces| {
+        // The announcement takes a number, and would hide that two later claims of this client are adjacent.
+        let aim = Aim::Delete { number, announce: announces && ensemble.claims.count(claim) <= 2 };
+        Ok(matches!(batcher.urgent(Change::new(ensemble, &link, claim, aim)).await?, Outcome::Deleted))
+    };
+    remove(ensemble, claim, || stem(&ensemble.layout.container(claim.name()), claim), delete).await
+}
+
+/// Deletes a claim's node with `delete` if its number is known, and otherwise searches for it by its `stem`.
+pub async fn remove<F: Future<Output = Result<bool>>>(
+    ensemble: &Ensemble,
+    claim: &Claim,
+    stem: impl FnOnce() -> String,
+    delete: impl FnOnce(Arc<Link>, i64, bool) -> F,
+) -> Result<bool> {
     let known = ensemble.claims.find(claim.id());
     if let Some((session, Stage::Placed { number, announces })) = known {
         // After a failure the claim stays in the table, so that the next attempt finds out whether it existed.
         let ended_before = session.has_ended();
         let existed = match ensemble.sessions.link_of(&session).await? {
-            Some(link) => {
-                // The announcement takes a number, and would hide that two later claims of this client are adjacent.
-                let aim = Aim::Delete { number, announce: announces && ensemble.claims.count(claim) <= 2 };
-                matches!(batcher.urgent(Change::new(ensemble, &link, claim, aim)).await?, Outcome::Deleted)
-            }
+            Some(link) => delete(link, number, announces).await?,
             None if ended_before => false,
             None => return Err(Error::unavailable("the ZooKeeper session has ended")),
         };
@@ -42,7 +53,7 @@ pub async fn release(batcher: &Batcher<Transactions>, claim: &Arc<Claim>) -> Res
         None => ensemble.sessions.live(),
     };
     // A create that is still under way is served before this search.
-    let stem = stem(&ensemble.layout.container(claim.name()), claim);
+    let stem = stem();
     let mut existed = claim.loss().is_none();
     for session in sessions {
         if let Some(link) = ensemble.sessions.link_of(&session).await? {

@@ -6,17 +6,23 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, try_join};
 use leasehold_core::Result;
-use leasehold_core::backend::{Claim, ClaimId, Moment};
+use leasehold_core::backend::{Claim, ClaimId, Moment, Schedule};
 use zookeeper_client::Client;
 
 use crate::connection::{Link, Session};
 use crate::ensemble::Ensemble;
 use crate::error::translate;
-use crate::layout::Node;
 
 /// A lease counts from five heartbeats before the one that proves it. At this rate a claim always has half
 /// a TTL left, which covers an outage of a quarter and the reconnect.
 pub const RENEWALS_PER_TTL: u32 = 15;
+
+/// Callers may poll their own requests, which hold nothing that a renewal needs.
+pub fn schedule() -> Schedule {
+    let mut schedule = Schedule::default();
+    (schedule.renewals_per_ttl, schedule.on_caller) = (RENEWALS_PER_TTL, true);
+    schedule
+}
 
 pub async fn renew(ensemble: &Ensemble, claims: &[Arc<Claim>], timeout: Duration) -> Result<()> {
     ensemble.claims.forget_lapsed(ensemble.runtime.now());
@@ -66,8 +72,8 @@ pub async fn beat(
     let (_, paths) = link.within(timeout, answers).await.map_err(translate)??;
     let (now, mut present) = (runtime.now(), HashSet::new());
     for path in paths.unwrap_or_default() {
-        match Node::parse(&path).filter(|node| claims.owns(session, node, now)) {
-            Some(node) => present.extend([node.id]),
+        match (layout.identify)(&path).filter(|(id, number)| claims.owns(session, *id, *number, now)) {
+            Some((id, _)) => present.extend([id]),
             // The request is sent although nobody awaits it. If it fails, the next beat repeats it.
             None => drop(link.client.delete(&path, None)),
         }

@@ -21,7 +21,7 @@ use crate::layout::Node;
 use crate::queue;
 
 /// A waiter reads its queue again once per TTL, and no more often than this, in case a wake-up was lost.
-const SHORTEST_RECHECK: Duration = Duration::from_secs(5);
+pub const SHORTEST_RECHECK: Duration = Duration::from_secs(5);
 /// It waits that long again for each so many claims ahead, so that a crowd reads no more than a few do.
 const AHEAD_PER_RECHECK: usize = 16;
 /// For a larger semaphore one watch on the container is cheaper than a watch for each permit.

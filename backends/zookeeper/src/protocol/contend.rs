@@ -1,0 +1,145 @@
+//! Joins the contenders for another library's lock, waits among them, and leaves.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join;
+use leasehold_core::backend::{Claim, Placement};
+use leasehold_core::{Error, Result};
+use zookeeper_client::{Acls, Client, CreateMode, Error as ZkError, MultiWriteResult};
+
+use super::recipe::{self, Library};
+use crate::acquire::board;
+use crate::claims::Stage;
+use crate::connection::{Link, Verdict, Write};
+use crate::ensemble::Ensemble;
+use crate::wait::SHORTEST_RECHECK;
+use crate::{queue, record, release};
+
+/// What the names of the locks contain that `check` tries. No other client ever asks for them.
+const TRIAL: &str = "leasehold-check-";
+/// How often the server may refuse a guess of which parents are missing.
+const MOST_GUESSES: usize = 300;
+
+/// One claim on one lock.
+pub struct Contender<'a> {
+    pub ensemble: &'a Arc<Ensemble>,
+    pub library: Library,
+    pub claim: &'a Arc<Claim>,
+    /// The lock's path.
+    pub lock: String,
+}
+
+impl Contender<'_> {
+    fn stem(&self) -> String {
+        self.library.stem(&self.lock, self.claim.id())
+    }
+
+    fn node(&self, number: i64) -> String {
+        format!("{}{number:010}", self.stem())
+    }
+
+    pub async fn acquire(&self) -> Result<Placement> {
+        let (Self { ensemble, claim, .. }, stem) = (self, self.stem());
+        let (link, stage) = board(ensemble, claim, stem.len() + 16).await?;
+        let (sent, mut earlier) = (ensemble.runtime.now(), None);
+        if stage != Stage::Unsent {
+            let (_, paths) =
+                try_join(link.check(&ensemble.layout.root), link.ask(&stem, Client::list_ephemerals)).await?;
+            earlier = paths.iter().flatten().find_map(|path| recipe::number(path));
+        }
+        let (number, children) = match earlier {
+            Some(number) => (number, queue::children(&link, &self.lock).await?),
+            None => self.create(&link).await?,
+        };
+        if !(0..i32::MAX.into()).contains(&number) {
+            let advice =
+                "has used up its numbers, so its contenders have no order; delete it while it is free";
+            return Err(Error::misconfigured(format_args!("{} {advice}", self.lock)));
+        }
+        let ahead = self
+            .ahead(&children, number)
+            .ok_or_else(|| Error::unavailable("the new node was removed at once"))?;
+        ensemble.claims.advance(claim.id(), Stage::Placed { number, announces: false });
+        let since = link.lease.lock().proven_by(sent);
+        ensemble.claims.confirm(claim, since, link.ttl());
+        Ok(if ahead.is_none() { Placement::Granted(1) } else { Placement::Queued(1) })
+    }
+
+    /// Creates the node and the parents that are missing, and returns its number and the lock's children.
+    async fn create(&self, link: &Link) -> Result<(i64, Vec<String>)> {
+        let Self { ensemble, claim, lock, .. } = self;
+        let ends = lock.match_indices('/').map(|(at, _)| at).chain([lock.len()]);
+        let parents: Vec<_> = ends
+            .filter(|end| *end > ensemble.layout.chroot.len())
+            .filter_map(|end| lock.get(..end))
+            .collect();
+        // kazoo makes a lock's path once, and counts on it from then on.
+        let mode = |path: &str| match self.library {
+            Library::Kazoo if !path.contains(TRIAL) => CreateMode::Persistent,
+            _ => CreateMode::Container,
+        };
+        let mut existing = parents.len();
+        for _ in 0..MOST_GUESSES {
+            let missing = parents
+                .iter()
+                .skip(existing)
+                .map(|path| Write::Create((*path).into(), mode(path), String::new()));
+            let node = Write::Create(self.stem(), CreateMode::EphemeralSequential, claim.details().into());
+            let writes: Vec<_> = missing.chain([node]).collect();
+            ensemble.claims.advance(claim.id(), Stage::Unsure);
+            // The other library's clients must be able to read the node, and to queue beside it.
+            let verdict = link.commit_with(Acls::anyone_all(), &writes);
+            match try_join(verdict, queue::children(link, lock)).await? {
+                (Verdict::Applied(results), children) => {
+                    let Some(MultiWriteResult::Create { path, .. }) = results.last() else { break };
+                    let Some(number) = recipe::number(path) else { break };
+                    return Ok((number, children));
+                }
+                (Verdict::Refused(_, ZkError::NoNode), _) if existing > 0 => existing -= 1,
+                (Verdict::Refused(index, ZkError::NodeExists), _) => existing += index + 1,
+                (Verdict::Refused(index, error), _) => {
+                    record::require_chroot(&ensemble.layout, link).await?;
+                    return Err(writes[index.min(writes.len() - 1)].refusal(error));
+                }
+            }
+        }
+        Err(Error::unavailable(format_args!("no node could be made in {lock}")))
+    }
+
+    /// The path of the contender directly ahead, if any. It is `None` if this one is not among the children.
+    fn ahead(&self, children: &[String], number: i64) -> Option<Option<String>> {
+        let contenders = recipe::contenders(children);
+        let at =
+            contenders.iter().position(|(_, child)| recipe::own(child) == Some((self.claim.id(), number)))?;
+        Some(contenders.get(..at)?.last().map(|(_, child)| format!("{}/{child}", self.lock)))
+    }
+
+    /// It lists anew after each end: a Curator writer can become a reader under its old number.
+    pub async fn wait(&self) -> Result<()> {
+        let Ensemble { sessions, claims, runtime, .. } = &**self.ensemble;
+        while let Some((session, Stage::Placed { number, .. })) = claims.find(self.claim.id())
+            && let Some(link) = sessions.link_of(&session).await?
+            && let Some(ahead) = self.ahead(&queue::children(&link, &self.lock).await?, number)
+        {
+            let (own, Some(ahead)) = (self.node(number), ahead) else { return Ok(()) };
+            let watch = |path| link.ask(path, Client::get_and_watch_data);
+            if let (Some((.., own)), Some((.., ahead))) = try_join(watch(&own), watch(&ahead)).await? {
+                tokio::select! {
+                    () = link.broken.cancelled() => {}
+                    _ = own.changed() => {}
+                    _ = ahead.changed() => {}
+                    () = runtime.sleep(link.ttl().max(SHORTEST_RECHECK)) => {}
+                }
+            }
+        }
+        self.claim.mark_removed();
+        Ok(())
+    }
+
+    pub async fn release(&self) -> Result<bool> {
+        let delete = async |link: Arc<Link>, number, _| {
+            link.write(Write::Delete(self.node(number)), &[ZkError::NoNode]).await
+        };
+        release::remove(self.ensemble, self.claim, || self.stem(), delete).await
+    }
+}
