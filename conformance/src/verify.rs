@@ -13,15 +13,15 @@ use crate::{Case, Fixture, Need, Runner, Setup, Verdict, cases};
 /// Modest, because the store has other work. ZooKeeper by default takes 60 connections from one address.
 const CASES_AT_ONCE: usize = 6;
 
-/// Leaves room, in a namespace's 64 bytes, for what the runner and the cases add.
-const PREFIX_BYTES: usize = 40;
+/// What the ids of the throwaway namespaces start with.
+const PREFIX: &str = "verify";
 
 /// Runs every case that needs no control of the server against one store of a config, and calls `report` with
 /// each verdict as it comes. The other [`cases`] are reported as not testable.
 ///
-/// Each case works in a throwaway namespace, which it erases. Its name starts with the configured namespace
-/// (up to 40 bytes of it), so permissions for keys with that prefix suffice. The store's own locks are not
-/// touched.
+/// Each case works in a throwaway namespace, which it erases, and touches none of the store's own locks. That
+/// namespace lies inside the configured one, so the application's rights suffice. For an outside backend it lies
+/// beside it, and its name starts with the configured one.
 ///
 /// When `stop` resolves, running cases end unreported and clean up, and then the call returns. If the future is
 /// dropped they do the same in the background.
@@ -51,11 +51,7 @@ pub async fn verify_with(
     mut report: impl FnMut(&'static Case, Verdict),
 ) -> Result<(), Error> {
     let mut stop = pin!(stop);
-    let configured = config.namespace(store).unwrap_or_default();
-    let kept = configured.char_indices().take_while(|(at, letter)| at + letter.len_utf8() <= PREFIX_BYTES);
-    let prefix = kept.map(|(_, letter)| letter).collect::<String>() + "-verify";
-
-    let probe = extend(Locks::builder(config.isolate(store, &prefix, None)?)).build()?;
+    let probe = extend(Locks::builder(config.scratch(store, PREFIX, None)?)).build()?;
     let reached = tokio::select! {
         reached = probe.inspect("probe") => reached.map(|_| true),
         () = &mut stop => Ok(false),
@@ -66,7 +62,7 @@ pub async fn verify_with(
     }
 
     let fixture = Deployed { config: config.clone(), store: store.into(), extend: Box::new(extend) };
-    let runner = Arc::new(Runner::new(store, fixture).with_namespace_prefix(prefix));
+    let runner = Arc::new(Runner::new(store, fixture).with_namespace_prefix(PREFIX.into()));
     // Cases stop when the sender is dropped.
     let (going, stopped) = watch::channel(());
     let mut going = Some(going);
@@ -106,7 +102,11 @@ impl Fixture for Deployed {
     }
 
     async fn open(&self, setup: &Setup) -> crate::Result<Locks> {
-        let config = self.config.isolate(&self.store, setup.namespace(), Some(setup.ttl()))?;
+        let spell = |c: char| {
+            if c.is_ascii_alphanumeric() || c == '-' { c.into() } else { format!("--{:x}", u32::from(c)) }
+        };
+        let id: String = setup.namespace().chars().map(spell).collect();
+        let config = self.config.scratch(&self.store, &id, Some(setup.ttl()))?;
         Ok((self.extend)(Locks::builder(config)).build()?)
     }
 }

@@ -71,3 +71,14 @@ fn a_task_is_refused_and_its_blocking_thread_is_served() {
         locks.request("a").wait(Duration::from_secs(30)).acquire().unwrap().release().unwrap();
     }
 }
+
+#[test]
+fn work_is_due_until_it_has_succeeded() {
+    let locks = client();
+    let run = |result: Result<(), ()>| locks.request("job").once_per(Duration::from_secs(60)).run(|_| result);
+    for result in [Err(()), Ok(())] {
+        assert_eq!(run(result).unwrap(), Outcome::Finished(result));
+    }
+    assert!(run(Ok(())).unwrap_err().due_in().is_some());
+    assert!(locks.marks("").unwrap().len() == 1 && locks.clear_mark("job").unwrap() && run(Ok(())).is_ok());
+}

@@ -54,3 +54,22 @@ fn its_json_has_the_verdict_whatever_that_is() {
     assert_eq!(check("linked.toml", 69)["stores"][0]["error"]["kind"], "unavailable");
     assert!(check("missing.toml", 78)["error"].as_str().unwrap().contains("missing.toml"));
 }
+
+#[test]
+fn a_denial_shows_how_the_keys_spell_the_namespace() {
+    let redis =
+        start(Topology::redis().args(["--user", "shop", "on", ">secret", "~shop.prod:*", "&*", "+@all"]));
+    let scene = Scene::new(&redis, LONG);
+    scene.write(
+        "locks.toml",
+        format!(
+            "[stores.default]\n{}username = 'shop'\npassword = 'secret'",
+            redis.store_table("shop.prod", LONG)
+        ),
+    );
+    for action in ["check", "run job -- true"] {
+        let ended = scene.run(&format!("leasehold {action}")).expect(77);
+        assert!(ended.err.contains("shop.prod") && ended.err.contains("shop%2Eprod"), "{}", ended.err);
+    }
+    scene.run("leasehold check").saying("namespace    \"shop.prod\", which its keys spell shop%2Eprod");
+}

@@ -86,3 +86,25 @@ fn an_abandoned_move_lets_the_old_config_back_in() {
     pay(&scene, "new").expect(78).saying("abandoned");
     scene.run("leasehold -c moving.toml cutover pay").expect(78).saying("payments/");
 }
+
+#[test]
+fn a_holder_in_both_stores_is_one_row_and_is_evicted_from_both() {
+    let scene = fleet();
+    let _holder =
+        scene.start("leasehold -c moving.toml run payments/7 -- sh -c 'touch began; exec sleep 600'");
+    scene.until_exists("began");
+    let rows = || {
+        scene
+            .run("leasehold -c moving.toml list")
+            .expect(0)
+            .out
+            .lines()
+            .skip(1)
+            .map(String::from)
+            .collect::<Vec<_>>()
+    };
+    let [row] = rows().try_into().unwrap();
+    let token = row.split_whitespace().nth(3).unwrap();
+    scene.run(&format!("leasehold -c moving.toml evict payments/7 --token {token}")).expect(0);
+    assert_eq!(rows(), [""; 0]);
+}

@@ -1,8 +1,9 @@
 //! `list` and `evict`.
 
+use rustix::process::Signal;
 use serde_json::json;
 
-use crate::scene::{LONG, on_each_store};
+use crate::scene::{LONG, on_each_store, until};
 
 #[test]
 fn list_shows_holders_and_then_waiters_under_a_prefix() {
@@ -54,5 +55,20 @@ fn evict_removes_the_claim_with_that_token_and_no_other() {
         let left: Vec<_> =
             scene.claims().iter().map(|it| (it["token"].clone(), it["granted"].clone())).collect();
         assert_eq!(left, [(tokens[1].clone(), json!(true))]);
+    });
+}
+
+#[test]
+fn the_time_held_leaves_out_the_wait() {
+    on_each_store(LONG, |scene| {
+        let (first, _second) = (scene.claim("job"), scene.claim("job"));
+        let millis = |place: usize, key: &str| scene.claims()[place][key].as_u64();
+        until("a long wait", || millis(1, "age_ms") > Some(2000));
+        assert_eq!(millis(1, "held_ms"), None);
+        first.end(Signal::TERM);
+        until("the time held to show", || {
+            let claim = &scene.claims()[0];
+            claim["held_ms"].as_u64().is_some_and(|held| Some(held + 1500) < claim["age_ms"].as_u64())
+        });
     });
 }

@@ -3,6 +3,7 @@
 mod check;
 mod cutover;
 mod inspect;
+mod once;
 mod run;
 mod scene;
 mod sources;

@@ -5,9 +5,10 @@
 
 use std::time::Duration;
 
+use leasehold_testbed::{Credentials, Topology, block_on};
 use rustix::process::Signal;
 
-use crate::scene::{LONG, Process, REDIS, SHORT, Scene, on_each_store, until};
+use crate::scene::{LONG, Process, REDIS, SHORT, Scene, on_each_store, start, until};
 
 /// A grandchild that ignores every signal that it can.
 const STUBBORN: &str = r#"
@@ -129,4 +130,24 @@ fn a_kill_after_that_the_ttl_has_no_room_for_is_refused() {
     scene.run("leasehold run --kill-after 5s job -- touch ran").expect(2).saying("a ttl of at least 15s");
     assert!(!scene.path("ran").exists() && scene.claims().is_empty());
     scene.run("env LEASEHOLD__STORES__DEFAULT__TTL=15s leasehold run --kill-after 5s job -- true").expect(0);
+}
+
+#[test]
+fn a_stopped_command_is_told_why() {
+    let redis = start(Topology::redis().auth());
+    let scene = Scene::new(&redis, SHORT);
+    scene.write(
+        "locks.toml",
+        scene.read("locks.toml") + "[[routes]]\nprefix = 'brief'\nstore = 'default'\nmax_hold = '2s'",
+    );
+    let ended = scene.run("leasehold run brief -- sleep 600").expect(76).saying("its route's max_hold");
+    assert!(!ended.err.contains("renewed"), "{}", ended.err);
+
+    let holder = hold_stubbornly(&scene, "leasehold run job", "");
+    let user = Credentials::CLIENT.username;
+    for command in [format!("ACL SETUSER {user} resetpass >other"), format!("CLIENT KILL USER {user}")] {
+        block_on(redis.member(0).redis_command::<()>(&command)).unwrap();
+    }
+    let ended = holder.wait().expect(76).saying("could not be renewed in time").saying("denied access");
+    assert!(!ended.err.contains("max_hold"), "{}", ended.err);
 }

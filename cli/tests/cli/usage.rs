@@ -18,6 +18,9 @@ fn bad_usage_exits_2_and_names_the_cause() {
         ("run --wait 1s --no-wait job -- true", "--no-wait"),
         ("run --permits 0 job -- true", "--permits"),
         ("run --max-hold 1s --at-least 2s job -- true", "--at-least"),
+        ("run --once-per 1h --shared job -- true", "--shared"),
+        ("run --once-per 2years job -- true", "366 days"),
+        ("evict job", "--token"),
         ("evict job --token many", "--token"),
         ("cutover --wait 1s --abandon x", "--abandon"),
     ] {
@@ -60,13 +63,12 @@ fn help_has_examples_and_needs_no_config() {
 }
 
 #[test]
-fn the_manuals_cron_line_and_systemd_unit_run_their_commands() {
-    let scene = Scene::new(&REDIS, LONG);
-    for start in ["30 2 * * * ", "ExecStart="] {
-        let line = MANUAL.lines().find_map(|line| line.strip_prefix(start)).unwrap();
+fn the_manuals_cron_line_cron_job_and_systemd_unit_run_their_commands() {
+    for start in ["30 2 * * * ", "command: [", "ExecStart="] {
+        let scene = Scene::new(&REDIS, LONG);
+        let line = MANUAL.lines().find_map(|line| line.trim().strip_prefix(start)).unwrap().replace(',', "");
         let (run, _) = line.split_once(" -- ").unwrap();
         let run = run.replace("/usr/local/bin/", "").replace("/etc/leasehold/", "");
-        let _ = std::fs::remove_file(scene.path("ran"));
         let _process = scene.start(&format!("{run} -- touch ran"));
         scene.until_exists("ran");
     }

@@ -7,7 +7,9 @@ use crate::scene::{LONG, Scene, on_each_store, until};
 
 fn assert_nothing_left(scene: &Scene, progress: &str) {
     assert!(progress.contains(": passed"), "{progress}");
-    let left = block_on(scene.store.keys_from(&format!("{}-", scene.namespace))).unwrap();
+    let mut left = block_on(scene.store.keys_from(&scene.namespace)).unwrap();
+    left.extend(block_on(scene.store.keys(&scene.namespace)).unwrap());
+    left.retain(|key| key.contains("verify"));
     assert_eq!(left, [""; 0]);
 }
 

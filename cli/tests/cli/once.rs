@@ -1,0 +1,45 @@
+//! `run --once-per`, and its marks.
+
+use rustix::process::Signal;
+
+use crate::scene::{LONG, on_each_store, until};
+
+#[test]
+fn of_hosts_at_once_and_late_ones_only_the_first_runs_until_the_mark_is_cleared() {
+    on_each_store(LONG, |scene| {
+        let run = "leasehold run --once-per 1h --label host job -- sh -c 'echo ran >>runs'";
+        let hosts: Vec<_> =
+            (0..3).map(|_| scene.start(&run.replace("--label", "--busy-exit-code 0 --label"))).collect();
+        hosts.into_iter().for_each(|host| assert_eq!(host.wait().expect(0).err, ""));
+        scene.run(run).expect(75).saying("is due again");
+        assert_eq!(scene.read("runs"), "ran\n");
+
+        let [mark] = scene.claims().try_into().unwrap();
+        assert!(mark["state"] == "mark" && mark["granted"] == false && mark["label"] == "host", "{mark}");
+        assert!((3_400_000..=3_602_000).contains(&mark["due_in_ms"].as_u64().unwrap()), "{mark}");
+        scene.run("leasehold list").expect(0).saying("job   mark   due-in(");
+        scene.run("leasehold run -n job -- true").expect(0);
+
+        scene.run("leasehold evict job --mark").expect(0);
+        scene.run("leasehold evict job --mark").expect(1).saying("no mark");
+        scene.run(run).expect(0);
+        assert_eq!(scene.read("runs"), "ran\nran\n");
+    });
+}
+
+#[test]
+fn a_run_that_fails_is_killed_or_loses_its_lock_leaves_no_mark() {
+    on_each_store(LONG, |scene| {
+        scene.run("leasehold run --once-per 1h job -- false").expect(1);
+        let killed = scene.start("leasehold run --once-per 1h job -- sh -c 'touch began; exec sleep 600'");
+        scene.until_exists("began");
+        killed.end(Signal::TERM).expect(143);
+        scene.write("job", "leasehold evict job --token $LEASEHOLD_FENCING_TOKEN");
+        scene.run("leasehold run --once-per 1h job -- sh job").expect(76);
+        assert!(scene.claims().is_empty());
+
+        scene.run("leasehold run --once-per 1s job -- true").expect(0);
+        until("the mark to end", || scene.claims().is_empty());
+        scene.run("leasehold run --once-per 1s job -- true").expect(0);
+    });
+}
