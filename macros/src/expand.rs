@@ -39,7 +39,17 @@ pub(crate) fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenS
     // Spanned so that a return type which cannot carry the error is the one pointed at.
     let or_return = quote_spanned!(output.span()=> ?);
     let run = if once { quote!(try_run) } else { quote!(run) };
-    let late = late.map(|late| quote!(::core::result::Result::Err((::core::option::Option::Some(#value), #error)) => (#late)(#value, #error),));
+    // A closure that is called where it stands does not learn its arguments' types. One that is passed on does.
+    let late = late.map(|late| {
+        quote! {
+            ::core::result::Result::Err((::core::option::Option::Some(#value), #error)) => {
+                fn __late<T, E, R>(value: T, error: E, late: impl ::core::ops::FnOnce(T, E) -> R) -> R {
+                    late(value, error)
+                }
+                __late(#value, #error, #late)
+            }
+        }
+    });
     Ok(quote! {
         #(#attrs)* #vis #sig {
             let #guard = #request.acquire().await #or_return;

@@ -14,9 +14,10 @@
 //! Each method waits for the async one of its name, whose documentation applies. The client's own thread renews
 //! locks, so they stay held however long the caller computes or sleeps.
 //!
-//! A blocked task could wait for ever for a lock that another task on its thread has. So within a tokio task, a
-//! call that would wait fails as [`InvalidInput`](crate::ErrorKind::InvalidInput). Calls from `spawn_blocking`
-//! work.
+//! A blocked task could wait for ever for a lock that another task on its thread has. So in async code on tokio,
+//! every call that may wait fails as [`Unsupported`](ErrorKind::Unsupported), and a guard that was to be released is
+//! dropped. Calls work in `spawn_blocking` and `block_in_place`. Other executors cannot be detected, so do not block
+//! their tasks.
 
 mod guard;
 mod request;
@@ -29,15 +30,15 @@ pub use guard::{Guard, MultiGuard};
 pub use request::{Once, Request};
 use wait::wait;
 
-use crate::{ClaimInfo, Config, Guarantees, Mark, Report, Result, Token};
+use crate::{ClaimInfo, Config, Error, ErrorKind, Guarantees, Mark, Report, Result, Token};
 
 /// A client of the configured stores. Make one per process and clone it.
 ///
-/// It converts from an async [`Locks`](crate::Locks), with which it then shares its connections.
+/// To share an async [`Locks`](crate::Locks), or to use a [`LocksBuilder`](crate::LocksBuilder), convert with `try_from`.
 #[derive(Clone, Debug)]
 pub struct Locks(crate::Locks);
 
-/// An identity that can take a lock which it already has.
+/// An identity that can take a lock which it already has. Without one, a thread that asks again waits for itself.
 #[derive(Clone, Debug)]
 pub struct Owner(crate::Owner);
 
@@ -144,7 +145,7 @@ impl Locks {
         self.0.guarantees(name)
     }
 
-    /// Reaches every store, and reports its state and that of every route and move.
+    /// Tries a scratch lock in every store, and reports the state of each store, route and move.
     pub fn check(&self) -> Result<Report> {
         wait(self.0.check())
     }
@@ -160,8 +161,17 @@ impl Locks {
     }
 }
 
-impl From<crate::Locks> for Locks {
-    fn from(locks: crate::Locks) -> Self {
-        Self(locks)
+impl TryFrom<crate::Locks> for Locks {
+    type Error = Error;
+
+    /// It fails as [`Unsupported`](ErrorKind::Unsupported) for a client of a [`TestStore`](crate::testing::TestStore).
+    fn try_from(locks: crate::Locks) -> Result<Self> {
+        let message = "a TestStore's client runs on the test's own runtime, which a blocking call could stop; \
+                       connect to memory:// instead";
+        locks
+            .0
+            .runs_elsewhere()
+            .then_some(Self(locks))
+            .ok_or_else(|| Error::new(ErrorKind::Unsupported, message))
     }
 }

@@ -11,7 +11,7 @@ pub(super) fn wait<F: Future>(future: F) -> Result<F::Output> {
     if is_in_task(u8::MAX) {
         let message =
             "leasehold::blocking was called from async code; use leasehold::Locks, or spawn_blocking";
-        return Err(Error::new(ErrorKind::InvalidInput, message));
+        return Err(Error::new(ErrorKind::Unsupported, message));
     }
     Ok(pollster::block_on(future))
 }

@@ -2,8 +2,10 @@
 
 mod attribute;
 mod blocking;
+mod blocking_and_async;
 mod bystanders;
 mod config;
+mod errors;
 mod manual;
 mod monitoring;
 mod moving;

@@ -46,6 +46,11 @@ impl Client {
         &self.0.engine.runtime
     }
 
+    /// Whether its background work goes on while the current thread blocks.
+    pub fn runs_elsewhere(&self) -> bool {
+        self.0.engine.runs_elsewhere()
+    }
+
     /// What the stores that serve a name promise.
     pub fn guarantees(&self, name: &str) -> Result<Guarantees> {
         Ok(self.routes().of(&checked_name(name)?)?.guarantees())
