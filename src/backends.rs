@@ -18,6 +18,8 @@ pub(crate) const PROTOCOLS: &[(&str, OpenProtocol)] = &[
     ("redis", leasehold_redis::protocol),
     #[cfg(feature = "etcd")]
     ("etcd", leasehold_etcd::protocol),
+    #[cfg(feature = "zookeeper")]
+    ("zookeeper", leasehold_zookeeper::protocol),
 ];
 
 /// What a config may say of a backend, whether or not this build has it.
@@ -78,6 +80,21 @@ pub(crate) const BUILT_IN: &[BuiltIn] = &[
         keys: &["auth"],
         dialect: Dialect::new(2181, &["zk", "zookeeper", "tcp"], &["zk+tls", "tcp+tls"]),
     },
+    BuiltIn {
+        name: "postgres",
+        title: "PostgreSQL",
+        keys: &[
+            "failover",
+            "listen_endpoints",
+            "application_name",
+            "channel_binding",
+            "connect_timeout",
+            "options",
+            "sslmode",
+            "target_session_attrs",
+        ],
+        dialect: Dialect { needs_password: false, ..Dialect::new(5432, &["postgres", "postgresql"], &[]) },
+    },
 ];
 
 pub(crate) fn find(name: &str) -> Option<&'static BuiltIn> {
@@ -101,6 +118,10 @@ impl BuiltIn {
             "zookeeper" => |settings, runtime| {
                 Ok(Arc::new(leasehold_zookeeper::ZooKeeperBackend::new(settings, runtime)?))
             },
+            #[cfg(feature = "postgres")]
+            "postgres" => {
+                |settings, runtime| Ok(Arc::new(leasehold_postgres::PostgresBackend::new(settings, runtime)?))
+            }
             _ => return None,
         })
     }

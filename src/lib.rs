@@ -22,7 +22,8 @@
 //! | `redis` | Redis and Valkey: standalone, Sentinel, Cluster and Redlock |
 //! | `etcd` | etcd; building it needs `protoc` |
 //! | `zookeeper` | ZooKeeper |
-//! | `tls` | TLS for those of the three that are on; building it needs a C compiler |
+//! | `postgres` | PostgreSQL |
+//! | `tls` | TLS for those of the four that are on; building it needs a C compiler |
 //! | `sasl` | Logging in to ZooKeeper by SASL |
 //! | `full` | all of the above |
 //!
@@ -34,6 +35,7 @@ mod builder;
 mod config;
 mod connect;
 mod locks;
+pub mod sql;
 pub mod testing;
 
 pub use builder::LocksBuilder;

@@ -27,6 +27,8 @@ pub enum Store {
     Etcd,
     /// One ZooKeeper server
     Zookeeper,
+    /// One PostgreSQL server
+    Postgres,
 }
 
 /// A running server, which ends when this is dropped.
@@ -46,6 +48,8 @@ impl Server {
             Store::Redis => Topology::redis(),
             Store::Etcd => Topology::etcd(1),
             Store::Zookeeper => Topology::zookeeper(1),
+            // It ships with 100, and each client of a crowd takes two.
+            Store::Postgres => Topology::postgres().args(["max_connections=2500"]),
         };
         let deployment = Deployment::start(topology.stock()).await?;
         let link = (!delay.is_zero()).then(|| deployment.link()).transpose()?;
@@ -62,9 +66,10 @@ impl Server {
     pub fn config(&self, ttl: Duration) -> String {
         let (backend, address) = (self.deployment.store().name(), self.address());
         let ttl = humantime::format_duration(ttl);
+        let login = if self.store == Store::Postgres { "username = 'app'\n" } else { "" };
         format!(
             "[stores.default]\nbackend = '{backend}'\nendpoints = ['{address}']\n\
-             namespace = '{NAMESPACE}'\nttl = '{ttl}'\n"
+             namespace = '{NAMESPACE}'\nttl = '{ttl}'\n{login}"
         )
     }
 
@@ -79,7 +84,7 @@ impl Server {
     }
 
     /// How many requests the server has counted. On Redis those are `SET` and script calls, without the commands
-    /// inside scripts.
+    /// inside scripts. On PostgreSQL they are the transactions that wrote.
     pub async fn requests(&self) -> Result<u64> {
         if self.store != Store::Redis {
             return self.deployment.requests().await;

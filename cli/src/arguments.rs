@@ -156,6 +156,15 @@ Exits 1 if a promise was broken.
 Examples:
   leasehold --config locks.toml verify")]
     Verify,
+    /// Print SQL to run in PostgreSQL. It needs no config
+    #[command(after_help = "\
+Examples:
+  leasehold sql fence | psql \"$DATABASE_URL\"
+  leasehold sql postgres > migrations/leasehold.sql")]
+    Sql {
+        /// What it makes
+        script: crate::sql::Script,
+    },
     /// Print a completion script for a shell
     #[command(after_help = "\
 Examples:

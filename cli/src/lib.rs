@@ -15,6 +15,7 @@ mod list;
 mod output;
 mod run;
 mod signals;
+mod sql;
 mod stores;
 mod verify;
 
@@ -88,6 +89,7 @@ async fn act<'a>(action: Action, stores: impl Fn() -> Result<&'a Stores>) -> Res
         }
         Action::Check { json } => check::check(stores(), json).await,
         Action::Verify => verify::verify(stores()?).await,
+        Action::Sql { script } => output::print(script.text()).map(|_| 0),
         Action::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "leasehold", &mut script);

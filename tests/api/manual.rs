@@ -17,7 +17,7 @@ fn blocks(page: impl AsRef<Path>, language: &str) -> Vec<String> {
     text.split(&fence).skip(1).map(|rest| rest.split_once("```").unwrap().0.to_owned()).collect()
 }
 
-#[cfg(all(feature = "redis", feature = "etcd"))]
+#[cfg(all(feature = "redis", feature = "etcd", feature = "postgres"))]
 #[test]
 fn every_config_sample_loads() {
     let runbook = blocks("docs/moving-stores.md", "toml");
@@ -32,22 +32,14 @@ fn every_config_sample_loads() {
 
 #[test]
 fn the_sql_refuses_an_earlier_holder() {
-    let [change, read, write] = blocks("docs/guarantees.md", "sql").try_into().unwrap();
+    // The first block is for PostgreSQL, and is run there.
+    let [_, check] = blocks("docs/money.md", "sql").try_into().unwrap();
     let bank = Connection::open_in_memory().unwrap();
-    let table = "CREATE TABLE accounts (name TEXT, balance BIGINT, token BIGINT NOT NULL DEFAULT 0);
-                 INSERT INTO accounts (name, balance) VALUES ('ann', 100)";
+    let table = "CREATE TABLE accounts (name TEXT, token BIGINT NOT NULL DEFAULT 0);
+                 INSERT INTO accounts (name) VALUES ('ann')";
     bank.execute_batch(table).unwrap();
-    let change =
-        |token: i64| bank.execute(&change, named_params! {":name": "ann", ":amount": 10, ":token": token});
-    let write =
-        |token: i64| bank.execute(&write, named_params! {":name": "ann", ":balance": 5, ":token": token});
-    let read = |token: i64| {
-        bank.query_row(&read, named_params! {":name": "ann", ":token": token}, |row| row.get::<_, i64>(0))
-            .ok()
-    };
-    assert_eq!([change(2), change(1)], [Ok(1), Ok(0)]);
-    assert_eq!([read(3), read(4), read(3)], [Some(90), Some(90), None]);
-    assert_eq!([write(3), write(4)], [Ok(0), Ok(1)]);
+    let check = |token: i64| bank.execute(&check, named_params! {":name": "ann", ":token": token});
+    assert_eq!([2, 2, 1, 3, 2].map(check), [Ok(1), Ok(1), Ok(0), Ok(1), Ok(0)]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod etcd;
 mod ours;
+mod postgres;
 mod redis;
 mod zookeeper;
 
@@ -47,6 +48,7 @@ impl Contender {
             (Self::Peer, Store::Redis) => "rslock",
             (Self::Peer, Store::Etcd) => "etcd Lock",
             (Self::Peer, Store::Zookeeper) => "zookeeper-client",
+            (Self::Peer, Store::Postgres) => "upsert",
         }
     }
 
@@ -61,6 +63,8 @@ impl Contender {
             (Self::Peer, Store::Etcd) => etcd::peer(&address, names).await,
             (Self::Floor, Store::Zookeeper) => zookeeper::floor(&address, names).await,
             (Self::Peer, Store::Zookeeper) => zookeeper::peer(&address, names).await,
+            (Self::Floor, Store::Postgres) => postgres::floor(&address, names).await,
+            (Self::Peer, Store::Postgres) => postgres::peer(&address, names).await,
         }
     }
 }

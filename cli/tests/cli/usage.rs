@@ -54,9 +54,11 @@ fn help_has_examples_and_needs_no_config() {
     let scene = Scene::new(&REDIS, LONG);
     let bare =
         |arguments: &str| scene.run(&format!("env -u LEASEHOLD_CONFIG leasehold {arguments}")).expect(0);
-    for action in ["", "run", "list", "evict", "cutover", "check", "verify", "completions"] {
+    for action in ["", "run", "list", "evict", "cutover", "check", "verify", "sql", "completions"] {
         bare(&format!("{action} --help")).saying("Examples:");
     }
+    assert_eq!(bare("sql fence").out.trim(), leasehold::sql::FENCE.trim());
+    assert_eq!(bare("sql postgres").out.trim(), leasehold::sql::POSTGRES.trim());
     bare("--version").saying(env!("CARGO_PKG_VERSION"));
     scene.write("completions", bare("completions bash").saying("--kill-after").out);
     scene.run("bash -n completions").expect(0);

@@ -24,6 +24,12 @@ pub enum Target {
     RedisMinReplicas,
     /// Five independent Redis servers, which now and then restart empty
     Redlock,
+    /// One PostgreSQL server
+    Postgres,
+    /// A PostgreSQL primary and its synchronous standby, which now and then is promoted
+    PostgresStandby,
+    /// One PostgreSQL server behind PgBouncer in transaction mode
+    PostgresPooled,
 }
 
 impl Target {
@@ -35,6 +41,9 @@ impl Target {
             Self::RedisFailover => Topology::redis_sentinel(2).durable(),
             Self::RedisMinReplicas => Topology::redis_sentinel(2).durable().min_replicas(1),
             Self::Redlock => Topology::redlock(5).durable(),
+            Self::Postgres => Topology::postgres(),
+            Self::PostgresStandby => Topology::postgres_standby(),
+            Self::PostgresPooled => Topology::postgres_pooled(),
         };
         if self.rotates_passwords() { topology.auth() } else { topology }
     }
@@ -50,7 +59,7 @@ impl Target {
 
     pub(crate) fn ttl(self) -> Duration {
         // A lease that ends before a failover does would hide what the failover lost.
-        Duration::from_secs(if self.has_sentinels() { 5 } else { 2 })
+        Duration::from_secs(if self.has_sentinels() || self == Self::PostgresStandby { 5 } else { 2 })
     }
 
     /// The faults to draw from. One that is listed twice is twice as likely.
@@ -58,7 +67,10 @@ impl Target {
         use Fault::*;
         let servers: &[Fault] = match self {
             Self::Etcd | Self::Zookeeper => &[KillServer, FreezeServer, KillLeader, FreezeLeader, RestartAll],
-            Self::Redis => &[KillServer, KillServer, FreezeServer, RestartAll],
+            Self::Redis | Self::Postgres | Self::PostgresPooled => {
+                &[KillServer, KillServer, FreezeServer, RestartAll]
+            }
+            Self::PostgresStandby => &[KillServer, FreezeServer, RestartAll, Promote, Promote, Promote],
             Self::RedisFailover | Self::RedisMinReplicas => &[
                 KillServer,
                 KillLeader,

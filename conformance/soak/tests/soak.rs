@@ -17,11 +17,16 @@ async fn soak(target: &str, seed: &str) -> Result<(), String> {
     if sound && !text.contains("\nfaults        0\n") { Ok(()) } else { Err(target.into()) }
 }
 
-/// One test, so that the three run side by side however few cores there are.
+/// One test, so that they run side by side however few cores there are.
 #[tokio::test]
 async fn each_store_keeps_its_promises_under_random_faults() {
-    let outcomes = tokio::join!(soak("etcd", "1"), soak("zookeeper", "1"), soak("redis", "1"));
-    assert_eq!(outcomes, (Ok(()), Ok(()), Ok(())));
+    let outcomes = tokio::join!(
+        soak("etcd", "1"),
+        soak("zookeeper", "1"),
+        soak("redis", "1"),
+        soak("postgres-standby", "1")
+    );
+    assert_eq!(outcomes, (Ok(()), Ok(()), Ok(()), Ok(())));
 }
 
 #[tokio::test]

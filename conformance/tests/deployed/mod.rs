@@ -1,4 +1,4 @@
-//! The fixture for real servers, which the Redis, etcd and ZooKeeper programs share.
+//! The fixture for real servers, which the stores' programs share.
 
 use std::alloc::System;
 
@@ -39,6 +39,8 @@ pub enum Spare {
     Alive,
     /// They have to: its server is dead before the first client starts.
     Dead,
+    /// They have to: its PostgreSQL server was the primary, and is the standby before the first client starts.
+    Demoted,
 }
 
 impl Deployed {
@@ -57,6 +59,11 @@ impl Deployed {
             if self.spare == Spare::Dead {
                 deployment.member(0).kill();
                 deployment.leader().await?;
+                deployment.wait_ready().await?;
+            }
+            if self.spare == Spare::Demoted {
+                deployment.promote(1).await?;
+                deployment.demote(0).await?;
                 deployment.wait_ready().await?;
             }
             Ok(deployment)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::guard::first_loss;
+use super::guard::{Guard, first_loss};
 use super::hold::{Hold, Limits};
 use super::holdings::Holdings;
 use crate::backend::Scan;
@@ -15,7 +15,7 @@ use crate::claim::Limit;
 use crate::client::{Ask, Patience};
 use crate::ledger::Role;
 use crate::route::{Grant, Route};
-use crate::{Client, Error, ErrorKind, Guard, MAX_LABEL_BYTES, Mode, Result};
+use crate::{Client, Error, ErrorKind, MAX_LABEL_BYTES, Mode, Result};
 
 const LONGEST_PERIOD: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 

@@ -4,6 +4,7 @@ mod crowd;
 mod holding;
 mod listing;
 mod names;
+mod tables;
 mod usage;
 mod waiting;
 
@@ -29,13 +30,15 @@ enum Trial {
     Permits,
     /// 10,000 and 100,000 locks are listed
     Listing,
+    /// On PostgreSQL, 100,000 locks are held while three million more come and go
+    Tables,
 }
 
 /// Measures what many locks, waiters and names cost. It fails if a lock is lost or a key is left.
 #[derive(Parser)]
 struct Arguments {
     /// The stores to measure
-    #[arg(default_values = ["redis", "etcd", "zookeeper"])]
+    #[arg(default_values = ["redis", "etcd", "zookeeper", "postgres"])]
     stores: Vec<Store>,
     /// Run only this trial
     #[arg(long)]
@@ -43,7 +46,7 @@ struct Arguments {
     /// The TTL of the locks that are held
     #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
     ttl: Duration,
-    /// Divide the sizes of the last four trials by this, for a quick look
+    /// Divide the sizes of the last five trials by this, for a quick look
     #[arg(long, default_value = "1", value_parser = clap::value_parser!(u32).range(1..=100))]
     shrink: u32,
 }
@@ -61,8 +64,11 @@ async fn main() -> Result<()> {
             Trial::Restart => crowd::RESTART_HEADING,
             Trial::Permits => crowd::PERMITS_HEADING,
             Trial::Listing => listing::HEADING,
+            Trial::Tables => tables::HEADING,
         });
-        for &store in &arguments.stores {
+        for &store in
+            arguments.stores.iter().filter(|store| *trial != Trial::Tables || **store == Store::Postgres)
+        {
             let server = Server::start(store, Duration::ZERO).await?;
             match trial {
                 Trial::Holding => holding::measure(&server, arguments.ttl).await?,
@@ -72,6 +78,7 @@ async fn main() -> Result<()> {
                 Trial::Restart => crowd::restart(&server, clients).await?,
                 Trial::Permits => crowd::permits(&server, clients).await?,
                 Trial::Listing => listing::measure(&server, 100_000 / arguments.shrink).await?,
+                Trial::Tables => tables::measure(&server, 100_000 / arguments.shrink).await?,
             }
         }
     }

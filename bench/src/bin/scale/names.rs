@@ -34,7 +34,7 @@ pub async fn measure(server: &Server) -> Result<()> {
     Ok(locks.close().await?)
 }
 
-async fn lock_each(locks: &Locks, numbers: Range<u32>) -> leasehold::Result<()> {
+pub async fn lock_each(locks: &Locks, numbers: Range<u32>) -> leasehold::Result<()> {
     let cycle = async |number| locks.lock(format!("order/{number:08}")).await?.release().await;
     stream::iter(numbers).map(cycle).buffer_unordered(64).try_collect().await
 }

@@ -16,7 +16,7 @@ use crate::report::Series;
 #[derive(Parser)]
 struct Arguments {
     /// The stores to measure
-    #[arg(default_values = ["redis", "etcd", "zookeeper"])]
+    #[arg(default_values = ["redis", "etcd", "zookeeper", "postgres"])]
     stores: Vec<Store>,
     /// Measure only this workload
     #[arg(long)]

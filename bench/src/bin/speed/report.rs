@@ -45,16 +45,17 @@ pub fn is_against_floor(store: Store, workload: Workload) -> bool {
 
 /// The least that leasehold's rate should be, as a multiple of the floor's or the peer's.
 fn least_ratio(store: Store, workload: Workload) -> f64 {
-    let [redis, etcd, zookeeper] = match workload {
-        Workload::Solo => [0.9, 0.9, 0.9],
-        Workload::Spread => [1.0, 3.0, 2.0],
-        Workload::Hot => [0.9, 4.0, 1.25],
-        Workload::HotLocal => [1.0, 2.0, 2.0],
+    let [redis, etcd, zookeeper, postgres] = match workload {
+        Workload::Solo => [0.9, 0.9, 0.9, 0.9],
+        Workload::Spread => [1.0, 3.0, 2.0, 2.0],
+        Workload::Hot => [0.9, 4.0, 1.25, 1.0],
+        Workload::HotLocal => [1.0, 2.0, 2.0, 1.0],
     };
     match store {
         Store::Redis => redis,
         Store::Etcd => etcd,
         Store::Zookeeper => zookeeper,
+        Store::Postgres => postgres,
     }
 }
 

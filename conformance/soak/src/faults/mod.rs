@@ -39,6 +39,8 @@ pub(crate) enum Fault {
     LossyCrash,
     /// Breaks replication, and then has the sentinels promote a replica beside the live primary.
     LossySwitch,
+    /// Promotes the standby, beside a primary that is dead, frozen or alive, and makes that the standby.
+    Promote,
 }
 
 impl Fault {
@@ -64,11 +66,12 @@ impl Fault {
             Self::RestartEmpty => "restart server empty",
             Self::LossyCrash => "lossy crash",
             Self::LossySwitch => "lossy switchover",
+            Self::Promote => "promote standby",
         }
     }
 
     fn fails_over(self) -> bool {
-        matches!(self, Self::LossyCrash | Self::LossySwitch)
+        matches!(self, Self::LossyCrash | Self::LossySwitch | Self::Promote)
     }
 }
 

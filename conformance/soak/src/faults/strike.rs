@@ -75,12 +75,17 @@ impl Stage<'_> {
                 std::fs::remove_dir_all(member.folder().join("appendonlydir")).or_else(absent)?;
                 member.spawn()?;
             }
-            Fault::KillLeader | Fault::FreezeLeader | Fault::LossyCrash | Fault::LossySwitch => {
+            Fault::KillLeader
+            | Fault::FreezeLeader
+            | Fault::LossyCrash
+            | Fault::LossySwitch
+            | Fault::Promote => {
                 let Ok(leader) = timeout(LEADER_SEARCH, self.servers.leader()).await else { return Ok(()) };
                 let leader = self.servers.member(leader?);
                 match strike.fault {
                     Fault::KillLeader => self.kill_server(&strike, leader).await?,
                     Fault::FreezeLeader => self.freeze_server(&strike, leader).await,
+                    Fault::Promote => self.promote(strike, leader).await?,
                     _ => self.lose_writes(strike, leader).await?,
                 }
             }
@@ -148,6 +153,17 @@ impl Stage<'_> {
         member.freeze();
         sleep(strike.length).await;
         member.thaw();
+    }
+
+    async fn promote(&self, mut strike: Strike, primary: &Member) -> Result<()> {
+        let fates: [(_, fn(&Member)); 3] =
+            [("dead", Member::kill), ("frozen", Member::freeze), ("live", |_| {})];
+        let (state, harm) = fates[strike.rng.usize(..fates.len())];
+        self.announce(&strike, format_args!("beside {state} member {}", primary.index()));
+        harm(primary);
+        self.servers.promote(1 - primary.index()).await?;
+        sleep(strike.length / 4).await;
+        self.servers.demote(primary.index()).await
     }
 
     /// Lets the primary take writes that no replica gets, and then replaces it.

@@ -190,9 +190,10 @@ pub(crate) async fn writes(member: &Member) -> Result<u64> {
     Ok(ask(member, "SELECT txid_snapshot_xmax(txid_current_snapshot())::text").await?.parse()?)
 }
 
-/// Whether the primary has its synchronous standby, if both run.
+/// Whether the primary has its standby, if both run, and waits for it if it is set to.
 pub(crate) async fn replicates(deployment: &Deployment) -> Result<bool> {
-    let count = "SELECT count(*)::text FROM pg_stat_replication WHERE sync_state = 'sync'";
+    let count = "SELECT count(*)::text FROM pg_stat_replication WHERE sync_state = 'sync'
+                 OR state = 'streaming' AND current_setting('synchronous_standby_names') = ''";
     let primary = deployment.member(deployment.leader().await?);
     Ok(ask(primary, count).await?.parse::<usize>()? + 1 == deployment.running().count())
 }
@@ -205,6 +206,7 @@ pub(crate) async fn rows(deployment: &Deployment, prefix: &str) -> Result<BTreeS
     }
     let query = "SELECT path FROM (
                      SELECT format('%s/claims/%s/%s', namespace, encode(name, 'escape'), id) FROM leasehold_claims
+                     UNION ALL SELECT format('%s/marks/%s/', namespace, encode(name, 'escape')) FROM leasehold_marks
                      UNION ALL SELECT namespace || '/record' FROM leasehold_records
                  ) paths (path) WHERE starts_with(path, $1)";
     client.query(query, &[&prefix]).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()

@@ -1,5 +1,7 @@
 //! Runs the examples as a user does, on every backend, with only the config file changed.
 
+mod payments;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::LazyLock;
@@ -79,6 +81,11 @@ fn on_redis() {
 #[test]
 fn on_etcd() {
     run_all_on(Topology::etcd(1), "the balances are (970, 30)");
+}
+
+#[test]
+fn on_postgres() {
+    run_all_on(Topology::postgres(), "the balances are (970, 30)");
 }
 
 #[test]

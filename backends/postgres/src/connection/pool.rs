@@ -1,0 +1,201 @@
+//! The connections that carry requests. Each request has one to itself, so that a renewal waits behind nothing.
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use leasehold_core::backend::kit::{Address, Endpoints};
+use leasehold_core::backend::{Moment, Runtime, Settings};
+use leasehold_core::{Error, Result};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+use tokio_postgres::Row;
+
+use super::dial::{Connection, Dialer, Parameter};
+use crate::error::Failure;
+use crate::layout;
+
+/// After this long without a request, a firewall may have forgotten a connection. It must answer before it is used.
+const TRUSTED: Duration = Duration::from_secs(1);
+/// After this long without a request, all connections but one are closed.
+const SPARE: Duration = Duration::from_secs(10);
+
+pub(crate) type Statement<'a> = (&'a str, &'a [Parameter<'a>]);
+
+/// What a request does if the database lacks the layout.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfAbsent {
+    Create,
+    NoRows,
+}
+
+pub(crate) struct Pool {
+    pub(crate) dialer: Dialer,
+    endpoints: Endpoints,
+    /// The one used last is at the end.
+    idle: Mutex<Vec<Pooled>>,
+    returned: Notify,
+    breaks: AtomicU64,
+    runtime: Runtime,
+}
+
+struct Pooled {
+    connection: Connection,
+    address: Address,
+    used: Moment,
+}
+
+impl Pool {
+    pub(crate) fn new(dialer: Dialer, settings: &Settings, runtime: Runtime) -> Arc<Self> {
+        let endpoints = Endpoints::new(settings.endpoints.clone(), runtime.clone());
+        let pool = Arc::new(Self { dialer, endpoints, idle: Mutex::default(), returned: Notify::new(), breaks: 0.into(), runtime });
+        pool.runtime.spawn(close_spares(Arc::downgrade(&pool), pool.runtime.clone()));
+        pool
+    }
+
+    /// Runs statements on one connection within `limit`, and returns the rows of the first. They are sent again
+    /// only if they failed for want of the layout.
+    pub(crate) async fn run(
+        self: &Arc<Self>,
+        limit: Duration,
+        if_absent: IfAbsent,
+        statements: &[Statement<'_>],
+    ) -> Result<Vec<Row>> {
+        let began = self.runtime.now();
+        let pooled = self.runtime.timeout(limit, self.take()).await?;
+        let Pooled { connection, address, .. } = &pooled;
+        let attempt = || async {
+            let mut first = None;
+            for (statement, parameters) in statements {
+                first.get_or_insert(connection.query(statement, parameters).await?);
+            }
+            Ok(first.unwrap_or_default())
+        };
+        let request = async {
+            match attempt().await {
+                Err(Failure::Absent(_)) if if_absent == IfAbsent::NoRows => Ok(Vec::new()),
+                Err(Failure::Absent(_)) => {
+                    connection.script(&layout::installation()).await?;
+                    attempt().await
+                }
+                outcome => outcome,
+            }
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = request => Some(outcome),
+            () = self.runtime.sleep(began + limit - self.runtime.now()) => None,
+        };
+        match outcome {
+            Some(Err(Failure::Broken(cause))) => Err(self.leave(address, &cause).with_source(cause)),
+            Some(outcome) => {
+                self.put(pooled);
+                Ok(outcome?)
+            }
+            None => {
+                let error = self.leave(address, format_args!("no answer within {limit:?}"));
+                self.runtime.spawn(self.clone().put_once_answered(pooled));
+                Err(error)
+            }
+        }
+    }
+
+    fn leave(&self, address: &Address, cause: impl Display) -> Error {
+        self.endpoints.leave(address);
+        // The idle ones lead the same way.
+        self.idle.lock().retain(|other| other.address != *address);
+        self.breaks.fetch_add(1, Ordering::Relaxed);
+        Error::unavailable(format_args!("{address}: {cause}"))
+    }
+
+    /// A server that is only slow gets slower still if it has to start a process for each retry.
+    async fn put_once_answered(self: Arc<Self>, pooled: Pooled) {
+        if tokio::time::timeout(self.dialer.limit, pooled.connection.answers()).await == Ok(true) {
+            self.put(pooled);
+        }
+    }
+
+    /// How many requests have broken their connection. Once that changes, another server may be the primary.
+    pub(crate) fn breaks(&self) -> u64 {
+        self.breaks.load(Ordering::Relaxed)
+    }
+
+    pub(crate) async fn close(&self) {
+        self.idle.lock().clear();
+        self.dialer.close().await;
+    }
+
+    fn put(&self, pooled: Pooled) {
+        self.idle.lock().push(Pooled { used: self.runtime.now(), ..pooled });
+        self.returned.notify_waiters();
+    }
+
+    fn pop(&self) -> Option<Pooled> {
+        let mut idle = self.idle.lock();
+        std::iter::from_fn(|| idle.pop()).find(|pooled| !pooled.connection.is_closed())
+    }
+
+    async fn take(self: &Arc<Self>) -> Result<Pooled> {
+        let Some(pooled) = self.pop() else { return self.open().await };
+        if self.runtime.now() - pooled.used < TRUSTED {
+            return Ok(pooled);
+        }
+        let replacement = async {
+            self.runtime.sleep(Endpoints::HEAD_START).await;
+            self.open().await
+        };
+        let (answers, new) = tokio::select! {
+            biased;
+            answers = pooled.connection.answers() => (answers, None),
+            Ok(new) = replacement => (false, Some(new)),
+        };
+        if answers {
+            return Ok(pooled);
+        }
+        // Those that have been idle for longer are no better.
+        self.idle.lock().retain(|other| other.used > pooled.used);
+        if let Some(new) = new { Ok(new) } else { self.open().await }
+    }
+
+    /// Dials, and takes whichever connection comes first: that one, or one that is put back. The dial is a task, so
+    /// a login that outlasts its request serves the next.
+    async fn open(self: &Arc<Self>) -> Result<Pooled> {
+        let (pool, (sender, opened)) = (self.clone(), oneshot::channel());
+        self.runtime.spawn(async move {
+            let Self { dialer, endpoints, runtime, .. } = &*pool;
+            let dial = |to: Address| async move { dialer.primary(&to.endpoint, to.socket, None).await };
+            let dialled = endpoints.connect(dialer.limit, Endpoints::HEAD_START, dial).await;
+            let pooled =
+                dialled.map(|(address, connection)| Pooled { connection, address, used: runtime.now() });
+            if let Err(Ok(unclaimed)) = sender.send(pooled) {
+                pool.put(unclaimed);
+            }
+        });
+        let put_back = async {
+            loop {
+                let returned = self.returned.notified();
+                match self.pop() {
+                    Some(pooled) => return pooled,
+                    None => returned.await,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            opened = opened => opened.map_err(Error::unavailable)?,
+            pooled = put_back => Ok(pooled),
+        }
+    }
+}
+
+async fn close_spares(pool: Weak<Pool>, runtime: Runtime) {
+    loop {
+        runtime.sleep(SPARE).await;
+        let Some(pool) = pool.upgrade() else { return };
+        let mut idle = pool.idle.lock();
+        let spares = idle.partition_point(|pooled| runtime.now() - pooled.used >= SPARE);
+        let spares = spares.min(idle.len().saturating_sub(1));
+        idle.drain(..spares);
+    }
+}

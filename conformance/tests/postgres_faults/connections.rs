@@ -1,0 +1,116 @@
+//! Logins, TLS, and connections that fail without a word.
+
+use std::time::Duration;
+
+use leasehold::{ErrorKind, Locks};
+use leasehold_testbed::{Credentials, Tls, Topology};
+use tokio::time::sleep;
+
+use crate::scene::{LONG, SHORT, Scene, client, config};
+
+const LISTENING: &str =
+    "SELECT count(*) = 1 FROM pg_stat_activity WHERE query LIKE 'LISTEN%' AND datname = current_database()";
+
+async fn refusal(table: &str) -> (ErrorKind, String) {
+    let attempt = async { Locks::from_config(&config(table)?).await?.lock("a").await };
+    let error = attempt.await.unwrap_err();
+    (error.kind(), error.to_string())
+}
+
+#[tokio::test]
+async fn a_release_on_a_forgotten_connection_frees_the_lock_at_its_first_attempt() {
+    let scene = Scene::new().await;
+    let (locks, link) = scene.linked(LONG, "retry_attempts = 0\nrequest_timeout = '60s'").await;
+    let guard = locks.lock("a").await.unwrap();
+    link.forget_idle(Duration::from_secs(1));
+    sleep(Duration::from_millis(1500)).await;
+    tokio::time::timeout(Duration::from_secs(20), guard.release()).await.unwrap().unwrap();
+    scene.until_claims_are(0).await;
+}
+
+#[tokio::test]
+async fn a_waiter_is_woken_without_a_request_also_after_its_listener_was_forgotten() {
+    let scene = Scene::new().await;
+    let (locks, link) = scene.linked(LONG, "request_timeout = '2s'").await;
+    let guard = scene.client(LONG).await.lock("a").await.unwrap();
+    let waiter = scene.enqueue(&locks, "a").await;
+    scene.until(LISTENING).await;
+    waiter.keeps_waiting().await;
+    link.forget_connections();
+    // The server still has the first.
+    scene.until(&LISTENING.replace("= 1", "= 2")).await;
+    waiter.keeps_waiting().await;
+    link.hold_requests();
+    guard.release().await.unwrap();
+    waiter.granted().await.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_password_is_rotated_under_a_holder_and_a_waiter() {
+    let scene = Scene::on(Topology::postgres().auth()).await;
+    let (file, old) = (scene.servers.member(0).folder().join("password"), Credentials::CLIENT.password);
+    std::fs::write(&file, old).unwrap();
+    let table =
+        scene.table(SHORT * 2).replace(&format!("password = {old:?}"), &format!("password_file = {file:?}"));
+    let guard = client(&table).await.lock("a").await.unwrap();
+    let waiter = scene.enqueue(&client(&table).await, "a").await;
+    std::fs::write(&file, "new").unwrap();
+    scene.sql("ALTER ROLE app PASSWORD 'new'").await;
+    scene.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'app'").await;
+    sleep(guard.valid_for()).await;
+    guard.release().await.unwrap();
+    waiter.granted().await.release().await.unwrap();
+
+    assert_eq!(refusal(&scene.table(LONG)).await.0, ErrorKind::Denied);
+    let (kind, message) = refusal(&scene.table(LONG).replace("password", "# password")).await;
+    assert!(kind == ErrorKind::Denied && message.contains("password"), "{message}");
+}
+
+#[tokio::test]
+async fn certificates_are_verified_on_both_sides() {
+    let scene = Scene::on(Topology::postgres().auth().tls(Tls::Mutual)).await;
+    let table = scene.table(LONG);
+    let bound = "tls.server_name = 'localhost'\nsslmode = 'verify-full'\nchannel_binding = 'require'";
+    client(&(table.clone() + bound)).await.lock("a").await.unwrap().release().await.unwrap();
+    for (table, kind, words) in [
+        (table.clone() + "tls.server_name = 'other.invalid'", ErrorKind::Misconfigured, "tls.server_name"),
+        (table.replace("/ca.pem", "/unrelated-ca.pem"), ErrorKind::Misconfigured, "tls.ca_file"),
+        (table.replace("tls.cert", "# ").replace("tls.key", "# "), ErrorKind::Denied, "certificate"),
+        (table.replace("tls.", "# "), ErrorKind::Denied, "pg_hba.conf"),
+        (table.replace("tls.", "# ") + "sslmode = 'require'", ErrorKind::Misconfigured, "tls.ca_file"),
+        (table.clone() + "sslmode = 'disable'", ErrorKind::Misconfigured, "sslmode"),
+    ] {
+        let (found, message) = refusal(&table).await;
+        assert!(found == kind && message.contains(words), "{found}: {message} for\n{table}");
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_key_is_refused_by_name() {
+    let scene = Scene::new().await;
+    let (table, address) = (scene.table(LONG), scene.servers.member(0).address());
+    for (table, words) in [
+        (table.replace(&address, &format!("{address}/elsewhere")), "elsewhere"),
+        (table.clone() + "sslmode = 'require'", "TLS"),
+        (table.clone() + "channel_binding = 'require'", "channel_binding"),
+        (table.clone() + "target_session_attrs = 'standby'", "target_session_attrs"),
+        (table.clone() + "options = '-c no_such_setting=1'", "no_such_setting"),
+        (table.clone() + "listen_endpoints = ['app:hunter2@127.0.0.1:1']", "listen_endpoints"),
+        (table.replace("\"none\"", "\"maybe\""), "failover"),
+    ] {
+        let (kind, message) = refusal(&table).await;
+        assert!(kind == ErrorKind::Misconfigured && message.contains(words), "{kind}: {message}");
+        assert!(!message.contains("hunter2"), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn it_is_cp_only_where_the_config_says_how_it_fails_over() {
+    let scene = Scene::new().await;
+    for (declared, cp) in [("", false), ("'asynchronous'", false), ("'none'", true), ("'synchronous'", true)]
+    {
+        let key = if declared.is_empty() { String::new() } else { format!("failover = {declared}") };
+        let locks = client(&scene.table(LONG).replace("failover = \"none\"", &key)).await;
+        assert_eq!(locks.request(format!("a{key}")).require_cp().acquire().await.is_ok(), cp, "{key}");
+    }
+}
