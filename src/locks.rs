@@ -178,8 +178,8 @@ impl Locks {
     }
 
     /// The holders and then the waiters of a lock, in order. Each client has at most 8 waiters for a name in the
-    /// store, and keeps the rest to itself. During a move, the old store's claims come first, and a call that has a
-    /// claim in both shows once.
+    /// store, and keeps the rest to itself. During a move, the old store's claims come first, and a holder has
+    /// one in each store. [`list`](Self::list) shows those two as one.
     ///
     /// It fails as [`Request::acquire`] does for a bad name or a store that cannot be used. Cancelling it changes
     /// nothing.

@@ -195,8 +195,8 @@ impl Error {
         Self { lock: Some(name.clone()), ..self }
     }
 
-    pub(crate) fn after_work(self, name: &Arc<str>) -> Self {
-        Self { after_work: true, ..self.of_lock(name) }
+    pub(crate) fn after_work(self) -> Self {
+        Self { after_work: true, ..self }
     }
 
     pub(crate) fn message(&self) -> &str {

@@ -49,6 +49,11 @@ pub trait Protocol: Send + Sync + 'static {
     /// Stops background work and disconnects.
     async fn close(&self, remains: Remains);
 
+    /// Which of the store's [partitions](Schedule::partitions) serves a name.
+    fn partition(&self, _name: &str) -> usize {
+        0
+    }
+
     /// When and where it wants to be called.
     fn schedule(&self) -> Schedule {
         Schedule::default()
@@ -118,6 +123,10 @@ impl LockBackend for Foreign {
 
     async fn close(&self, remains: Remains) {
         self.0.close(remains).await;
+    }
+
+    fn partition(&self, name: &str) -> usize {
+        self.0.partition(name)
     }
 
     fn schedule(&self) -> Schedule {

@@ -16,8 +16,8 @@
 //!
 //! A blocked task could wait for ever for a lock that another task on its thread has. So in async code on tokio,
 //! every call that may wait fails as [`Unsupported`](ErrorKind::Unsupported), and a guard that was to be released is
-//! dropped. Calls work in `spawn_blocking` and `block_in_place`. Other executors cannot be detected, so do not block
-//! their tasks.
+//! dropped. Calls work in `spawn_blocking` and `block_in_place`. Other executors, and tokio's `unconstrained`, cannot be
+//! detected, so do not block their tasks.
 
 mod guard;
 mod request;

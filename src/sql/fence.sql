@@ -16,7 +16,7 @@ CREATE TABLE IF NOT EXISTS leasehold_fences (
 
 -- Not STRICT, which would let a NULL pass unchecked.
 CREATE OR REPLACE FUNCTION leasehold_fence(name text, token bigint) RETURNS void
-LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+LANGUAGE plpgsql AS $$
 BEGIN
     IF name IS NULL OR token IS NULL OR token < 1 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'leasehold_fence needs a lock''s name and its token';
@@ -30,3 +30,8 @@ BEGIN
     END IF;
 END
 $$;
+
+-- It keeps to the table beside it, whoever calls it.
+DO $$ BEGIN
+    EXECUTE format('ALTER FUNCTION leasehold_fence(text, bigint) SET search_path = %I, pg_temp', current_schema());
+END $$;

@@ -62,7 +62,7 @@ fn a_task_is_refused_and_its_blocking_thread_is_served() {
         let locks = client();
         builder.build().unwrap().block_on(async {
             let (in_task, on_thread) = (locks.clone(), locks.clone());
-            assert_eq!(crate::kind(locks.lock("a")), ErrorKind::InvalidInput);
+            assert_eq!(crate::kind(locks.lock("a")), ErrorKind::Unsupported);
             let error = tokio::spawn(async move { in_task.lock("a") }).await.unwrap().unwrap_err();
             assert!(error.to_string().contains("spawn_blocking"), "{error}");
             let guard = tokio::task::spawn_blocking(move || on_thread.lock("a")).await.unwrap().unwrap();

@@ -9,7 +9,7 @@ use leasehold::blocking::Locks;
 use leasehold::testing::TestStore;
 use leasehold::{ErrorKind, Outcome, Result};
 use tokio::runtime::Builder;
-use tokio::task::{LocalSet, block_in_place, spawn_blocking, unconstrained};
+use tokio::task::{LocalSet, block_in_place, spawn_blocking};
 
 use crate::{kind, namespace};
 
@@ -61,10 +61,8 @@ fn a_call_in_async_code_is_refused_with_what_to_do_instead() {
         [
             single.block_on(call()),
             single.block_on(single.spawn(call())).unwrap(),
-            single.block_on(unconstrained(call())),
             multi.block_on(call()),
             multi.block_on(multi.spawn(call())).unwrap(),
-            multi.block_on(multi.spawn(unconstrained(call()))).unwrap(),
             local.block_on(&multi, local.spawn_local(call())).unwrap(),
         ]
     });

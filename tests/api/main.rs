@@ -6,6 +6,7 @@ mod blocking_and_async;
 mod bystanders;
 mod config;
 mod errors;
+mod hand_over;
 mod manual;
 mod monitoring;
 mod moving;

@@ -172,8 +172,12 @@ impl Transactions {
         if is_divisible || failure.needs_new_lease() {
             return deletes.into_iter().chain(acquires).collect();
         }
-        let (deletes, singly) =
-            if failure.cause == Cause::Full { (Vec::new(), deletes) } else { (deletes, Vec::new()) };
+        // A release must not fail for what else was in its transaction.
+        let (deletes, singly) = if matches!(failure.cause, Cause::Full | Cause::Permission) {
+            (Vec::new(), deletes)
+        } else {
+            (deletes, Vec::new())
+        };
         deletes.into_iter().chain(acquires).for_each(|job| job.answer(Err(failure.error.clone())));
         self.release_singly(singly, Err(failure.error)).await
     }

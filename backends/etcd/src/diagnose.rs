@@ -1,9 +1,9 @@
 //! What an operator should know of the cluster.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use etcd_client::{GetOptions, StatusResponse};
+use etcd_client::{GetOptions, LeaseGrantOptions, StatusResponse};
 use futures_util::future::{join_all, join3, try_join_all};
 use leasehold_core::backend::kit::Endpoints;
 use leasehold_core::backend::{Diagnosis, Endpoint, Finding, Severity};
@@ -12,7 +12,6 @@ use semver::Version;
 
 use crate::connection::{Cluster, Connection};
 use crate::error::{Cause, FULL_ADVICE};
-
 use crate::layout::foreign;
 use crate::namespace::Namespace;
 
@@ -42,7 +41,7 @@ pub(crate) async fn diagnose(namespace: &Namespace) -> Result<Diagnosis> {
     let findings = &mut diagnosis.findings;
     findings.extend(foreign_keys?);
 
-    let (mut clusters, mut statuses) = (BTreeMap::<u64, Vec<String>>::new(), Vec::new());
+    let (mut connections, mut statuses) = (Vec::new(), Vec::new());
     for member in members.into_iter().flatten() {
         let (connection, status) = match member {
             Ok(member) => member,
@@ -52,28 +51,16 @@ pub(crate) async fn diagnose(namespace: &Namespace) -> Result<Diagnosis> {
                 continue;
             }
         };
-        let address = &connection.address;
-        clusters
-            .entry(connection.cluster_id)
-            .or_default()
-            .push(format!("{address} ({})", address.socket.ip()));
         match status {
-            Ok(status) => statuses.push((address.endpoint.clone(), status)),
+            Ok(status) => statuses.push((connection.address.endpoint.clone(), status)),
             Err(error) => findings.push(Finding::new(
                 Severity::Unknown,
                 format!("the version, database size and alarms cannot be read: {error}"),
             )),
         }
+        connections.push(connection);
     }
-    if clusters.len() > 1 {
-        let list =
-            Vec::from_iter(clusters.iter().map(|(id, members)| format!("{id:x} has {}", members.join(", "))));
-        let message = format!(
-            "the endpoints belong to different clusters, whose locks do not exclude each other: {}",
-            list.join("; ")
-        );
-        findings.push(Finding::new(Severity::Error, message));
-    }
+    findings.extend(compare(cluster, &connections).await);
     let versions: BTreeSet<_> = statuses.iter().map(|(_, status)| status.version()).collect();
     findings.extend(versions.iter().filter_map(|version| bugs(version)));
     let alarms: BTreeSet<_> = statuses.iter().flat_map(|(_, status)| status.errors()).collect();
@@ -84,6 +71,32 @@ pub(crate) async fn diagnose(namespace: &Namespace) -> Result<Diagnosis> {
         diagnosis.version = Some(format!("etcd {}", Vec::from_iter(versions).join(", ")));
     }
     Ok(diagnosis)
+}
+
+/// Asks every member for a lease of the same id, which one cluster grants only once. Cluster ids would not tell: two
+/// installs with default settings have the same.
+async fn compare(cluster: &Cluster, members: &[Arc<Connection>]) -> Option<Finding> {
+    let (id, mut granters) = (fastrand::i64(1..), Vec::new());
+    for member in members.iter().filter(|_| members.len() > 1) {
+        let grant = member.send(cluster.timeout, |to| async move {
+            Ok(to.client.lease_client().grant(60, Some(LeaseGrantOptions::new().with_id(id))).await?)
+        });
+        match grant.await {
+            Ok(_) => granters.push(member),
+            Err(failure) if failure.error.to_string().contains("already exists") => {}
+            Err(failure) => {
+                let message = format!("whether the endpoints are one cluster is unknown: {}", failure.error);
+                return Some(Finding::new(Severity::Warning, message));
+            }
+        }
+    }
+    let revoke = |to: Arc<Connection>| async move { Ok(to.client.lease_client().revoke(id).await?) };
+    join_all(granters.iter().map(|member| member.send(cluster.timeout, revoke))).await;
+    let list =
+        Vec::from_iter(granters.iter().map(|it| format!("{} ({})", it.address, it.address.socket.ip())));
+    let message =
+        format!("{} belong to different clusters, whose locks do not exclude each other", list.join(" and "));
+    (list.len() > 1).then(|| Finding::new(Severity::Error, message))
 }
 
 /// Asks every address of an endpoint, each on a connection of its own.

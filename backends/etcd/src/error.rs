@@ -9,6 +9,8 @@ use leasehold_core::ErrorKind::{Denied, Misconfigured, Unavailable};
 use leasehold_core::{Error, ErrorKind};
 use tonic::{Code, Status};
 
+use crate::layout::Layout;
+
 /// Why a request failed, as far as that decides what happens next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
@@ -107,12 +109,16 @@ impl Failure {
     }
 
     /// Says what a denied request needed.
-    pub fn needing(self, right: &str, prefix: &str) -> Self {
+    pub fn needing(self, right: &str, layout: &Layout) -> Self {
         if self.cause != Cause::Permission {
             return self;
         }
-        let advice =
-            format!("the user needs {right} on the prefix {prefix:?}; grant its role readwrite there");
+        let theirs =
+            layout.mutex.as_ref().map(|keys| format!(" and on {:?}", keys.prefix())).unwrap_or_default();
+        let advice = format!(
+            "the user needs {right} on the prefix {:?}{theirs}; grant its role readwrite there",
+            layout.prefix
+        );
         Self { error: Error::new(Denied, format_args!("{}; {advice}", self.error)), ..self }
     }
 

@@ -137,14 +137,15 @@ impl Lease {
         let sent = self.cluster.runtime.now();
         let kept = async {
             self.cluster.call(timeout, |to| async move { to.keep_alive(self.id).await }).await?;
-            let (term, listing) = join(self.committed_term(timeout), self.list(timeout, with_keys)).await;
+            let listing = async { (self.list(timeout, with_keys).await, self.cluster.runtime.now()) };
+            let (term, (listing, listed)) = join(self.committed_term(timeout), listing).await;
             if term? != self.term {
                 return Err(Failure::new(Cause::LeaseOutdated, "the leader has changed"));
             }
             let LeaseListing { seconds, keys } = listing?;
             // A proxy may pass on the answer to an earlier keepalive.
             let at_most = Duration::from_secs(seconds.saturating_add(1).try_into().unwrap_or(0));
-            if self.cluster.runtime.now() + at_most < sent + self.ttl {
+            if listed + at_most < sent + self.ttl {
                 return Err(Failure::member("a keepalive was answered, but the lease was not renewed"));
             }
             self.renewed()

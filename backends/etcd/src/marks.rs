@@ -43,6 +43,7 @@ impl<'a> Value<'a> {
 impl Marks for Namespace {
     async fn set(&self, claim: &Arc<Claim>, details: &str, keep: Duration) -> Result<bool> {
         let (cluster, key) = (&self.cluster, self.key_of_mark(claim.name()));
+        let earlier = self.lease_of_mark(&key).await?;
         let grant = cluster.call(cluster.timeout, |to| async move {
             Ok(to.client.lease_client().grant(whole_seconds(keep), None).await?)
         });
@@ -50,14 +51,13 @@ impl Marks for Namespace {
         let lease = lease?;
         let term = lease.header().ok_or_else(Failure::garbled)?.raft_term();
         let value = format!("{} {term} {} {details}", keep.as_millis(), date.unwrap_or(0));
-        let earlier = self.lease_of_mark(&key).await?;
         let put = |_: &[u8]| TxnOp::put(&*key, value, Some(PutOptions::new().with_lease(lease.id())));
-        let is_set = while_placed(self, claim, put).await?;
+        let is_set = while_placed(self, claim, put).await;
         // With frequent elections, an empty lease would never expire.
-        if let Some(empty) = if is_set { earlier } else { Some(lease.id()) } {
+        if let Some(empty) = if matches!(is_set, Ok(true)) { earlier } else { Some(lease.id()) } {
             revoke(cluster, empty, cluster.timeout).await;
         }
-        Ok(is_set)
+        is_set
     }
 
     async fn read(&self, scan: &Scan) -> Result<(Vec<StoredMark>, Option<String>)> {
@@ -141,6 +141,10 @@ impl Namespace {
             }
         }
         let left = value.length.saturating_sub(Duration::from_secs(seconds).saturating_sub(SECOND));
+        if left.is_zero() {
+            // With frequent elections, it would never expire.
+            revoke(cluster, entry.lease(), cluster.timeout).await;
+        }
         Ok((!left.is_zero()).then(|| StoredMark::new(name, value.details.into(), left)))
     }
 }

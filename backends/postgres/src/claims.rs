@@ -51,6 +51,10 @@ impl Claims {
         self.0.with(id, |entry| entry.look).flatten()
     }
 
+    pub(crate) fn look_again(&self, id: ClaimId, now: Moment) {
+        self.0.with(id, |entry| entry.look.iter_mut().for_each(|look| look.due = now));
+    }
+
     /// Takes the news of a grant, as "ID SEQUENCE".
     pub(crate) fn hear(&self, news: &str) {
         let Some((Ok(id), Ok(sequence))) = news.split_once(' ').map(|(id, rest)| (id.parse(), rest.parse()))

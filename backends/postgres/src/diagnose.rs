@@ -69,7 +69,7 @@ fn standbys(facts: Option<&Row>, failover: Option<Failover>) -> Result<Option<Fi
         ),
         Some(Failover::Synchronous) if lagging > 0 => (
             Warning,
-            format!("failover = \"synchronous\", but {lagging} of {all} standby servers are not; never promote those"),
+            format!("failover = \"synchronous\", but {lagging} of {all} standby servers can lack a commit; never promote one that does"),
         ),
         Some(Failover::Synchronous) if hidden > 1 => (
             Unknown,

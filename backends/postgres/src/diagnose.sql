@@ -19,7 +19,10 @@ SELECT current_setting('server_version') AS version,
        current_setting('synchronous_standby_names') <> '' AS waits_for_standbys,
        (SELECT count(*) FROM standbys) AS standbys,
        (SELECT count(*) FROM standbys WHERE sync_state IS NULL) AS hidden_standbys,
-       (SELECT count(*) FROM standbys WHERE sync_state IN ('async', 'potential')) AS lagging_standbys,
+       -- A commit waits for only some of a quorum, unless it has no more standbys than it needs.
+       (SELECT count(*) FROM standbys WHERE sync_state IN ('async', 'potential') OR sync_state = 'quorum'
+        AND (SELECT count(*) FROM standbys) > substring(current_setting('synchronous_standby_names') FROM '[0-9]+')::numeric
+       ) AS lagging_standbys,
        (SELECT format('%s keeps a snapshot that is %s transactions old', keeper, behind) FROM snapshots
         WHERE behind >= 10000 OR behind > 0 AND since < now() - interval '1 minute'
         ORDER BY behind DESC LIMIT 1) AS old_snapshot,

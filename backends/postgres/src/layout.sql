@@ -27,7 +27,12 @@ CREATE TABLE IF NOT EXISTS leasehold_claims (
     details   bytea NOT NULL
 ) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
 
-CREATE INDEX IF NOT EXISTS leasehold_queues ON leasehold_claims (name, namespace, sequence);
+-- IF NOT EXISTS would stop every write to the table until a migration commits, even if the index exists.
+DO $$ BEGIN
+    IF to_regclass(format('%I.leasehold_queues', current_schema())) IS NULL THEN
+        CREATE INDEX leasehold_queues ON leasehold_claims (name, namespace, sequence);
+    END IF;
+END $$;
 
 -- A mark says that a run of the name has succeeded, for "once per period".
 CREATE TABLE IF NOT EXISTS leasehold_marks (
@@ -47,7 +52,7 @@ CREATE TABLE IF NOT EXISTS leasehold_records (
 -- Raises SQLSTATE LH001 unless the claim with this token is granted and has not expired. Until the caller's
 -- transaction ends, the claim cannot be deleted, and so nobody is granted in its place.
 CREATE OR REPLACE FUNCTION leasehold_assert_held(name text, token bigint) RETURNS void
-LANGUAGE plpgsql SET search_path FROM CURRENT SET enable_seqscan = off AS $$
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
 BEGIN
     -- The top byte of a token is its generation. This kind of row lock lets renewals pass.
     PERFORM FROM leasehold_claims claim
@@ -60,6 +65,11 @@ BEGIN
     END IF;
 END
 $$;
+
+-- It keeps to the table beside it, whoever calls it.
+DO $$ BEGIN
+    EXECUTE format('ALTER FUNCTION leasehold_assert_held(text, bigint) SET search_path = %I, pg_temp', current_schema());
+END $$;
 
 -- Gives a transaction the settings that the rest depends on, whatever the role's defaults. Each procedure
 -- commits before it answers, so that no lock is held while the server waits for a client.
@@ -198,8 +208,8 @@ BEGIN
                 FOR UPDATE SKIP LOCKED)
             RETURNING sequence, expires > moment INTO placed, holds;
             IF NOT FOUND THEN
-                -- If it is pinned or being renewed, it ends now, and is deleted when it can be.
-                UPDATE leasehold_claims SET expires = moment
+                -- If it is pinned or being renewed, it ends for good, and is deleted when it can be.
+                UPDATE leasehold_claims SET expires = 'epoch'
                 WHERE id = ids[step] AND (name = names[step] AND namespace = space) IS TRUE AND expires > moment
                 RETURNING sequence, true INTO placed, holds;
             END IF;
@@ -219,6 +229,8 @@ BEGIN
         admitted := NOT front.blocked AND (front.holders >= least(front.smallest, nullif(limits[step], 0))) IS NOT TRUE;
         IF verbs[step] = 'check' THEN
             SELECT sequence, granted INTO placed, holds FROM leasehold_claims WHERE id = ids[step] AND expires > moment;
+            -- The commit that granted it may have been cancelled before the standby had it. This one waits again.
+            UPDATE leasehold_claims SET granted = true WHERE id = ids[step] AND holds;
         ELSIF verbs[step] = 'amend' THEN
             UPDATE leasehold_claims SET details = texts[step] WHERE id = ids[step] AND granted
             RETURNING sequence, granted INTO placed, holds;
@@ -236,14 +248,15 @@ BEGIN
         ELSIF recorded IS DISTINCT FROM numbers[step] THEN
             placed := -1;
         ELSIF verbs[step] = 'try' AND NOT admitted THEN
-            UPDATE leasehold_claims SET expires = ends WHERE id = ids[step] RETURNING sequence, granted INTO placed, holds;
+            UPDATE leasehold_claims SET expires = ends WHERE id = ids[step] AND expires > 'epoch'
+            RETURNING sequence, granted INTO placed, holds;
         ELSE
             -- A repeat writes too, so that its commit waits for the standby as the first one's would have.
             INSERT INTO leasehold_claims
             VALUES (ids[step], leasehold_draw(), ends, limits[step], admitted, hears, caller, space, names[step], texts[step])
-            ON CONFLICT (id) DO UPDATE SET expires = ends, listens = hears
+            ON CONFLICT (id) DO UPDATE SET expires = ends, listens = hears WHERE leasehold_claims.expires > 'epoch'
             RETURNING sequence, granted INTO placed, holds;
-            IF placed <> currval('leasehold_sequence') THEN
+            IF placed IS DISTINCT FROM currval('leasehold_sequence') THEN
                 front_known := false;
             ELSIF admitted THEN
                 front.holders := front.holders + 1;
@@ -348,12 +361,15 @@ BEGIN
 END
 $$;
 
--- The live claims of the first `most` names from `low` to `high`.
+-- The live claims of the first `most` names from `low` to `high`, and those that have ended but still keep one waiting.
 CREATE OR REPLACE FUNCTION leasehold_list(space text, low bytea, high bytea, most integer)
 RETURNS SETOF leasehold_claims
 LANGUAGE sql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashagg = off SET jit = off AS $$
-    SELECT * FROM leasehold_claims
-    WHERE namespace = space AND expires > statement_timestamp() AND name BETWEEN low AND (
+    SELECT * FROM leasehold_claims claim
+    WHERE namespace = space AND (expires > statement_timestamp() OR granted AND EXISTS (
+        SELECT FROM leasehold_claims
+        WHERE name = claim.name AND namespace = space AND NOT granted AND expires > statement_timestamp()
+    )) AND name BETWEEN low AND (
         SELECT name FROM (
             SELECT DISTINCT name FROM leasehold_claims
             WHERE namespace = space AND expires > statement_timestamp() AND name BETWEEN low AND high

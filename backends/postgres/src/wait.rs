@@ -10,6 +10,7 @@ use leasehold_core::backend::{Claim, Moment};
 
 use crate::batch::{Answer, Step, Steps};
 use crate::connection::Hearing;
+use crate::options::Failover;
 
 /// In milliseconds, the time between looks while notifications arrive. No claim ahead has a shorter TTL, so none
 /// can come to the front and expire long before a look.
@@ -28,9 +29,15 @@ pub(crate) async fn wait(steps: &Batcher<Steps>, claim: &Arc<Claim>, epoch: Mome
     let Steps(store) = steps.carrier();
     tokio::select! {
         biased;
-        () = poll_fn(|context| store.claims.poll_grant(claim.id(), context)) => Ok(()),
-        polled = poll(steps, claim, epoch) => polled,
+        () = poll_fn(|context| store.claims.poll_grant(claim.id(), context)) => {}
+        polled = poll(steps, claim, epoch) => return polled,
     }
+    if store.failover != Some(Failover::Synchronous) {
+        return Ok(());
+    }
+    // A commit that was cancelled before the standby had it notifies all the same.
+    store.claims.look_again(claim.id(), store.runtime.now());
+    poll(steps, claim, epoch).await
 }
 
 /// Looks at the claim until it is granted or gone.

@@ -11,7 +11,6 @@ use zookeeper_client::{CreateMode, Error as ZkError, MultiWriteResult};
 
 use crate::connection::{Link, Write};
 use crate::ensemble::Ensemble;
-
 use crate::hints::Hint;
 use crate::layout::{Node, stem};
 use crate::queue::Queue;
@@ -171,6 +170,13 @@ impl Change {
                 ensemble.hints.set(self.claim.name(), Hint::Crowded);
             }
             (_, ZkError::NoNode) => return Some(Ok(Outcome::Missing)),
+            // A release must not depend on its announcement, which a quota can refuse.
+            (Write::Create(_, CreateMode::Ephemeral, _), _) => {
+                if let Aim::Delete { announce, .. } = &mut self.aim {
+                    *announce = false;
+                }
+                return None;
+            }
             (_, error) => return Some(Err(write.refusal(error))),
         }
         self.with_container = !self.with_container;

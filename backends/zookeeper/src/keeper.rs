@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use leasehold_core::backend::kit::{Address, Endpoints};
 use leasehold_core::backend::{Moment, Remains, Settings};
-use leasehold_core::{Error, Result};
+use leasehold_core::{Error, ErrorKind, Result};
 use zookeeper_client::SessionInfo;
 
 use crate::connection::{Berth, Link, Phase, Session};
@@ -90,11 +90,12 @@ impl Keeper {
         self.session.phase.send_replace(phase)
     }
 
-    /// Beats while nothing else is committed. That keeps a lease ready for the next claim, and finds a silent link.
+    /// Beats while no renewal does. That keeps a lease ready for the next claim, sweeps orphans, and finds a silent
+    /// link. A link that is denied is left too, as the next may have a new password.
     async fn watch_over(&self, link: &Link) {
         let (runtime, period) = (&self.ensemble.runtime, link.ttl() * 2 / RENEWALS_PER_TTL);
         loop {
-            let due = link.lease.lock().committed() + period - runtime.now();
+            let due = link.lease.lock().beaten + period - runtime.now();
             if !due.is_zero() {
                 runtime.sleep(due).await;
             } else if !link.is_usable()
@@ -150,8 +151,11 @@ impl Keeper {
             return Ok(None);
         };
         // The member may lag behind the one before it, and requests that were cut off may have left orphans.
-        beat(&self.ensemble, &self.session, &link, patience).await?;
-        Ok(Some(link))
+        match beat(&self.ensemble, &self.session, &link, patience).await {
+            // Calls are to hear of a denial, and not of an outage.
+            Err(error) if error.kind() != ErrorKind::Denied => Err(error),
+            _ => Ok(Some(link)),
+        }
     }
 
     /// New claims get a new session. If this one has lapsed only here, closing it spares others the wait.

@@ -125,14 +125,16 @@ impl Layout {
         u64::from_str_radix(child.strip_prefix(RECORD).filter(|stamp| stamp.len() == 16)?, 16).ok()
     }
 
-    /// A path that no other client uses, and that the rights to the namespace cover if that exists.
-    pub fn probe(&self, namespace_exists: bool) -> String {
-        format!(
-            "{}{}{SCRATCH}{}",
-            self.namespace,
-            if namespace_exists { '/' } else { '.' },
-            ClaimId::random()
-        )
+    /// A path and those above it, from the chroot down.
+    pub fn descent<'a>(&self, path: &'a str) -> Vec<&'a str> {
+        let ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
+        ends.filter(|end| *end > self.chroot.len()).filter_map(|end| path.get(..end)).collect()
+    }
+
+    /// A path that no other client uses: in the namespace, which its rights cover, or beside a `missing` node above.
+    pub fn probe(&self, missing: Option<&str>) -> String {
+        let start = missing.map_or_else(|| format!("{}/", self.namespace), |path| format!("{path}."));
+        format!("{start}{SCRATCH}{}", ClaimId::random())
     }
 
     /// Whether this child of the root is a part of the layout.

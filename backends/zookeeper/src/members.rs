@@ -69,7 +69,14 @@ async fn compare(ensemble: &Ensemble, members: &[Member<'_>], links: &[Link]) ->
     if others.is_empty() {
         return Ok(None);
     }
-    let probe = ensemble.layout.probe(link.check(&ensemble.layout.namespace).await.unwrap_or(true));
+    let (layout, mut missing) = (&ensemble.layout, None);
+    for path in layout.descent(&layout.namespace).into_iter().rev() {
+        if link.check(path).await.unwrap_or(true) {
+            break;
+        }
+        missing = Some(path);
+    }
+    let probe = layout.probe(missing);
     if let Err(error) =
         link.write(Write::Create(probe.clone(), CreateMode::Ephemeral, String::new()), &[]).await
     {

@@ -68,6 +68,7 @@ pub async fn beat(
 ) -> Result<(Moment, HashSet<ClaimId>)> {
     let Ensemble { layout, claims, runtime, .. } = ensemble;
     let sent = runtime.now();
+    link.lease.lock().beaten = sent;
     let answers = try_join(link.check(&layout.root), link.ask(&layout.locks, Client::list_ephemerals));
     let (_, paths) = link.within(timeout, answers).await.map_err(translate)??;
     let (now, mut present) = (runtime.now(), HashSet::new());

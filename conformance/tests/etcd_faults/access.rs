@@ -5,7 +5,7 @@ use std::path::Path;
 
 use etcd_client::{GetOptions, Permission};
 use futures_util::future::try_join_all;
-use leasehold::{Error, ErrorKind, Locks};
+use leasehold::{Error, ErrorKind, Locks, Severity};
 use leasehold_testbed::{Credentials, Tls, Topology, eventually};
 
 use crate::scene::{LONG, PROMPTLY, SHORT, Scene, client, config, until, until_renewed};
@@ -218,4 +218,27 @@ async fn a_user_other_than_root_keeps_few_keys_on_each_lease_also_after_a_new_te
     eventually("new leases", ttl, moved).await.unwrap();
     until_renewed(&guards[999], ttl).await;
     until("all to be renewed", || guards.iter().all(|guard| guard.valid_for() > ttl * 3 / 4)).await;
+}
+
+#[tokio::test]
+async fn check_fails_for_a_login_that_may_only_read() {
+    let scene = Scene::new(Topology::etcd(1).auth()).await;
+    let report = client(&user_with(&scene, Permission::read("shop/")).await).await.check().await;
+    assert_eq!(report.stores[0].error.as_ref().map(Error::kind), Some(ErrorKind::Denied), "{report:?}");
+}
+
+#[tokio::test]
+async fn check_fails_where_no_lock_of_etcds_mutex_can_be_taken_and_says_why() {
+    let scene = Scene::new(Topology::etcd(1).auth()).await;
+    let table = user_with(&scene, Permission::read_write("shop/")).await;
+    for (key, cause) in
+        [("shop/locks/{name}", "inside the store's namespace"), ("locks/{name}", r#""locks/""#)]
+    {
+        let report = crate::mutex::joined_at(&table, key).await.check().await;
+        let mut findings = report.routes.iter().flat_map(|route| &route.findings);
+        assert!(
+            findings.any(|it| it.severity == Severity::Error && it.message.contains(cause)),
+            "{report:?}"
+        );
+    }
 }

@@ -102,7 +102,11 @@ async fn a_revision_that_falls_is_logged_as_an_error() {
 
 #[tokio::test]
 async fn check_refuses_endpoints_of_different_clusters() {
-    let (scene, other) = tokio::join!(Scene::single(), Scene::single());
+    // Two installs with default settings have the same cluster id. A lone member never dials its peer address.
+    let peer = "http://127.0.0.1:2380";
+    let alike = [format!("--initial-advertise-peer-urls={peer}"), format!("--initial-cluster=m0={peer}")];
+    let start = || Scene::new(Topology::etcd(1).args(alike.clone()));
+    let (scene, other) = tokio::join!(start(), start());
     let stranger = other.etcd.member(0).address();
     let table = scene.table(LONG).replace("endpoints = [", &format!("endpoints = [{stranger:?}, "));
     assert_eq!(severity_of(&client(&table).await, "different clusters").await, Some(Severity::Error));

@@ -16,12 +16,13 @@ async fn a_mark_ends_on_time_after_an_election(topology: Topology) {
     run().await.unwrap().unwrap().complete().await.unwrap();
 
     sleep(PERIOD / 2).await;
+    let restarted = Instant::now();
     scene.etcd.member(0).restart().await.unwrap();
     let due = eventually("the next run", 2 * PERIOD, || async { Ok(run().await?) }).await.unwrap();
     assert!(began.elapsed() >= PERIOD, "it was due after {:?}", began.elapsed());
-    assert_eq!(scene.etcd.keys("shop/marks").await.unwrap().len(), 1, "the restarted lease lasts longer");
+    assert_eq!(scene.etcd.keys("shop/marks").await.unwrap(), [""; 0]);
+    assert!(restarted.elapsed() < PERIOD, "it lasted as long as its restarted lease");
 
-    // The new mark's lease replaces the old one's.
     due.complete().await.unwrap();
     locks.close().await.unwrap();
     let left = || async { Ok(Some(scene.admin().await.leases().await?).filter(|it| it.leases().len() == 1)) };

@@ -12,8 +12,11 @@ use tokio::time::timeout;
 use crate::scene::{LONG, PROMPTLY, SHORT, Scene, client, until_renewed};
 
 async fn joined(scene: &Scene, ttl: Duration) -> Locks {
-    let table = scene.table(ttl);
-    let legacy = format!("[stores.legacy]\n{table}protocol = \"etcd-mutex\"\nkey = \"locks/{{name}}\"\n");
+    joined_at(&scene.table(ttl), "locks/{name}").await
+}
+
+pub async fn joined_at(table: &str, key: &str) -> Locks {
+    let legacy = format!("[stores.legacy]\n{table}protocol = \"etcd-mutex\"\nkey = {key:?}\n");
     client(&format!("{table}{legacy}[[routes]]\nprefix = \"job\"\nstore = \"default\"\nalso = \"legacy\"\n"))
         .await
 }

@@ -77,3 +77,14 @@ async fn the_manuals_transaction_applies_whole_or_not_at_all_and_a_frozen_one_en
         next.query_one("SELECT array_agg(balance ORDER BY name) FROM accounts", &[]).await.unwrap();
     assert_eq!(balances.get::<_, Vec<i64>>(0), [970, 1030]);
 }
+
+#[tokio::test]
+async fn it_keeps_to_its_own_table_whoever_calls_it() {
+    let (scene, first, second) = fenced().await;
+    fence(&first, "a", 10).await.unwrap();
+    // The default search_path starts with the schema that has the caller's name.
+    scene.sql(&format!("CREATE SCHEMA AUTHORIZATION ROLE_NAME; SET ROLE ROLE_NAME; {FENCE}")).await;
+    second.batch_execute(&format!("SET ROLE {}", scene.role)).await.unwrap();
+    scene.sql("GRANT ALL ON public.leasehold_fences TO ROLE_NAME").await;
+    assert_eq!(sqlstate(fence(&second, "a", 5).await), NOT_HELD);
+}

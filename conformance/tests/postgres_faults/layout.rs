@@ -113,3 +113,12 @@ async fn a_brief_client_sweeps_what_a_dead_one_left() {
     brief.close().await.unwrap();
     scene.until_claims_are(0).await;
 }
+
+#[tokio::test]
+async fn a_long_migration_that_makes_the_layout_again_stops_no_lock() {
+    let scene = Scene::new().await;
+    let (locks, migration) = (scene.client(LONG).await, scene.admin().await);
+    let guard = locks.lock("a").await.unwrap();
+    migration.batch_execute(&format!("BEGIN; {}", leasehold::sql::POSTGRES)).await.unwrap();
+    guard.release().await.unwrap();
+}

@@ -75,3 +75,21 @@ async fn an_old_snapshot_does_not_hide_a_release() {
     guard.release().await.unwrap();
     assert_eq!(sqlstate(assert_held(&work, "a", token).await), "40001");
 }
+
+#[tokio::test]
+async fn an_evicted_claim_that_is_pinned_is_listed_as_what_blocks_and_never_comes_back() {
+    let scene = Scene::new().await;
+    let (locks, rival) = (scene.client(LONG).await, scene.client(LONG).await);
+    let guard = locks.lock("a").await.unwrap();
+    let (_pin, _waiter) = (pin(&scene, &guard).await, scene.enqueue(&rival, "a").await);
+    assert!(rival.evict("a", guard.token()).await.unwrap());
+    let listed: Vec<_> = rival.inspect("a").await.unwrap().iter().map(|claim| claim.granted).collect();
+
+    let late_acquire = "DO $$ DECLARE own uuid := (SELECT id FROM leasehold_claims WHERE granted);
+        recorded bigint := (SELECT version FROM leasehold_records); s bigint[]; d integer[]; w text[];
+        BEGIN CALL leasehold_step(1000, 'shop', '', false, 600000, '{acquire}', '{a}', ARRAY[own], '{1}', '{x}',
+                                  ARRAY[recorded], s, d, w); END $$";
+    scene.sql(late_acquire).await;
+    assert_eq!(sqlstate(assert_held(&scene.admin().await, "a", guard.token()).await), NOT_HELD);
+    assert_eq!(listed, [true, false]);
+}

@@ -46,6 +46,25 @@ async fn a_commit_that_is_cancelled_before_the_standby_has_it_is_no_grant() {
 }
 
 #[tokio::test]
+async fn a_hand_over_that_is_cancelled_before_the_standby_has_it_is_no_grant() {
+    let scene = Scene::on(Topology::postgres_standby()).await;
+    let table = scene.table(LONG) + "retry_attempts = 50\nrequest_timeout = '60s'";
+    let guard = client(&table).await.lock("a").await.unwrap();
+    let waiter = scene.enqueue(&client(&table).await, "a").await;
+    waiter.keeps_waiting().await;
+    scene.servers.member(1).freeze();
+    drop(guard);
+    scene
+        .until("SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+        .await;
+    // The waiter is notified, and finds its row granted on the primary.
+    scene.until_claims_are(1).await;
+    waiter.keeps_waiting().await;
+    scene.servers.member(1).thaw();
+    waiter.granted().await.release().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_former_primary_neither_grants_nor_lists() {
     let scene = Scene::on(Topology::postgres_standby()).await;
     let both = scene.client(LONG).await;

@@ -115,3 +115,21 @@ async fn any_mutation_of_a_stored_queue_gets_an_answer_or_is_named() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_try_at_the_moment_that_a_dead_holder_expires_leaves_no_key_without_an_expiry() {
+    let scene = Scene::single().await;
+    let (locks, mut redis) = (scene.client(LONG).await, scene.redis.member(0).redis().await.unwrap());
+    let dead_holder = "local time = redis.call('TIME') local ends = string.format('%.0f', time[1] * 1000 + time[2] / 1000 + 3)
+        redis.call('HSET', KEYS[1], 'state', string.rep('a', 32) .. ' ' .. ends .. ' 1 1 nobody {}')
+        redis.call('PEXPIREAT', KEYS[1], ends)";
+    for _ in 0..500 {
+        redis::cmd("EVAL").arg((dead_holder, 1, JOB)).exec_async(&mut redis).await.unwrap();
+        loop {
+            match locks.try_lock("job").await.unwrap() {
+                Some(guard) => break guard.release().await.unwrap(),
+                None => assert_ne!(redis::cmd("PTTL").arg(JOB).query_async(&mut redis).await, Ok(-1)),
+            }
+        }
+    }
+}

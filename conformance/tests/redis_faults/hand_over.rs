@@ -31,6 +31,24 @@ async fn a_claim_directly_behind_its_clients_own_is_granted_while_the_release_is
 }
 
 #[tokio::test]
+async fn a_client_that_knows_it_is_cut_off_hands_nothing_over() {
+    let scene = Scene::single().await;
+    let (locks, link) = scene.linked(LONG, "").await;
+    subscribe(&scene, &locks).await;
+    let held = locks.lock("job").await.unwrap();
+    let waiter = Waiter::enqueue(&locks, "job").await;
+    link.cut();
+    let before = link.sent().connections;
+    let retried = || async { Ok((link.sent().connections > before + 5).then_some(())) };
+    eventually("attempts to reconnect", PATIENCE, retried).await.unwrap();
+    drop(held);
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    assert!(waiter.is_waiting());
+    link.heal();
+    assert!(waiter.granted().await.is_held());
+}
+
+#[tokio::test]
 async fn another_clients_claim_in_between_gets_its_turn() {
     let scene = Scene::single().await;
     let locks = scene.client(LONG).await;

@@ -295,3 +295,28 @@ async fn the_rights_in_the_manual_suffice_and_check_misses_the_one_to_publish() 
         "{report:?}"
     );
 }
+
+#[tokio::test]
+async fn a_node_that_is_out_of_reach_fails_only_its_own_names() {
+    let scene = Scene::new(Topology::redis_cluster(0)).await;
+    let (link, own) = (scene.redis.link().unwrap(), Scene::single().await);
+    let legacy = link.store_table("shop", LONG) + "retry_attempts = 1\nbreaker_threshold = 2\n";
+    let locks = joined(&own.table(LONG), &legacy, "set-nx").await;
+    let name_on = async |node| {
+        for name in (0..).map(|number| format!("coupon/{number}")) {
+            let slot = scene.redis.slot_of(&format!("lock:{name}")).await.unwrap();
+            if scene.redis.owner_of(slot).await.unwrap() == node {
+                return name;
+            }
+        }
+        unreachable!()
+    };
+    let (far, near) = (name_on(0).await, name_on(2).await);
+    locks.lock(&far).await.unwrap().release().await.unwrap();
+    link.member(0).cut();
+    for _ in 0..3 {
+        assert_eq!(locks.lock(&far).await.unwrap_err().kind(), ErrorKind::Unavailable);
+    }
+    assert_fails(locks.lock(&far).await, ErrorKind::Unavailable, "breaker");
+    assert!(locks.lock(&near).await.unwrap().is_held());
+}

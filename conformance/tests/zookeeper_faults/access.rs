@@ -191,3 +191,48 @@ async fn a_password_is_rotated_under_a_holder_and_a_waiter() -> Outcome {
     }
     Ok(())
 }
+
+/// Sets what anyone may do in the container of `stock`.
+async fn allow(servers: &Deployment, namespace: &str, permission: Permission) -> Outcome {
+    let acl = [Acl::new(permission | Permission::READ | Permission::ADMIN, AuthId::anyone())];
+    servers.member(0).zookeeper().await?.set_acl(&format!("/{namespace}/locks/stock"), &acl, None).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_whose_release_was_refused_is_swept_by_a_client_that_is_never_idle() -> Outcome {
+    let (servers, namespace) = (shared_server().await?, unique_namespace());
+    let locks = client(&servers.store_table(&namespace, TTL)).await?;
+    let held = locks.lock("stock").await?;
+    allow(servers, &namespace, Permission::READ).await?;
+    assert_eq!(held.release().await.unwrap_err().kind(), ErrorKind::Denied);
+    allow(servers, &namespace, Permission::ALL).await?;
+    until("the sweep", async || Ok(locks.inspect("stock").await?.is_empty())).await
+}
+
+#[tokio::test]
+async fn a_holder_that_may_create_nothing_more_still_releases() -> Outcome {
+    let (servers, namespace) = (shared_server().await?, unique_namespace());
+    let table = servers.store_table(&namespace, LONG_TTL);
+    let first = client(&table).await?.lock("stock").await?;
+    let second = Waiter::queue(&client(&table).await?, "stock").await?;
+    let third = Waiter::queue(&client(&table).await?, "stock").await?;
+    allow(servers, &namespace, Permission::DELETE).await?;
+    first.release().await?;
+    second.granted().await?.release().await?;
+    Ok(third.granted().await?.release().await?)
+}
+
+#[tokio::test]
+async fn a_wrong_password_stays_denied_after_the_first_heartbeats() -> Outcome {
+    let (servers, namespace) = (shared_server().await?, unique_namespace());
+    let table = servers.store_table(&namespace, TTL);
+    let _held = client(&(table.clone() + &login(PASSWORD))).await?.lock("stock").await?;
+    let wrong = client(&(table + &login("wrong") + "retry_attempts = 1")).await?;
+    for _ in 0..4 {
+        let error = wrong.lock("stock").await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Denied, "{error}");
+        tokio::time::sleep(TTL / 4).await;
+    }
+    Ok(())
+}

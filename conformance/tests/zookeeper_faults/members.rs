@@ -160,6 +160,13 @@ async fn check_refuses_endpoints_that_are_not_one_ensemble() -> Outcome {
     let error = report.error.ok_or("the check passed")?;
     assert_eq!(error.kind(), ErrorKind::Misconfigured);
     assert!(endpoints.iter().all(|endpoint| error.to_string().contains(endpoint)), "{error}");
+
+    let legacy = bare_table(&endpoints, "shop")
+        + &format!("protocol = 'curator'\nkey = '/{namespace}/locks/{{name}}'");
+    let route = "[[routes]]\nprefix = 'job'\nstore = 'default'\nalso = 'legacy'";
+    let report =
+        client(&format!("backend = 'memory'\n[stores.legacy]\n{legacy}\n{route}")).await?.check().await;
+    assert!(report.stores.iter().any(|store| store.error.is_some()), "{report:?}");
     assert_eq!(ensemble.keys_from(&namespace).await?, Vec::<String>::new());
     Ok(())
 }

@@ -7,8 +7,8 @@ mod limit;
 
 use std::fmt;
 use std::future::pending;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -35,8 +35,8 @@ pub struct Claim {
     pub(crate) details: OnceLock<Box<str>>,
     /// Set when the store has placed it.
     pub(crate) token: OnceLock<Token>,
-    /// See [`follows`](Self::follows).
-    pub(crate) ahead: OnceLock<u64>,
+    /// What [`follows`](Self::follows) has said during the latest acquire, or 0.
+    pub(crate) ahead: AtomicU64,
     /// Set on one of a guard's claims, so that its loss is reported once.
     pub(crate) is_witness: AtomicBool,
     metrics: Arc<RouteMetrics>,
@@ -111,9 +111,9 @@ impl Claim {
     /// with that sequence: the store has shown that no other lies between them.
     ///
     /// This claim is then granted as soon as that one's guard ends, while its release is still on its way, and
-    /// perhaps with no call of `wait`.
+    /// perhaps with no call of `wait`. The report is void if that `acquire` fails, or a `wait` does.
     pub fn follows(&self, sequence: u64) {
-        let _ = self.ahead.set(sequence);
+        self.ahead.store(sequence, Relaxed);
     }
 
     /// Reports that the store no longer has the claim.

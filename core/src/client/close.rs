@@ -58,7 +58,7 @@ impl Store {
         }
         let message =
             format_args!("{owed} of its releases went unanswered; those locks expire by themselves");
-        Err(Error::unavailable(message).in_store(&self.name))
+        Err(Error::unavailable(message).in_store(&self.name).after_work())
     }
 
     pub(crate) fn is_releasing(&self) -> bool {

@@ -83,8 +83,8 @@ impl Errand {
             Ok(Placement::Stale) => self.start_over(CHANGES, keeps_changing),
             Ok(_) if !self.claim.waits() => self.tell(Event::Refused(ticket)),
             Ok(placement) => {
-                let adjacent = match (placement, self.claim.ahead.get()) {
-                    (Placement::Queued(own), Some(&ahead)) => Some(Adjacent { ahead, own }),
+                let adjacent = match (placement, self.claim.ahead.load(Relaxed)) {
+                    (Placement::Queued(own), ahead @ 1..) => Some(Adjacent { ahead, own }),
                     _ => None,
                 };
                 self.tell(Event::Queued(ticket, adjacent));
@@ -155,6 +155,8 @@ impl Errand {
 
     async fn exchange(&self, record: &Arc<Record>, repeated: bool) -> (Result<Placement>, Trace) {
         let Self { store, claim, .. } = self;
+        // A repeat may put the claim in another place.
+        claim.ahead.store(0, Relaxed);
         let placement = store.bounded(store.backend.acquire(claim, record)).await;
         store.watch_over(claim);
         // The backend may have failed it just because nobody wants it, which says nothing of the store.
@@ -183,6 +185,8 @@ impl Errand {
                 if !error.is_unavailable() && placement != Placement::Busy {
                     return Err(error);
                 }
+                // News of its removal would not arrive, so only the store may grant it now.
+                self.tell(Event::Queued(Ticket(claim.clone()), None));
                 store.renew_soon();
                 store.runtime.sleep(store.policy.short_pause()).await;
                 if placement == Placement::Busy {

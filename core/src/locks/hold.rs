@@ -129,7 +129,7 @@ impl Hold {
                 self.route.metrics.unmarked(&self.name, error.clone());
             });
             if !set.map_err(|error| {
-                error.during("the run left no mark, so it may run again").after_work(&self.name)
+                error.during("the run left no mark, so it may run again").of_lock(&self.name).after_work()
             })? {
                 claim.mark_removed();
             }
@@ -152,7 +152,7 @@ impl Hold {
         }
         answers
             .into_iter()
-            .try_for_each(|answer| answer.map(drop).map_err(|error| error.after_work(&self.name)))
+            .try_for_each(|answer| answer.map(drop).map_err(|error| error.of_lock(&self.name).after_work()))
     }
 
     fn end(&mut self) -> Vec<Stake> {

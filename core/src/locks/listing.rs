@@ -21,22 +21,48 @@ fn is_twin(claim: &ClaimInfo, in_old: &[ClaimInfo]) -> bool {
     in_old.iter().any(|first| Some(first.token) == claim.twin)
 }
 
+async fn evict(route: &Route, name: &str, token: Token) -> Result<bool> {
+    let mut claims = route.store.queue(name).await?;
+    claims.retain(|claim| claim.token == token || claim.twin == Some(token));
+    let mut evicted = false;
+    for claim in &claims {
+        evicted |= route.store.evict(claim).await?;
+    }
+    // Once a move is closed its old store may be gone, and holds up nobody.
+    if let Some(old) = &route.from
+        && !(evicted && moving::is_closed(route, name).await?)
+    {
+        let is_meant =
+            |first: &&ClaimInfo| first.token == token || claims.iter().any(|it| it.twin == Some(first.token));
+        for claim in old.queue(name).await?.iter().filter(is_meant) {
+            evicted |= old.evict(claim).await?;
+        }
+    }
+    Ok(evicted)
+}
+
 impl Client {
     /// The holders and waiters of a name, in order.
     pub async fn inspect(&self, name: &str) -> Result<Vec<ClaimInfo>> {
-        let route = self.routes().of(&checked_name(name)?)?;
-        let mut claims = Vec::new();
-        if let Some(old) = &route.from
-            && !moving::is_closed(route, name).await?
-        {
-            claims = old.queue(name).await?;
-        }
-        for store in [&route.store].into_iter().chain(&route.also) {
-            let mut queue = store.queue(name).await?;
-            queue.retain(|claim| !is_twin(claim, &claims));
-            claims.extend(queue);
-        }
-        Ok(claims)
+        let (lock, route) = self.named(name)?;
+        let claims = async {
+            let mut claims = Vec::new();
+            if let Some(old) = &route.from
+                && !moving::is_closed(route, name).await?
+            {
+                claims = old.queue(name).await?;
+            }
+            for store in [&route.store].into_iter().chain(&route.also) {
+                claims.extend(store.queue(name).await?);
+            }
+            Ok(claims)
+        };
+        claims.await.map_err(|error: Error| error.of_lock(&lock))
+    }
+
+    fn named(&self, name: &str) -> Result<(Arc<str>, &Arc<Route>)> {
+        let name = checked_name(name)?;
+        self.routes().of(&name).map(|route| (name, route))
     }
 
     /// The stores of the routes that serve any name with a prefix.
@@ -59,25 +85,8 @@ impl Client {
 
     /// Removes the claim on `name` that has this token, from both stores of a move. Returns whether there was one.
     pub async fn evict(&self, name: &str, token: Token) -> Result<bool> {
-        let route = self.routes().of(&checked_name(name)?)?;
-        let mut claims = route.store.queue(name).await?;
-        claims.retain(|claim| claim.token == token || claim.twin == Some(token));
-        let mut evicted = false;
-        for claim in &claims {
-            evicted |= route.store.evict(claim).await?;
-        }
-        // Once a move is closed its old store may be gone, and holds up nobody.
-        if let Some(old) = &route.from
-            && !(evicted && moving::is_closed(route, name).await?)
-        {
-            let is_meant = |first: &&ClaimInfo| {
-                first.token == token || claims.iter().any(|it| it.twin == Some(first.token))
-            };
-            for claim in old.queue(name).await?.iter().filter(is_meant) {
-                evicted |= old.evict(claim).await?;
-            }
-        }
-        Ok(evicted)
+        let (lock, route) = self.named(name)?;
+        evict(route, name, token).await.map_err(|error| error.of_lock(&lock))
     }
 
     /// The marks of every name with a prefix, by name.
@@ -101,9 +110,9 @@ impl Client {
 
     /// Removes a name's mark. Returns whether it had one.
     pub async fn clear_mark(&self, name: &str) -> Result<bool> {
-        let (name, mut cleared) = (checked_name(name)?, false);
-        for store in self.routes().of(&name)?.own_stores() {
-            cleared |= store.clear_mark(&name).await?;
+        let ((lock, route), mut cleared) = (self.named(name)?, false);
+        for store in route.own_stores() {
+            cleared |= store.clear_mark(&lock).await.map_err(|error| error.of_lock(&lock))?;
         }
         Ok(cleared)
     }

@@ -38,7 +38,10 @@ impl Terms {
     }
 
     pub(super) async fn take(&self, names: &[Arc<str>]) -> Result<Vec<Guard>> {
-        let limit = self.check(names)?;
+        let limit = self.check()?;
+        for name in names {
+            self.check_route(name, limit).map_err(|error| error.of_lock(name))?;
+        }
         let patience = match self.wait {
             None => Patience::Endless,
             Some(Duration::ZERO) => Patience::None,
@@ -62,7 +65,7 @@ impl Terms {
     }
 
     /// Refuses a bad request before any of its locks is taken.
-    fn check(&self, names: &[Arc<str>]) -> Result<Limit> {
+    fn check(&self) -> Result<Limit> {
         let limit = self.mode.limit()?;
         if let Some(bytes) =
             self.label.as_ref().map(|label| label.len()).filter(|&bytes| bytes > MAX_LABEL_BYTES)
@@ -82,43 +85,42 @@ impl Terms {
                 "once per period needs an exclusive lock, and a period from 1 ms to 366 days",
             ));
         }
-        for name in names {
-            let route = self.client.routes().of(name)?;
-            self.period
-                .iter()
-                .try_for_each(|_| route.own_stores().try_for_each(|store| store.ensure_marks()))?;
-            if let Some((other, protocol)) =
-                route.also.as_ref().and_then(|it| Some((it, it.protocol.as_ref()?)))
-            {
-                let cause =
-                    format_args!("lock {name:?} is shared with another library, so it is exclusive only");
-                let refusal = (limit != Limit::EXCLUSIVE).then(|| Error::new(ErrorKind::Unsupported, cause));
-                refusal
-                    .map_or_else(|| protocol.check_name(name), Err)
-                    .map_err(|error| error.in_store(&other.name))?;
-            }
-            let max_hold = self.max_hold.into_iter().chain(route.max_hold).min();
-            if let Some((least, most)) = self.min_hold.zip(max_hold).filter(|(least, most)| least > most) {
-                let message = format_args!("the minimum hold of {least:?} is above the max_hold of {most:?}");
-                return Err(Error::invalid(message));
-            }
-            for store in route.stores() {
-                let offered = store.guarantees;
-                let lack = match limit {
-                    _ if self.require_cp && !offered.is_cp() => "requires a CP store, and this is not one",
-                    Limit::EXCLUSIVE => continue,
-                    Limit::SHARED if !offered.shared => {
-                        "is asked for as shared, and this store has no read locks"
-                    }
-                    Limit::SHARED => continue,
-                    _ if !offered.permits => "is asked for with permits, and this store has no semaphores",
-                    _ => continue,
-                };
-                let message = format_args!("lock {name:?} {lack}; route it to etcd or ZooKeeper");
-                return Err(Error::new(ErrorKind::Unsupported, message).in_store(&store.name));
-            }
-        }
         Ok(limit)
+    }
+
+    /// Refuses terms that a name's stores do not offer.
+    fn check_route(&self, name: &str, limit: Limit) -> Result<()> {
+        let route = self.client.routes().of(name)?;
+        self.period.iter().try_for_each(|_| route.own_stores().try_for_each(|store| store.ensure_marks()))?;
+        if let Some((other, protocol)) = route.also.as_ref().and_then(|it| Some((it, it.protocol.as_ref()?)))
+        {
+            let cause = format_args!("lock {name:?} is shared with another library, so it is exclusive only");
+            let refusal = (limit != Limit::EXCLUSIVE).then(|| Error::new(ErrorKind::Unsupported, cause));
+            refusal
+                .map_or_else(|| protocol.check_name(name), Err)
+                .map_err(|error| error.in_store(&other.name))?;
+        }
+        let max_hold = self.max_hold.into_iter().chain(route.max_hold).min();
+        if let Some((least, most)) = self.min_hold.zip(max_hold).filter(|(least, most)| least > most) {
+            let message = format_args!("the minimum hold of {least:?} is above the max_hold of {most:?}");
+            return Err(Error::invalid(message));
+        }
+        for store in route.stores() {
+            let offered = store.guarantees;
+            let lack = match limit {
+                _ if self.require_cp && !offered.is_cp() => "requires a CP store, and this is not one",
+                Limit::EXCLUSIVE => continue,
+                Limit::SHARED if !offered.shared => {
+                    "is asked for as shared, and this store has no read locks"
+                }
+                Limit::SHARED => continue,
+                _ if !offered.permits => "is asked for with permits, and this store has no semaphores",
+                _ => continue,
+            };
+            let message = format_args!("lock {name:?} {lack}; route it to etcd, ZooKeeper or PostgreSQL");
+            return Err(Error::new(ErrorKind::Unsupported, message).in_store(&store.name));
+        }
+        Ok(())
     }
 
     async fn take_one(&self, name: &Arc<str>, limit: Limit, patience: Patience) -> Result<Guard> {

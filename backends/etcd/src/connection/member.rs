@@ -36,7 +36,6 @@ pub(crate) struct Connection {
     pub term: AtomicU64,
     /// Whether the server may check a user's rights on each key, as it does for all but root.
     pub has_limited_user: bool,
-    pub cluster_id: u64,
     /// When the member last answered.
     pub(super) heard: Mutex<Instant>,
     /// Ends its requests and watches, which would otherwise each find out in turn that it is of no use.
@@ -97,7 +96,6 @@ impl Connection {
         let has_certificate = credentials.tls.as_ref().is_some_and(|tls| tls.identity.is_some());
         let mut connection = Self {
             has_limited_user: credentials.username.as_ref().map_or(has_certificate, |user| user != "root"),
-            cluster_id: 0,
             heard: Instant::now().into(),
             client: Client::from_channel(channel.clone(), None).await?,
             term: AtomicU64::new(0),
@@ -118,8 +116,7 @@ impl Connection {
                 .take_header(),
             header => header,
         };
-        let header = header.ok_or_else(Failure::garbled)?;
-        (connection.term, connection.cluster_id) = (header.raft_term().into(), header.cluster_id());
+        connection.term = header.ok_or_else(Failure::garbled)?.raft_term().into();
         Ok(Arc::new(connection))
     }
 

@@ -131,7 +131,7 @@ impl Cluster {
     pub async fn open(&self, address: Address) -> Result<Arc<Connection>> {
         let opened =
             Connection::open(address, self.settings.clone(), &self.layout, self.closed.child_token());
-        let opened = opened.await.map_err(|failure| failure.needing("read", &self.layout.prefix));
+        let opened = opened.await.map_err(|failure| failure.needing("read", &self.layout));
         Ok(opened.map_err(|it| if self.settings.tls.is_some() { it.over_tls() } else { it })?)
     }
 
@@ -238,7 +238,7 @@ impl Cluster {
             self.observe(&to.address, before, header(&reply).ok_or_else(Failure::garbled)?);
             Ok(reply)
         });
-        observed.await.map_err(|failure| failure.needing(right, &self.layout.prefix))
+        observed.await.map_err(|failure| failure.needing(right, &self.layout))
     }
 
     fn observe(&self, member: &Address, before: i64, header: &ResponseHeader) {

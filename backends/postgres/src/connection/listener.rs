@@ -124,6 +124,9 @@ impl Listener {
             heard = silence => heard?,
         };
         if !heard {
+            // A pooler would keep the channel on a connection that others share.
+            let _ =
+                tokio::time::timeout(dialer.limit, connection.script(&format!("UNLISTEN {channel}"))).await;
             // It may be a primary that has been replaced.
             endpoints.leave(&address);
         }

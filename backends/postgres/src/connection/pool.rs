@@ -49,7 +49,14 @@ struct Pooled {
 impl Pool {
     pub(crate) fn new(dialer: Dialer, settings: &Settings, runtime: Runtime) -> Arc<Self> {
         let endpoints = Endpoints::new(settings.endpoints.clone(), runtime.clone());
-        let pool = Arc::new(Self { dialer, endpoints, idle: Mutex::default(), returned: Notify::new(), breaks: 0.into(), runtime });
+        let pool = Arc::new(Self {
+            dialer,
+            endpoints,
+            idle: Mutex::default(),
+            returned: Notify::new(),
+            breaks: 0.into(),
+            runtime,
+        });
         pool.runtime.spawn(close_spares(Arc::downgrade(&pool), pool.runtime.clone()));
         pool
     }

@@ -48,7 +48,7 @@ impl Subscription {
         interest
     }
 
-    /// Whether it is known to work now. Each time it is made anew, the listener is told that it missed messages.
+    /// Whether it is known to work now. Each time it ends or is made anew, the listener is told that it missed messages.
     pub(crate) fn is_open(&self) -> bool {
         self.0.open.load(SeqCst)
     }
@@ -74,7 +74,9 @@ impl Shared {
         loop {
             self.rest().await;
             let Err(error) = self.listen().await;
-            self.open.store(false, SeqCst);
+            if self.open.swap(false, SeqCst) {
+                self.listener.missed();
+            }
             tracing::debug!(target: "leasehold", %error, "the subscription for wake-ups ended");
             if error.kind() != ErrorKind::Unavailable {
                 *self.refusal.lock() = Some(error);

@@ -13,7 +13,7 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use leasehold_core::backend::kit::KeyTemplate;
 use leasehold_core::backend::{
-    Claim, Diagnosis, Finding, Placement, Remains, Runtime, Scan, Settings, Severity, async_trait,
+    Claim, Diagnosis, Finding, Placement, Remains, Runtime, Scan, Schedule, Settings, Severity, async_trait,
 };
 use leasehold_core::{Consistency, Error, ErrorKind, Guarantees, Protocol, Result};
 use library::Library;
@@ -23,6 +23,7 @@ use redis::Value;
 use crate::connection::{Request, Servers};
 use crate::diagnose::diagnose_servers;
 use crate::error::{decode, unknown_release};
+use crate::layout::slot_of;
 use crate::options::{Options, Topology};
 use crate::renew::RENEWALS_PER_CALL;
 use crate::scan::walk;
@@ -84,14 +85,18 @@ impl Protocol for ForeignLocks {
                 Ok(())
             }
         };
-        let mut result = Ok(());
-        for batch in claims.chunks(RENEWALS_PER_CALL) {
-            result = join_all(batch.iter().cloned().map(renew).collect::<Vec<_>>())
-                .await
-                .into_iter()
-                .fold(result, Result::and);
-        }
-        result
+        let mut partitions = vec![Vec::new(); self.servers.layout.shards()];
+        claims.iter().for_each(|claim| partitions[self.partition(claim.name())].push(claim.clone()));
+        // Apart, so that a silent node holds up no other's claims.
+        let renew_all = |claims: Vec<_>| async move {
+            let mut result = Ok(());
+            for batch in claims.chunks(RENEWALS_PER_CALL) {
+                let renewals: Vec<_> = batch.iter().cloned().map(renew).collect();
+                result = join_all(renewals).await.into_iter().fold(result, Result::and);
+            }
+            result
+        };
+        join_all(partitions.into_iter().map(renew_all).collect::<Vec<_>>()).await.into_iter().collect()
     }
 
     async fn release(&self, claim: &Arc<Claim>) -> Result<bool> {
@@ -159,5 +164,16 @@ impl Protocol for ForeignLocks {
 
     async fn close(&self, _remains: Remains) {
         self.servers.closed.cancel();
+    }
+
+    /// A range of the 2^14 cluster slots, as nodes serve ranges.
+    fn partition(&self, name: &str) -> usize {
+        (usize::from(slot_of(&self.template.fill(name))) * self.servers.layout.shards()) >> 14
+    }
+
+    fn schedule(&self) -> Schedule {
+        let mut schedule = Schedule::default();
+        schedule.partitions = self.servers.layout.shards();
+        schedule
     }
 }

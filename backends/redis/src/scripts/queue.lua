@@ -261,8 +261,13 @@ for key, queue in pairs(opened) do
   if queue.held == 0 and not queue.first then
     call('DEL', key)
   else
+    local is_late = extended[key] ~= queue.ends
     extend(key, queue)
     call('HSET', key, 'state', cjson.encode(queue))
+    -- If its last claim has expired during this script, the key was deleted just now, and made anew.
+    if is_late then
+      call('PEXPIREAT', key, digits(queue.ends))
+    end
   end
 end
 return answers

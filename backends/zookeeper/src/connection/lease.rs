@@ -45,6 +45,8 @@ pub struct Lease {
     opened: Moment,
     /// When the last request was sent that got an answer.
     pub heard: Moment,
+    /// When the last heartbeat was sent.
+    pub beaten: Moment,
     requests: Exchanges,
     commits: Exchanges,
 }
@@ -52,7 +54,14 @@ pub struct Lease {
 impl Lease {
     /// `opened` is from before the connection was made.
     pub fn new(opened: Moment, ttl: Duration) -> Self {
-        Self { ttl, opened, heard: opened, requests: Exchanges::default(), commits: Exchanges::default() }
+        Self {
+            ttl,
+            opened,
+            heard: opened,
+            beaten: opened,
+            requests: Exchanges::default(),
+            commits: Exchanges::default(),
+        }
     }
 
     /// Takes note of any request that was answered.
@@ -64,11 +73,6 @@ impl Lease {
     /// Takes note that such a request went through a quorum.
     pub fn note_commit(&mut self, sent: Moment, answered: Moment) {
         self.commits.note(sent, answered, self.ttl);
-    }
-
-    /// About when the last of those was sent.
-    pub fn committed(&self) -> Moment {
-        self.commits.0.back().map_or(self.opened, |(sent, _)| *sent)
     }
 
     /// The latest start of the session's timeout that a committed write, sent at `sent`, proves.

@@ -66,7 +66,10 @@ impl Login {
         let (newest, mut proofs, mut acl) = (format!("{user}:{password}"), self.proofs.lock(), Vec::new());
         proofs.retain(|proof| proof.expose() != newest);
         proofs.insert(0, newest.into());
-        proofs.truncate(REMEMBERED);
+        if proofs.len() > REMEMBERED {
+            // The first stays, as the namespace's root may admit no other.
+            proofs.remove(REMEMBERED - 1);
+        }
         // The server's `auth` scheme would admit the client's certificate too, and with it any password.
         for proof in proofs.iter().map(Secret::expose) {
             let digest = BASE64_STANDARD.encode(Sha1::from(proof).digest().bytes());

@@ -68,11 +68,7 @@ impl Contender<'_> {
     /// Creates the node and the parents that are missing, and returns its number and the lock's children.
     async fn create(&self, link: &Link) -> Result<(i64, Vec<String>)> {
         let Self { ensemble, claim, lock, .. } = self;
-        let ends = lock.match_indices('/').map(|(at, _)| at).chain([lock.len()]);
-        let parents: Vec<_> = ends
-            .filter(|end| *end > ensemble.layout.chroot.len())
-            .filter_map(|end| lock.get(..end))
-            .collect();
+        let parents = ensemble.layout.descent(lock);
         // kazoo makes a lock's path once, and counts on it from then on.
         let mode = |path: &str| match self.library {
             Library::Kazoo if !path.contains(TRIAL) => CreateMode::Persistent,

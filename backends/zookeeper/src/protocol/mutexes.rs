@@ -56,7 +56,6 @@ impl Protocol for Mutexes {
     }
 
     async fn acquire(&self, claim: &Arc<Claim>) -> Result<Placement> {
-        self.check_name(claim.name())?;
         self.contender(claim).acquire().await
     }
 

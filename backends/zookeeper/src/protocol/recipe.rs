@@ -7,7 +7,7 @@ use leasehold_core::{Error, ErrorKind, Result};
 /// What the names of leasehold's nodes start with. Both libraries allow any prefix.
 const OWN: &str = "leasehold-";
 /// Those of both libraries' mutexes and read-write locks. Waiting for all of them is safe beside any.
-const MARKERS: [&str; 5] = ["lock-", "__lock__", "__rlock__", "__READ__", "__WRIT__"];
+const MARKERS: [&str; 5] = ["-lock-", "__lock__", "__rlock__", "__READ__", "__WRIT__"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Library {
@@ -32,7 +32,8 @@ impl Library {
 
 /// The number of a contender for a lock, from its name or path.
 pub fn number(node: &str) -> Option<i64> {
-    let name = node.rsplit('/').next()?;
+    // Without protection, a name of Curator's begins with `lock-`.
+    let name = format!("-{}", node.rsplit('/').next()?);
     MARKERS
         .iter()
         .find_map(|marker| name.rsplit_once(marker).filter(|(_, digits)| digits.len() >= 10)?.1.parse().ok())
@@ -69,4 +70,15 @@ pub fn check_path(path: &str) -> Result<()> {
         ErrorKind::InvalidInput,
         format_args!("the other library's lock cannot be at {path:?}: {cause}"),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_whose_name_ends_like_a_marker_is_no_contender() {
+        let nodes = ["lock-0000000042", "_c_1f-lock-0000000042", "1f__lock__0000000042", "block-0000000042"];
+        assert_eq!(nodes.map(number), [Some(42), Some(42), Some(42), None]);
+    }
 }
