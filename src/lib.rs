@@ -1,4 +1,5 @@
-//! A fair, fenced, self-renewing distributed lock on Redis, etcd or ZooKeeper, chosen by a URL or a config file.
+//! A fair, fenced, self-renewing distributed lock on Redis, etcd, ZooKeeper or PostgreSQL, chosen by a URL or a
+//! config file.
 //!
 //! ```
 //! # #[tokio::main] async fn main() -> leasehold::Result<()> {
@@ -93,5 +94,7 @@ pub use crate::config::{Config, ConfigBuilder, RouteConfig, StoreConfig};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/configuration.md")]
+#[doc = include_str!("../docs/errors.md")]
+#[doc = include_str!("../docs/first-ten-minutes.md")]
 #[doc = include_str!("../docs/recipes.md")]
 struct Manual;

@@ -1,6 +1,8 @@
 //! `leasehold check`: the state of each store and route, and whether a deploy may go on.
 
-use leasehold::{Config, Finding, Guarantees, MovePhase, Report, RouteReport, Severity, StoreReport};
+use leasehold::{
+    Config, ErrorKind, Finding, Guarantees, MovePhase, Report, RouteReport, Severity, StoreReport,
+};
 use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result, status};
@@ -28,7 +30,10 @@ pub async fn check(stores: Result<&Stores>, json: bool) -> Result<u8> {
 
 /// The number of warnings, if there is nothing worse.
 fn judge(report: &Report) -> Result<usize> {
-    let of_stores = report.stores.iter().flat_map(|store| &store.findings);
+    // The findings of a store that has denied access only spell out the rights that are missing.
+    let is_denied =
+        |store: &&StoreReport| store.error.as_ref().is_some_and(|it| it.kind() == ErrorKind::Denied);
+    let of_stores = report.stores.iter().filter(|store| !is_denied(store)).flat_map(|store| &store.findings);
     let findings = of_stores.chain(report.routes.iter().flat_map(|route| &route.findings));
     let errors = findings.clone().filter(|finding| finding.severity >= Severity::Error);
     let unusable = report.stores.iter().filter_map(|store| store.error.clone()).map(Failure::from);

@@ -119,6 +119,7 @@ fn cause(error: &dyn std::error::Error) -> String {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let report = |error: &Box<dyn std::error::Error>| eprintln!("{}", cause(&**error));
-    serve().await.inspect_err(report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    let Err(error) = serve().await else { return ExitCode::SUCCESS };
+    eprintln!("{}", cause(&*error));
+    ExitCode::FAILURE
 }

@@ -59,8 +59,10 @@ async fn every_case_is_reported_for_a_user_limited_to_the_namespace() {
     let login = "username = \"shop\"\npassword = \"secret\"";
     let verdicts = verdicts(&redis, config(&(table(&redis) + login)), usize::MAX).await;
     for case in cases() {
-        let needs_no_control =
-            case.needs().iter().all(|need| matches!(need, Need::Fair | Need::Shared | Need::Permits));
+        let needs_no_control = case
+            .needs()
+            .iter()
+            .all(|need| matches!(need, Need::Fair | Need::Shared | Need::Permits | Need::Marks));
         match &verdicts[&case.to_string()] {
             Verdict::Passed if needs_no_control => {}
             Verdict::NotTestable(reason) if !needs_no_control => assert!(reason.starts_with("needs ")),

@@ -171,16 +171,22 @@ impl Keys {
         if let Some(database) = take("dbname") {
             *path = utf8_percent_encode(&database, NON_ALPHANUMERIC).to_string();
         }
+        let split = |host: &'_ str| match host.rsplit_once(':').filter(|(_, port)| !port.contains(']')) {
+            Some((host, port)) => (host.to_owned(), port.to_owned()),
+            None => (host.to_owned(), String::new()),
+        };
+        let (mut names, mut ports): (Vec<_>, Vec<_>) = hosts.split(',').map(split).unzip();
         if let Some(named) = take("host") {
             let bracketed =
                 |host: &str| if host.contains(':') { format!("[{host}]") } else { host.replace('/', "%2F") };
-            *hosts = named.split(',').map(bracketed).collect::<Vec<_>>().join(",");
+            names = named.split(',').map(bracketed).collect();
         }
-        if let Some(ports) = take("port") {
-            let with_ports =
-                hosts.split(',').zip(ports.split(',').cycle()).map(|(host, port)| format!("{host}:{port}"));
-            *hosts = with_ports.collect::<Vec<_>>().join(",");
+        if let Some(named) = take("port") {
+            ports = named.split(',').map(String::from).collect();
         }
+        let joined =
+            |(name, port): (String, &String)| if port.is_empty() { name } else { format!("{name}:{port}") };
+        *hosts = names.into_iter().zip(ports.iter().cycle()).map(joined).collect::<Vec<_>>().join(",");
         if self.0.get("tls.ca_file") == Some(&Value::Text("system".into())) {
             self.0.insert("tls.ca_file".into(), Value::Unset);
         }

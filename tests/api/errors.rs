@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::error::Error as _;
 use std::time::Duration;
 
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use leasehold::testing::TestStore;
 use leasehold::{Error, ErrorKind, Locks, Loss, Outcome, Result, locked};
 use tokio::time::sleep;
@@ -140,7 +140,7 @@ async fn the_source_of_an_expiry_is_why_the_renewal_failed() -> Result<()> {
 async fn a_skip_says_when_the_work_is_due() -> Result<()> {
     let locks = TestStore::new().client()?;
     let once = || locks.request("a").once_per(HOUR);
-    let work = |_| async { Ok::<_, ()>(sleep(HOUR / 4).await) };
+    let work = |_| sleep(HOUR / 4).map(Ok::<_, ()>);
     assert_eq!(once().run(work).await?, Outcome::Finished(Ok(())));
     let due_in = once().acquire().await.unwrap_err().due_in().unwrap();
     assert!(due_in.abs_diff(HOUR * 3 / 4) < Duration::from_secs(1), "{due_in:?}");

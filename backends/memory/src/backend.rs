@@ -162,7 +162,7 @@ impl LockBackend for MemoryBackend {
 
     async fn diagnose(&self) -> Result<Diagnosis> {
         let mut diagnosis = Diagnosis::default();
-        let message = "memory excludes within one process only; use Redis, etcd or ZooKeeper for more";
+        let message = "memory excludes within one process only; use any other backend for more";
         diagnosis.findings.push(Finding::new(Severity::Warning, message));
         Ok(diagnosis)
     }

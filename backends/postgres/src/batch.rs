@@ -9,7 +9,7 @@ use leasehold_core::backend::{Claim, ClaimId, Moment};
 use tokio_postgres::types::Type;
 
 use crate::claims::Look;
-use crate::connection::{Hearing, IfAbsent};
+use crate::connection::{Hearing, IfAbsent, Turn};
 use crate::error::{column, garbled};
 use crate::layout::milliseconds;
 use crate::store::Store;
@@ -140,7 +140,8 @@ impl Steps {
             (&columns.details as _, Type::BYTEA_ARRAY),
             (&columns.numbers as _, Type::INT8_ARRAY),
         ];
-        let rows = pool.run(settings.request_timeout, IfAbsent::Create, &[(CALL, &parameters)]).await?;
+        let rows =
+            pool.run(Turn::Last, settings.request_timeout, IfAbsent::Create, &[(CALL, &parameters)]).await?;
 
         let sequences: Vec<i64> = column(rows.first(), "sequences")?;
         let delays: Vec<Option<i32>> = column(rows.first(), "delays")?;

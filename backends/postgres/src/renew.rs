@@ -9,7 +9,7 @@ use leasehold_core::backend::Claim;
 use leasehold_core::{Error, Result};
 use tokio_postgres::types::Type;
 
-use crate::connection::IfAbsent;
+use crate::connection::{IfAbsent, Turn};
 use crate::error::column;
 use crate::layout::milliseconds;
 use crate::store::Store;
@@ -55,7 +55,7 @@ async fn extend(
         (&waits as _, Type::BOOL),
     ];
     let call = "CALL leasehold_renew($1, $2, $3::uuid[], $4, NULL, NULL)";
-    let rows = store.pool.run(timeout, IfAbsent::Create, &[(call, &parameters)]).await?;
+    let rows = store.pool.run(Turn::First, timeout, IfAbsent::Create, &[(call, &parameters)]).await?;
     let set = |name| -> Result<HashSet<u64>> {
         Ok(column::<Vec<i64>>(rows.first(), name)?.into_iter().map(i64::cast_unsigned).collect())
     };

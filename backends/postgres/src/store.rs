@@ -9,7 +9,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use crate::claims::Claims;
-use crate::connection::{Dialer, IfAbsent, Listener, Parameter, Pool, Statement};
+use crate::connection::{Dialer, IfAbsent, Listener, Parameter, Pool, Statement, Turn};
 use crate::layout::{self, milliseconds};
 use crate::options::{Failover, Options};
 
@@ -72,6 +72,6 @@ impl Store {
         let limit = self.settings.request_timeout;
         let turn = async { self.errands.acquire().await.map_err(Error::unavailable) };
         let _turn = self.runtime.timeout(limit, turn).await?;
-        self.pool.run(limit, if_absent, statements).await
+        self.pool.run(Turn::Last, limit, if_absent, statements).await
     }
 }

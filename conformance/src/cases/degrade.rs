@@ -30,7 +30,8 @@ async fn guarded(stage: &Stage, setup: Setup) -> Checked<(Locks, Rc<dyn Link>)> 
 /// Silences the link, and fails as many calls as open the breaker.
 async fn trip(locks: &Locks, link: &dyn Link) -> Checked {
     link.inject(Fault::Silence);
-    let call = |index| locks.request(format!("trip/{index}")).wait(MOMENT / 3).acquire();
+    // A store may have a breaker for each of its parts, so they ask for the name that the cases use.
+    let call = |_| locks.request(NAME).wait(MOMENT / 3).acquire();
     for attempt in join_all((0..THRESHOLD).map(call)).await {
         refused(ErrorKind::Unavailable, "a call to a silent store", attempt)?;
     }

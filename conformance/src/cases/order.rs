@@ -8,7 +8,7 @@ use leasehold::Mode;
 use tokio::time::sleep;
 
 use crate::Fault;
-use crate::check::{Checked, MOMENT, WAKE_UP, ensure};
+use crate::check::{Checked, MOMENT, PATIENCE, WAKE_UP, ensure, until};
 use crate::stage::{NAME, Stage, Waiter};
 
 list!("order":
@@ -177,6 +177,12 @@ async fn a_release_wakes_no_herd(stage: &Stage) -> Checked {
     }
     let last = stage.waiter(&bystander, Mode::Exclusive).await?;
     stage.queue_settles().await?;
+    let is_quiet = async || {
+        let before = link.requests();
+        sleep(MOMENT).await;
+        Ok(link.requests() == before)
+    };
+    until(PATIENCE, "the waiter to have begun listening", is_quiet).await?;
     let (before, started) = (link.requests(), Instant::now());
     for waiter in ahead.drain(..HAND_OVERS as usize) {
         guard.release().await?;

@@ -21,7 +21,8 @@ list!("overload":
 
 async fn a_flood_costs_no_guard_and_fails_as_overloaded(stage: &Stage) -> Checked {
     const TTL: Duration = Duration::from_secs(12);
-    const FLOOD: Duration = Duration::from_secs(4);
+    // Long enough for a store that proves a lease only a quarter of the TTL later, as ZooKeeper does.
+    const FLOOD: Duration = Duration::from_secs(8);
     const ROUND_TRIP: Duration = Duration::from_millis(500);
     let (locks, link) = stage.linked(Setup::new(&stage.namespace, TTL)).await?;
     let (kept, released) = (locks.lock(NAME).await?, locks.lock("released").await?);
@@ -32,7 +33,7 @@ async fn a_flood_costs_no_guard_and_fails_as_overloaded(stage: &Stage) -> Checke
     let flood = async |task| {
         let mut round = 0;
         while Instant::now() < end {
-            let outcome = locks.request(format!("flood/{task}/{round}")).wait(ROUND_TRIP * 3).acquire().await;
+            let outcome = locks.request(format!("flood/{task}/{round}")).wait(ROUND_TRIP * 4).acquire().await;
             let kind = outcome.map_or_else(|error| error.kind().as_str(), |_| "granted");
             *outcomes.borrow_mut().entry(kind).or_default() += 1;
             round += 1;
@@ -45,7 +46,7 @@ async fn a_flood_costs_no_guard_and_fails_as_overloaded(stage: &Stage) -> Checke
     tokio::join!(join_all((0..1500).map(flood)), release).1?;
 
     let outcomes = outcomes.into_inner();
-    ensure!(deadline() > first_deadline + FLOOD / 4, "a guard was not renewed during the flood");
+    ensure!(deadline() > first_deadline + FLOOD / 8, "a guard was not renewed during the flood");
     stage.is_held(&kept).await?;
     let count = |kind| outcomes.get(kind).copied().unwrap_or(0);
     ensure!(count("granted") > 0 && count("busy") == 0, "calls for free locks ended as {outcomes:?}");

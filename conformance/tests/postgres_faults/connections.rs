@@ -42,7 +42,7 @@ async fn a_waiter_is_woken_without_a_request_also_after_its_listener_was_forgott
     waiter.keeps_waiting().await;
     link.hold_requests();
     guard.release().await.unwrap();
-    waiter.granted().await.release().await.unwrap();
+    assert!(waiter.granted().await.is_held());
 }
 
 #[tokio::test]

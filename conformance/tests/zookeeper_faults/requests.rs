@@ -151,7 +151,8 @@ async fn a_listing_asks_for_the_names_once() -> Outcome {
 
     tap.take();
     assert_eq!(listed(&locks).await?, ["0", "999"]);
-    assert_eq!(tap.take().iter().filter(|code| **code == GET_CHILDREN).count(), 1);
+    // The other looks for foreign nodes beside the names' parent.
+    assert_eq!(tap.take().iter().filter(|code| **code == GET_CHILDREN).count(), 2);
     Ok(())
 }
 

@@ -30,7 +30,8 @@ pub struct Claim {
     pub(crate) name: Arc<str>,
     limit: Limit,
     waits: bool,
-    pub(crate) made: Moment,
+    /// From when it has waited for others, which leaves out the time that the store took to grant it at once.
+    pub(crate) waits_since: OnceLock<Moment>,
     /// Set before it is first sent.
     pub(crate) details: OnceLock<Box<str>>,
     /// Set when the store has placed it.
@@ -52,13 +53,13 @@ impl Claim {
         waits: bool,
         metrics: Arc<RouteMetrics>,
     ) -> Self {
-        let (details, token, ahead, is_witness, life, changed) = Default::default();
+        let (waits_since, details, token, ahead, is_witness, life, changed) = Default::default();
         Self {
             id,
             name,
             limit,
             waits,
-            made: metrics.runtime.now(),
+            waits_since,
             details,
             token,
             ahead,

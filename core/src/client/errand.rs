@@ -69,6 +69,11 @@ impl Errand {
         let next = store.state.lock().backlogs[index].pass(took, now);
         next.map(|next| store.runtime.spawn(store.errand(next)));
         let Some(placement) = placement else { return };
+        let _ = claim.waits_since.set(if matches!(placement, Ok(Placement::Granted(_))) {
+            now
+        } else {
+            admitted
+        });
         let ticket = Ticket(self.claim.clone());
         match placement {
             Err(error) => self.fail(error),

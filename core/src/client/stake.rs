@@ -42,7 +42,7 @@ impl Stake {
     /// Has the store say when the claim was granted, if that was long after it was made and it is held for a while.
     pub(crate) fn amendment(&self) -> Option<impl Future<Output = ()> + use<>> {
         let (store, claim) = (&self.store, &self.claim);
-        let waited = store.runtime.now() - claim.made;
+        let waited = store.runtime.now() - *claim.waits_since.get()?;
         (waited >= LONG_WAIT.min(store.policy.ttl / 8)).then(|| {
             let (store, claim) = (store.clone(), claim.clone());
             async move {

@@ -57,13 +57,13 @@ impl Ledger {
         };
         // A higher generation is the operator's word that the locks live here after all.
         let overruled = |entry: &Entry| entry.state == State::Abandoned && entry.generation < generation;
-        // The cutover of an abandoned attempt can never close the move, so its mark need stop no moving client.
-        let passes = |mark: &Entry, own: &Entry| {
-            mark.id == own.id && (own.state == State::Incoming || mark.attempt == own.attempt)
+        // The cutover of an abandoned attempt can never close the move, so its bar need stop no moving client.
+        let passes = |bar: &Entry, own: &Entry| {
+            bar.id == own.id && (own.state == State::Incoming || bar.attempt == own.attempt)
         };
         match self.moves(name).find(|entry| !overruled(entry)) {
             None | Some(Entry { state: State::Arrived | State::Here, .. }) => {}
-            Some(mark) if mark.state == State::Leaving && own_move.is_some_and(|own| passes(mark, own)) => {}
+            Some(bar) if bar.state == State::Leaving && own_move.is_some_and(|own| passes(bar, own)) => {}
             Some(entry) => return Err(refusal(entry)),
         }
         if generation < recorded {

@@ -93,7 +93,7 @@ impl Entry {
         Self { state, ..self.clone() }
     }
 
-    pub(crate) fn is_mark(&self) -> bool {
+    pub(crate) fn is_bar(&self) -> bool {
         matches!(self.state, State::Leaving | State::Left)
     }
 }

@@ -33,7 +33,7 @@ fn an_unknown_layout_is_refused_whatever_else_it_holds() {
 }
 
 #[test]
-fn a_move_back_supersedes_the_mark_for_its_own_names_only() {
+fn a_move_back_supersedes_the_bar_for_its_own_names_only() {
     let left = Ledger::default().with(entry(&scope("pay/", &[]), 1, State::Left));
     let back = scope("pay/eu/", &[]);
     assert!(left.admit_move(&back, 1).is_err());
@@ -54,7 +54,7 @@ fn moves_overlap_only_if_they_share_a_name() {
 }
 
 #[test]
-fn an_abandoned_move_back_leaves_the_earlier_mark_in_force() {
+fn an_abandoned_move_back_leaves_the_earlier_bar_in_force() {
     let pay = scope("pay/", &[]);
     let ledger = Ledger::default().with(entry(&pay, 1, State::Left)).with(entry(&pay, 2, State::Abandoned));
     assert!(resident(&ledger, "pay/1", 2).unwrap_err().contains("abandoned"));

@@ -50,7 +50,7 @@ impl Cutover {
         self
     }
 
-    /// Marks the prefix as moved in the old store, waits until clients of the old config have no claim left under
+    /// Bars the prefix in the old store, waits until clients of the old config have no claim left under
     /// it, and closes the move. It opens the move first if that was never done, or was abandoned.
     ///
     /// # Errors
@@ -60,7 +60,7 @@ impl Cutover {
     ///
     /// # Cancel safety
     ///
-    /// After any failure or cancellation locks stay safe, the mark may stay, and running it again resumes.
+    /// After any failure or cancellation locks stay safe, the bar may stay, and running it again resumes.
     pub async fn run(mut self) -> Result<()> {
         let (client, runtime) = (self.client.clone(), self.client.runtime().clone());
         let deadline = self.wait.map(|limit| runtime.now() + limit);
@@ -68,12 +68,12 @@ impl Cutover {
         let entry = step.reopen().await?;
         let in_the_way =
             |claim: &ClaimInfo| entry.scope.covers(&claim.name) && claim.moving.as_ref() != Some(&entry.id);
-        let mut open = step.mark(&entry).await?;
+        let mut open = step.bar(&entry).await?;
         while open {
             let remaining = step.old.search(&self.prefix, ENOUGH_TO_SHOW, in_the_way).await?.claims;
-            // A scan counts only if the mark stood from before it until after it.
-            if !step.is_marked(&entry).await? {
-                open = step.mark(&entry).await?;
+            // A scan counts only if the bar stood from before it until after it.
+            if !step.is_barred(&entry).await? {
+                open = step.bar(&entry).await?;
             } else if remaining.is_empty() {
                 step.close(&entry).await?;
                 open = false;
@@ -90,7 +90,7 @@ impl Cutover {
         step.finish(&entry).await
     }
 
-    /// Gives the move up: the locks stay in the old store, and its mark is removed. Clients that still have `from`
+    /// Gives the move up: the locks stay in the old store, and its bar is removed. Clients that still have `from`
     /// go on with the old store alone.
     ///
     /// It fails as [`Misconfigured`](ErrorKind::Misconfigured) once the move is closed. After any other failure or

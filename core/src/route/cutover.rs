@@ -25,7 +25,7 @@ impl<'a> Move<'a> {
     }
 
     fn find(&self, ledger: &Ledger) -> Option<Entry> {
-        ledger.find_move(&self.route.scope, self.route.generation).filter(|entry| !entry.is_mark()).cloned()
+        ledger.find_move(&self.route.scope, self.route.generation).filter(|entry| !entry.is_bar()).cloned()
     }
 
     /// Changes the move's entry in the new store until `change` has nothing left to change.
@@ -64,39 +64,39 @@ impl<'a> Move<'a> {
         }
     }
 
-    fn as_mark(&self, entry: &Entry, state: State) -> Entry {
-        let mut mark = entry.with_state(state);
-        mark.peer = self.route.store.name.to_string();
-        mark
+    fn as_bar(&self, entry: &Entry, state: State) -> Entry {
+        let mut bar = entry.with_state(state);
+        bar.peer = self.route.store.name.to_string();
+        bar
     }
 
-    /// Marks the old store, and returns `true`, unless the move is closed.
+    /// Bars the old store, and returns `true`, unless the move is closed.
     ///
-    /// The old record is read before the new one and written in any case, as `abandon` does. So of a mark and an
-    /// unmark that race, the later fails and looks at the move again.
-    pub(crate) async fn mark(&self, entry: &Entry) -> Result<bool> {
+    /// The old record is read before the new one and written in any case, as `abandon` does. So of a bar and an
+    /// unbar that race, the later fails and looks at the move again.
+    pub(crate) async fn bar(&self, entry: &Entry) -> Result<bool> {
         for _ in 0..CONFLICTS {
             let (version, ledger) = self.old.read_ledger().await?;
             if !self.is_open(self.find(&self.route.store.read_ledger().await?.1).as_ref(), entry)? {
                 return Ok(false);
             }
-            let finished = |mark: &Entry| mark.id == entry.id && mark.state == State::Left;
+            let finished = |bar: &Entry| bar.id == entry.id && bar.state == State::Left;
             if ledger.find_move(&entry.scope, entry.generation).is_some_and(finished) {
                 // The new store has forgotten that the move was closed.
                 return self.close(entry).await.map(|()| false);
             }
             let role = source_role(self.old, entry);
             ledger.admit_all(&entry.scope, &role).map_err(|error| error.in_store(&self.old.name))?;
-            if self.old.write_ledger(version, &ledger.with(self.as_mark(entry, State::Leaving))).await? {
+            if self.old.write_ledger(version, &ledger.with(self.as_bar(entry, State::Leaving))).await? {
                 return Ok(true);
             }
         }
         Err(conflicts())
     }
 
-    pub(crate) async fn is_marked(&self, entry: &Entry) -> Result<bool> {
+    pub(crate) async fn is_barred(&self, entry: &Entry) -> Result<bool> {
         let (_, ledger) = self.old.read_ledger().await?;
-        Ok(ledger.find_move(&entry.scope, entry.generation).is_some_and(|mark| mark.id == entry.id))
+        Ok(ledger.find_move(&entry.scope, entry.generation).is_some_and(|bar| bar.id == entry.id))
     }
 
     pub(crate) async fn close(&self, entry: &Entry) -> Result<()> {
@@ -105,11 +105,11 @@ impl<'a> Move<'a> {
         self.update(|_, now| closed(now)).await.map(drop)
     }
 
-    /// Makes the old store's mark final, or puts it back if it was lost.
+    /// Makes the old store's bar final, or puts it back if it was lost.
     pub(crate) async fn finish(&self, entry: &Entry) -> Result<()> {
         for _ in 0..CONFLICTS {
             let (version, ledger) = self.old.read_ledger().await?;
-            if self.old.write_ledger(version, &ledger.with(self.as_mark(entry, State::Left))).await? {
+            if self.old.write_ledger(version, &ledger.with(self.as_bar(entry, State::Left))).await? {
                 return Ok(());
             }
         }

@@ -19,7 +19,7 @@ pub(super) fn conflicts() -> Error {
 pub(super) fn own_move<'a>(ledger: &'a Ledger, route: &Route, name: &str) -> Option<&'a Entry> {
     let entry = ledger.moves(name).next()?;
     let own = entry.generation == route.generation && entry.scope.prefix == route.scope.prefix;
-    (own && !entry.is_mark()).then_some(entry)
+    (own && !entry.is_bar()).then_some(entry)
 }
 
 /// Whether the move is known to be closed without asking. A closed move never opens again.
@@ -42,12 +42,11 @@ pub(crate) fn source_role(old: &Store, of: &Entry) -> Role {
 /// The entry that opens the route's move, if both stores allow it.
 pub(crate) fn opening(route: &Route, old: &Store, old_ledger: &Ledger, new_ledger: &Ledger) -> Result<Entry> {
     let Route { scope, generation, store, .. } = route;
-    // If the new store has lost its entry, the old store's mark still says how far the move had come.
-    let mark =
-        old_ledger.find_move(scope, *generation).filter(|mark| mark.is_mark() && *mark.peer == *store.name);
-    let (id, state) = match mark {
-        Some(mark) if mark.state == State::Left => (mark.id.clone(), State::Arrived),
-        Some(mark) => (mark.id.clone(), State::Incoming),
+    // If the new store has lost its entry, the old store's bar still says how far the move had come.
+    let bar = old_ledger.find_move(scope, *generation).filter(|bar| bar.is_bar() && *bar.peer == *store.name);
+    let (id, state) = match bar {
+        Some(bar) if bar.state == State::Left => (bar.id.clone(), State::Arrived),
+        Some(bar) => (bar.id.clone(), State::Incoming),
         None => (ClaimId::random().to_string(), State::Incoming),
     };
     let mut entry = Entry::new(scope, *generation, state);

@@ -176,7 +176,7 @@ fn check_cp(prefix: &str, store: &Store, from: Option<&Arc<Store>>) -> Result<()
     if !store.guarantees.is_cp() {
         return Err(format!(
             "route {prefix:?} requires a CP store, but store {:?} is not one; route it to etcd or ZooKeeper, \
-             or remove `require`",
+             or to a PostgreSQL that is, or remove `require`",
             store.name
         ));
     }

@@ -134,3 +134,14 @@ async fn a_config_in_code_is_one_like_any_other() {
     let error = Locks::from_config(&builder.route(route.require_cp()).build().unwrap()).await.unwrap_err();
     assert!(error.to_string().starts_with("routes[0].require"), "{error}");
 }
+
+#[test]
+fn libpqs_host_and_port_each_replace_only_their_own_part() {
+    for (url, servers) in [
+        ("postgres://a:1/d?host=b,::1", "b:1 [::1]:1"),
+        ("postgres://a:1,[::1]/d?port=2", "a:2 [::1]:2"),
+        ("postgres://a,[::1],b:3/d", "a:5432 [::1]:5432 b:3"),
+    ] {
+        assert_eq!(addresses(&of_url(url)), servers, "{url}");
+    }
+}

@@ -12,7 +12,7 @@ use tokio_postgres::types::Type;
 use uuid::Uuid;
 
 use super::dial::Connection;
-use super::pool::{IfAbsent, Pool};
+use super::pool::{IfAbsent, Pool, Turn};
 
 /// How often the connection must show that it works, and that it is needed.
 const PULSE: Duration = Duration::from_secs(2);
@@ -107,7 +107,9 @@ impl Listener {
         let (address, (connection, mut inbox)) =
             endpoints.connect(dialer.limit, Endpoints::HEAD_START, dial).await?;
         let test = [(channel as _, Type::TEXT)];
-        self.pool.run(dialer.limit, IfAbsent::NoRows, &[("SELECT pg_notify($1, '')", &test)]).await?;
+        self.pool
+            .run(Turn::Last, dialer.limit, IfAbsent::NoRows, &[("SELECT pg_notify($1, '')", &test)])
+            .await?;
         let arrival = async {
             while !inbox.recv().await.ok_or_else(|| Error::unavailable("the connection closed"))?.is_empty() {
             }

@@ -8,4 +8,4 @@ mod tls;
 
 pub(crate) use dial::{Connection, Dialer, Parameter};
 pub(crate) use listener::{Hearing, Listener};
-pub(crate) use pool::{IfAbsent, Pool, Statement};
+pub(crate) use pool::{IfAbsent, Pool, Statement, Turn};

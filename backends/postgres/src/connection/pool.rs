@@ -1,5 +1,6 @@
-//! The connections that carry requests. Each request has one to itself, so that a renewal waits behind nothing.
+//! The connections that carry requests. Each request has one to itself, and a renewal gets the first that is free.
 
+use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
@@ -9,7 +10,7 @@ use leasehold_core::backend::kit::{Address, Endpoints};
 use leasehold_core::backend::{Moment, Runtime, Settings};
 use leasehold_core::{Error, Result};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio_postgres::Row;
 
 use super::dial::{Connection, Dialer, Parameter};
@@ -30,12 +31,20 @@ pub(crate) enum IfAbsent {
     NoRows,
 }
 
+/// Whether a request gets a connection ahead of the others.
+#[derive(Clone, Copy)]
+pub(crate) enum Turn {
+    First,
+    Last,
+}
+
 pub(crate) struct Pool {
     pub(crate) dialer: Dialer,
     endpoints: Endpoints,
     /// The one used last is at the end.
     idle: Mutex<Vec<Pooled>>,
-    returned: Notify,
+    /// The requests that have no connection, renewals first. It is locked after `idle`.
+    waiting: Mutex<VecDeque<oneshot::Sender<Pooled>>>,
     breaks: AtomicU64,
     runtime: Runtime,
 }
@@ -53,7 +62,7 @@ impl Pool {
             dialer,
             endpoints,
             idle: Mutex::default(),
-            returned: Notify::new(),
+            waiting: Mutex::default(),
             breaks: 0.into(),
             runtime,
         });
@@ -65,12 +74,13 @@ impl Pool {
     /// only if they failed for want of the layout.
     pub(crate) async fn run(
         self: &Arc<Self>,
+        turn: Turn,
         limit: Duration,
         if_absent: IfAbsent,
         statements: &[Statement<'_>],
     ) -> Result<Vec<Row>> {
         let began = self.runtime.now();
-        let pooled = self.runtime.timeout(limit, self.take()).await?;
+        let pooled = self.runtime.timeout(limit, self.take(turn)).await?;
         let Pooled { connection, address, .. } = &pooled;
         let attempt = || async {
             let mut first = None;
@@ -134,8 +144,12 @@ impl Pool {
     }
 
     fn put(&self, pooled: Pooled) {
-        self.idle.lock().push(Pooled { used: self.runtime.now(), ..pooled });
-        self.returned.notify_waiters();
+        let (mut idle, mut pooled) = (self.idle.lock(), Pooled { used: self.runtime.now(), ..pooled });
+        while let Some(waiter) = self.waiting.lock().pop_front() {
+            let Err(unclaimed) = waiter.send(pooled) else { return };
+            pooled = unclaimed;
+        }
+        idle.push(pooled);
     }
 
     fn pop(&self) -> Option<Pooled> {
@@ -143,14 +157,14 @@ impl Pool {
         std::iter::from_fn(|| idle.pop()).find(|pooled| !pooled.connection.is_closed())
     }
 
-    async fn take(self: &Arc<Self>) -> Result<Pooled> {
-        let Some(pooled) = self.pop() else { return self.open().await };
+    async fn take(self: &Arc<Self>, turn: Turn) -> Result<Pooled> {
+        let Some(pooled) = self.pop() else { return self.open(turn).await };
         if self.runtime.now() - pooled.used < TRUSTED {
             return Ok(pooled);
         }
         let replacement = async {
             self.runtime.sleep(Endpoints::HEAD_START).await;
-            self.open().await
+            self.open(turn).await
         };
         let (answers, new) = tokio::select! {
             biased;
@@ -162,12 +176,24 @@ impl Pool {
         }
         // Those that have been idle for longer are no better.
         self.idle.lock().retain(|other| other.used > pooled.used);
-        if let Some(new) = new { Ok(new) } else { self.open().await }
+        if let Some(new) = new { Ok(new) } else { self.open(turn).await }
     }
 
     /// Dials, and takes whichever connection comes first: that one, or one that is put back. The dial is a task, so
     /// a login that outlasts its request serves the next.
-    async fn open(self: &Arc<Self>) -> Result<Pooled> {
+    async fn open(self: &Arc<Self>, turn: Turn) -> Result<Pooled> {
+        let (waiter, put_back) = oneshot::channel();
+        {
+            let (mut idle, mut waiting) = (self.idle.lock(), self.waiting.lock());
+            if let Some(pooled) = idle.pop_if(|pooled| self.runtime.now() - pooled.used < TRUSTED) {
+                return Ok(pooled);
+            }
+            waiting.retain(|other| !other.is_closed());
+            match turn {
+                Turn::First => waiting.push_front(waiter),
+                Turn::Last => waiting.push_back(waiter),
+            }
+        }
         let (pool, (sender, opened)) = (self.clone(), oneshot::channel());
         self.runtime.spawn(async move {
             let Self { dialer, endpoints, runtime, .. } = &*pool;
@@ -179,19 +205,10 @@ impl Pool {
                 pool.put(unclaimed);
             }
         });
-        let put_back = async {
-            loop {
-                let returned = self.returned.notified();
-                match self.pop() {
-                    Some(pooled) => return pooled,
-                    None => returned.await,
-                }
-            }
-        };
         tokio::select! {
             biased;
             opened = opened => opened.map_err(Error::unavailable)?,
-            pooled = put_back => Ok(pooled),
+            Ok(pooled) = put_back => Ok(pooled),
         }
     }
 }

@@ -12,11 +12,12 @@ use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use super::quorum::Votes;
-use crate::batch::{Action, Answer, BATCH_SIZE, Outcome, Verb};
+use crate::batch::{Action, Answer, Outcome, Verb};
 use crate::bells::Bells;
 use crate::connection::Servers;
 use crate::keyspace::Keyspace;
 use crate::layout::Layout;
+use crate::renew::RENEWALS_PER_CALL;
 use crate::script;
 
 #[derive(Debug)]
@@ -45,9 +46,9 @@ pub(super) fn pauses(count: usize) -> impl Iterator<Item = Duration> + Send {
 impl Redlock {
     pub(crate) fn new(nodes: Vec<Arc<Servers>>, settings: &Settings, runtime: Runtime) -> Self {
         // A node that lags must not apply a release before the acquire that it undoes, so all actions are
-        // equally urgent, and one batch goes at a time.
+        // equally urgent, and one batch goes at a time. It is large, so that a release is soon on its way.
         let (bells, mut window) =
-            (Arc::new(Bells::default()), Window::new(BATCH_SIZE, settings.request_timeout));
+            (Arc::new(Bells::default()), Window::new(RENEWALS_PER_CALL, settings.request_timeout));
         (window.partial, window.full) = (1, 1);
         let node = |node| Arc::new(Keyspace::new(node, &script::REDLOCK, window, bells.clone()));
         let (nodes, layout) = (nodes.into_iter().map(node).collect(), Layout::new(settings, false));

@@ -48,8 +48,8 @@ fn least_ratio(store: Store, workload: Workload) -> f64 {
     let [redis, etcd, zookeeper, postgres] = match workload {
         Workload::Solo => [0.9, 0.9, 0.9, 0.9],
         Workload::Spread => [1.0, 3.0, 2.0, 2.0],
-        Workload::Hot => [0.9, 4.0, 1.25, 1.0],
-        Workload::HotLocal => [1.0, 2.0, 2.0, 1.0],
+        Workload::Hot => [1.0, 5.0, 1.75, 1.0],
+        Workload::HotLocal => [3.0, 3.0, 3.0, 1.0],
     };
     match store {
         Store::Redis => redis,

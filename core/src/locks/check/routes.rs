@@ -59,7 +59,7 @@ impl Check<'_> {
         if let Some(entry) = arrived
             && let Some((old, old_ledger)) = all.of(&entry.peer)
         {
-            self.final_mark(entry, old, old_ledger);
+            self.final_bar(entry, old, old_ledger);
         }
         for (other, _) in
             all.0.iter().filter(|(other, _)| !self.route.uses(other) && other.protocol.is_none())
@@ -87,7 +87,7 @@ impl Check<'_> {
         };
         if entry.state == State::Arrived {
             self.refuse(ledger.admit_all(scope, &Role::Resident(*generation)));
-            self.final_mark(entry, old, old_ledger);
+            self.final_bar(entry, old, old_ledger);
             match self.claim_in(old, Some(&entry.id)).await {
                 Some(straggler) => self.split(&straggler),
                 None => {
@@ -96,10 +96,10 @@ impl Check<'_> {
             }
             return MovePhase::Closed;
         }
-        let marked = old_ledger.find_move(scope, *generation).is_some_and(Entry::is_mark);
+        let barred = old_ledger.find_move(scope, *generation).is_some_and(Entry::is_bar);
         if entry.state == State::Abandoned {
-            let (severity, message) = if marked {
-                (Severity::Error, "the old store is still marked; run `leasehold cutover --abandon` again")
+            let (severity, message) = if barred {
+                (Severity::Error, "the old store is still barred; run `leasehold cutover --abandon` again")
             } else {
                 (
                     Severity::Note,
@@ -112,15 +112,15 @@ impl Check<'_> {
         self.refuse(
             old_ledger.admit_all(scope, &source_role(old, entry)).map_err(|error| error.in_store(&old.name)),
         );
-        let fate = if marked { "it is refused its next lock" } else { "a cutover now would shut it out" };
+        let fate = if barred { "it is refused its next lock" } else { "a cutover now would shut it out" };
         self.old_config(old, Some(&entry.id), fate).await;
-        if marked {
+        if barred {
             self.say(
                 Severity::Warning,
                 "the cutover has not finished; if it is not running, run it again".into(),
             );
         }
-        if marked { MovePhase::CuttingOver } else { MovePhase::Open }
+        if barred { MovePhase::CuttingOver } else { MovePhase::Open }
     }
 
     /// Warns of a claim in the old store that takes no part in move `id`.
@@ -147,11 +147,13 @@ impl Check<'_> {
         self.refuse(other.try_out(&self.route.scope.prefix).await.map(drop));
     }
 
-    fn final_mark(&mut self, entry: &Entry, old: &Store, old_ledger: &Ledger) {
+    fn final_bar(&mut self, entry: &Entry, old: &Store, old_ledger: &Ledger) {
         let (prefix, old) = (&entry.scope.prefix, &old.name);
-        let fault = match old_ledger.moves(prefix).find(|mark| mark.generation >= entry.generation) {
-            None => format!("store {old:?} has lost its mark, so it would serve a client of the old config"),
-            Some(mark) if mark.state == State::Leaving => "the cutover stopped just before its end".into(),
+        let fault = match old_ledger.moves(prefix).find(|bar| bar.generation >= entry.generation) {
+            None => format!(
+                "store {old:?} has lost its mark of the cutover, the bar, so it would serve a client of the old config"
+            ),
+            Some(bar) if bar.state == State::Leaving => "the cutover stopped just before its end".into(),
             Some(_) => return,
         };
         self.say(
