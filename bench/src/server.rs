@@ -44,6 +44,11 @@ pub struct Server {
 impl Server {
     /// Starts a server. Unless `delay` is zero, clients reach it through a proxy that adds that to a round trip.
     pub async fn start(store: Store, delay: Duration) -> Result<Self> {
+        Self::start_with(store, delay, false).await
+    }
+
+    /// The same. With `login`, leasehold's clients log in as a user other than the administrator.
+    pub async fn start_with(store: Store, delay: Duration, login: bool) -> Result<Self> {
         let topology = match store {
             Store::Redis => Topology::redis(),
             Store::Etcd => Topology::etcd(1),
@@ -51,7 +56,7 @@ impl Server {
             // It ships with 100, and each client of a crowd takes two.
             Store::Postgres => Topology::postgres().args(["max_connections=2500"]),
         };
-        let deployment = Deployment::start(topology.stock()).await?;
+        let deployment = Deployment::start(if login { topology.auth() } else { topology }.stock()).await?;
         let link = (!delay.is_zero()).then(|| deployment.link()).transpose()?;
         link.iter().for_each(|link| link.delay(delay / 2));
         Ok(Self { store, deployment, link })
@@ -66,7 +71,11 @@ impl Server {
     pub fn config(&self, ttl: Duration) -> String {
         let (backend, address) = (self.deployment.store().name(), self.address());
         let ttl = humantime::format_duration(ttl);
-        let login = if self.store == Store::Postgres { "username = 'app'\n" } else { "" };
+        let login = match self.deployment.credentials() {
+            Some(login) => format!("username = '{}'\npassword = '{}'\n", login.username, login.password),
+            None if self.store == Store::Postgres => "username = 'app'\n".into(),
+            None => String::new(),
+        };
         format!(
             "[stores.default]\nbackend = '{backend}'\nendpoints = ['{address}']\n\
              namespace = '{NAMESPACE}'\nttl = '{ttl}'\n{login}"

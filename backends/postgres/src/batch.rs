@@ -58,10 +58,11 @@ impl Step {
     }
 }
 
-/// Each batch under way takes a connection, which a server has few of.
+/// Each batch under way takes a connection, which a server has few of. More batches that wait for one would hold up
+/// the releases.
 pub(crate) fn window(patience: Duration) -> Window {
     let mut window = Window::new(BATCH, patience);
-    (window.full, window.inline) = (4, true);
+    (window.full, window.inline) = (window.partial, true);
     window
 }
 

@@ -187,6 +187,8 @@ DECLARE
     admitted boolean;
     placed bigint;
     holds boolean;
+    early_ids uuid[];
+    early_sequences bigint[];
 BEGIN
     CALL leasehold_begin(patience_ms);
     IF verbs && '{acquire,try}' THEN
@@ -200,7 +202,33 @@ BEGIN
     moment := clock_timestamp();
     ends := moment + ttl_ms * interval '1 millisecond';
 
+    -- Most claims are alone, in their queue and in the batch. Two statements take all of those.
+    IF recorded IS NOT NULL THEN
+        WITH early AS (
+            INSERT INTO leasehold_claims
+            SELECT step.id, leasehold_draw(), ends, step.tolerates, true, hears, caller, space, step.name, step.details
+            FROM unnest(verbs, names, ids, limits, texts, numbers) step (verb, name, id, tolerates, details, version)
+            WHERE verb IN ('acquire', 'try') AND version = recorded AND cardinality(array_positions(names, step.name)) = 1
+              AND (SELECT true FROM leasehold_claims WHERE name = step.name AND namespace = space LIMIT 1) IS NULL
+            RETURNING id, sequence
+        ) SELECT array_agg(id), array_agg(sequence) INTO early_ids, early_sequences FROM early;
+    END IF;
+    IF 'release' = ANY (verbs) THEN
+        WITH early AS (
+            DELETE FROM leasehold_claims WHERE ctid = ANY (ARRAY(
+                SELECT (SELECT ctid FROM leasehold_claims WHERE id = step.id AND expires > moment FOR UPDATE SKIP LOCKED)
+                FROM unnest(verbs, names, ids) step (verb, name, id)
+                WHERE verb = 'release' AND cardinality(array_positions(names, step.name)) = 1
+                  AND ARRAY[step.id] = ARRAY(SELECT id FROM leasehold_claims WHERE name = step.name AND namespace = space LIMIT 2)))
+            RETURNING id, sequence
+        ) SELECT early_ids || array_agg(id), early_sequences || array_agg(sequence) INTO early_ids, early_sequences FROM early;
+    END IF;
+
     FOR step IN 1 .. cardinality(verbs) LOOP
+        sequences[step] := early_sequences[array_position(early_ids, ids[step])];
+        delays[step] := NULL;
+        CONTINUE WHEN sequences[step] IS NOT NULL;
+
         IF verbs[step] = 'release' THEN
             -- IS TRUE keeps the planner from the queue's index, where it would read the whole queue.
             DELETE FROM leasehold_claims WHERE id = (
@@ -214,7 +242,6 @@ BEGIN
                 RETURNING sequence, true INTO placed, holds;
             END IF;
             sequences[step] := CASE WHEN holds THEN placed ELSE 0 END;
-            delays[step] := NULL;
             front_known := false;
             CONTINUE WHEN names[step + 1] = names[step];
         END IF;

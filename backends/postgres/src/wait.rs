@@ -15,13 +15,18 @@ use crate::options::Failover;
 /// In milliseconds, the time between looks while notifications arrive. No claim ahead has a shorter TTL, so none
 /// can come to the front and expire long before a look.
 const SLOW: u64 = 1024;
-/// Without notifications it is half of the time waited, within these bounds.
+/// Where none will arrive it is half of the time waited, within these bounds.
 const QUICK: (u64, u64) = (8, 512);
 
 /// Looks fall on multiples of a power of two since `epoch`, so that those of a client's waiters share a request.
-fn next_look(epoch: Moment, began: Moment, now: Moment, notified: bool) -> Moment {
+fn next_look(epoch: Moment, began: Moment, now: Moment, hearing: Hearing) -> Moment {
     let millis = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(0);
-    let period = if notified { SLOW } else { 1 << (millis(now - began) / 2).clamp(QUICK.0, QUICK.1).ilog2() };
+    let period = match hearing {
+        Hearing::Since(_) => SLOW,
+        // Quick looks by a crowd would keep the server from letting their listeners in.
+        Hearing::Pending => QUICK.1,
+        Hearing::Deaf => 1 << (millis(now - began) / 2).clamp(QUICK.0, QUICK.1).ilog2(),
+    };
     epoch + Duration::from_millis((millis(now - epoch) + 1).next_multiple_of(period))
 }
 
@@ -48,11 +53,11 @@ async fn poll(steps: &Batcher<Steps>, claim: &Arc<Claim>, epoch: Moment) -> Resu
     // A claim that is placed by a deaf client asks for no notification.
     let listens = claims.look(id).is_some_and(|look| look.hearing != Hearing::Deaf);
     while let Some(look) = claims.look(id) {
-        let current = *hearing.borrow_and_update();
-        let (notified, now) = (listens && matches!(current, Hearing::Since(_)), runtime.now());
+        let (current, now) = (*hearing.borrow_and_update(), runtime.now());
+        let current = if listens { current } else { Hearing::Deaf };
         // The grant may have come between the last look and the time from which every notification arrives.
-        let missed = notified && current != look.hearing;
-        let due = if missed { now } else { look.due.min(next_look(epoch, began, now, notified)) };
+        let missed = matches!(current, Hearing::Since(_)) && current != look.hearing;
+        let due = if missed { now } else { look.due.min(next_look(epoch, began, now, current)) };
         tokio::select! {
             biased;
             _ = hearing.changed() => continue,

@@ -7,9 +7,9 @@ use futures_util::future::{select_all, try_join_all};
 use leasehold::Mode;
 use tokio::time::sleep;
 
-use crate::Fault;
 use crate::check::{Checked, MOMENT, PATIENCE, WAKE_UP, ensure, until};
 use crate::stage::{NAME, Stage, Waiter};
+use crate::{Fault, Link};
 
 list!("order":
     a_hundred_waiters_make_next_to_no_requests[Link, Fair],
@@ -148,6 +148,16 @@ async fn a_release_before_the_waiter_listens_is_not_missed(stage: &Stage) -> Che
     waiter.woken().await.map(drop)
 }
 
+/// A client's first waiter may open a connection to be woken on, and poll until it has that.
+async fn begins_to_listen(link: &dyn Link) -> Checked {
+    let is_quiet = async || {
+        let before = link.requests();
+        sleep(MOMENT).await;
+        Ok(link.requests() == before)
+    };
+    until(PATIENCE, "a pause in a waiter's requests", is_quiet).await
+}
+
 async fn a_hundred_waiters_make_next_to_no_requests(stage: &Stage) -> Checked {
     const WATCHED: Duration = Duration::from_secs(3);
     let (locks, link) = stage.linked(stage.lasting()).await?;
@@ -156,6 +166,7 @@ async fn a_hundred_waiters_make_next_to_no_requests(stage: &Stage) -> Checked {
         |locks: leasehold::Locks| Waiter::start(async move { locks.lock(NAME).await?.release().await });
     let waiters: Vec<_> = std::iter::repeat_n(locks, 100).map(call).collect();
     stage.queue_settles().await?;
+    begins_to_listen(&*link).await?;
     let before = link.requests();
     sleep(WATCHED).await;
     let requests = link.requests() - before;
@@ -177,12 +188,7 @@ async fn a_release_wakes_no_herd(stage: &Stage) -> Checked {
     }
     let last = stage.waiter(&bystander, Mode::Exclusive).await?;
     stage.queue_settles().await?;
-    let is_quiet = async || {
-        let before = link.requests();
-        sleep(MOMENT).await;
-        Ok(link.requests() == before)
-    };
-    until(PATIENCE, "the waiter to have begun listening", is_quiet).await?;
+    begins_to_listen(&*link).await?;
     let (before, started) = (link.requests(), Instant::now());
     for waiter in ahead.drain(..HAND_OVERS as usize) {
         guard.release().await?;

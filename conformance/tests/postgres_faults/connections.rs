@@ -114,3 +114,14 @@ async fn it_is_cp_only_where_the_config_says_how_it_fails_over() {
         assert_eq!(locks.request(format!("a{key}")).require_cp().acquire().await.is_ok(), cp, "{key}");
     }
 }
+
+#[tokio::test]
+async fn a_client_that_is_refused_a_second_connection_makes_do_with_one() {
+    let scene = Scene::new().await;
+    scene.sql("ALTER ROLE ROLE_NAME CONNECTION LIMIT 1").await;
+    let (locks, link) = scene.linked(LONG, "retry_attempts = 0").await;
+    locks.lock("first").await.unwrap().release().await.unwrap();
+    link.delay_replies(SHORT / 30);
+    let cycle = async |number| locks.lock(format!("job/{number}")).await?.release().await;
+    futures_util::future::try_join_all((0..200).map(cycle)).await.unwrap();
+}

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt::Display;
+use std::future::pending;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -43,8 +44,10 @@ pub(crate) struct Pool {
     endpoints: Endpoints,
     /// The one used last is at the end.
     idle: Mutex<Vec<Pooled>>,
-    /// The requests that have no connection, renewals first. It is locked after `idle`.
+    /// The requests that have no connection, in their turns. It is locked after `idle`.
     waiting: Mutex<VecDeque<oneshot::Sender<Pooled>>>,
+    /// Has a clone in each connection.
+    census: Arc<()>,
     breaks: AtomicU64,
     runtime: Runtime,
 }
@@ -53,6 +56,7 @@ struct Pooled {
     connection: Connection,
     address: Address,
     used: Moment,
+    _counted: Arc<()>,
 }
 
 impl Pool {
@@ -63,6 +67,7 @@ impl Pool {
             endpoints,
             idle: Mutex::default(),
             waiting: Mutex::default(),
+            census: Arc::default(),
             breaks: 0.into(),
             runtime,
         });
@@ -70,8 +75,8 @@ impl Pool {
         pool
     }
 
-    /// Runs statements on one connection within `limit`, and returns the rows of the first. They are sent again
-    /// only if they failed for want of the layout.
+    /// Runs statements on one connection, and returns the rows of the first. They are sent again only if they failed
+    /// for want of the layout. Getting a connection has a `limit` of its own, so that no sound one is blamed for that.
     pub(crate) async fn run(
         self: &Arc<Self>,
         turn: Turn,
@@ -79,7 +84,6 @@ impl Pool {
         if_absent: IfAbsent,
         statements: &[Statement<'_>],
     ) -> Result<Vec<Row>> {
-        let began = self.runtime.now();
         let pooled = self.runtime.timeout(limit, self.take(turn)).await?;
         let Pooled { connection, address, .. } = &pooled;
         let attempt = || async {
@@ -102,7 +106,7 @@ impl Pool {
         let outcome = tokio::select! {
             biased;
             outcome = request => Some(outcome),
-            () = self.runtime.sleep(began + limit - self.runtime.now()) => None,
+            () = self.runtime.sleep(limit) => None,
         };
         match outcome {
             Some(Err(Failure::Broken(cause))) => Err(self.leave(address, &cause).with_source(cause)),
@@ -182,7 +186,7 @@ impl Pool {
     /// Dials, and takes whichever connection comes first: that one, or one that is put back. The dial is a task, so
     /// a login that outlasts its request serves the next.
     async fn open(self: &Arc<Self>, turn: Turn) -> Result<Pooled> {
-        let (waiter, put_back) = oneshot::channel();
+        let ((waiter, put_back), breaks) = (oneshot::channel(), self.breaks());
         {
             let (mut idle, mut waiting) = (self.idle.lock(), self.waiting.lock());
             if let Some(pooled) = idle.pop_if(|pooled| self.runtime.now() - pooled.used < TRUSTED) {
@@ -196,18 +200,29 @@ impl Pool {
         }
         let (pool, (sender, opened)) = (self.clone(), oneshot::channel());
         self.runtime.spawn(async move {
-            let Self { dialer, endpoints, runtime, .. } = &*pool;
+            let Self { dialer, endpoints, runtime, census, .. } = &*pool;
             let dial = |to: Address| async move { dialer.primary(&to.endpoint, to.socket, None).await };
             let dialled = endpoints.connect(dialer.limit, Endpoints::HEAD_START, dial).await;
-            let pooled =
-                dialled.map(|(address, connection)| Pooled { connection, address, used: runtime.now() });
+            let pooled = dialled.map(|(address, connection)| Pooled {
+                connection,
+                address,
+                used: runtime.now(),
+                _counted: census.clone(),
+            });
             if let Err(Ok(unclaimed)) = sender.send(pooled) {
                 pool.put(unclaimed);
             }
         });
+        let opened = async {
+            match opened.await.map_err(Error::unavailable)? {
+                // A server that has no room for another connection, or is slow to make one, still serves the others.
+                Err(_) if Arc::strong_count(&self.census) > 1 && self.breaks() == breaks => pending().await,
+                opened => opened,
+            }
+        };
         tokio::select! {
             biased;
-            opened = opened => opened.map_err(Error::unavailable)?,
+            opened = opened => opened,
             Ok(pooled) = put_back => Ok(pooled),
         }
     }

@@ -30,11 +30,12 @@ enum Trial {
     Permits,
     /// 10,000 and 100,000 locks are listed
     Listing,
-    /// On PostgreSQL, 100,000 locks are held while three million more come and go
+    /// On PostgreSQL, 100,000 locks are held while two million more come and go
     Tables,
 }
 
-/// Measures what many locks, waiters and names cost. It fails if a lock is lost or a key is left.
+/// Measures what many locks, waiters and names cost. It fails if a lock is lost or a key is left. On PostgreSQL there
+/// are a fifth as many clients.
 #[derive(Parser)]
 struct Arguments {
     /// The stores to measure
@@ -46,6 +47,9 @@ struct Arguments {
     /// The TTL of the locks that are held
     #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
     ttl: Duration,
+    /// Log in as a user other than the administrator
+    #[arg(long)]
+    login: bool,
     /// Divide the sizes of the last five trials by this, for a quick look
     #[arg(long, default_value = "1", value_parser = clap::value_parser!(u32).range(1..=100))]
     shrink: u32,
@@ -54,7 +58,6 @@ struct Arguments {
 #[tokio::main]
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let clients = 1000 / arguments.shrink;
     for trial in arguments.trial.as_ref().map_or(Trial::value_variants(), std::slice::from_ref) {
         print_heading(match trial {
             Trial::Holding => holding::HEADING,
@@ -69,7 +72,9 @@ async fn main() -> Result<()> {
         for &store in
             arguments.stores.iter().filter(|store| *trial != Trial::Tables || **store == Store::Postgres)
         {
-            let server = Server::start(store, Duration::ZERO).await?;
+            let server = Server::start_with(store, Duration::ZERO, arguments.login).await?;
+            // PostgreSQL gives each waiting client two processes.
+            let clients = if store == Store::Postgres { 200 } else { 1000 } / arguments.shrink;
             match trial {
                 Trial::Holding => holding::measure(&server, arguments.ttl).await?,
                 Trial::Waiting => waiting::measure(&server).await?,

@@ -14,7 +14,7 @@ pub const HEADING: &str =
 pub async fn measure(server: &Server, held: u32) -> Result<()> {
     let (locks, admin) = (server.locks(TTL).await?, server.deployment.member(0).postgres().await?);
     let (guards, mut cycles) = (hold_many(&locks, held).await?, 0);
-    for more in [0, held * 10, held * 10, held * 10] {
+    for more in [0, held * 10, held * 10] {
         let began = Instant::now();
         lock_each(&locks, held + cycles..held + cycles + more).await?;
         let time = began.elapsed().as_secs_f64();

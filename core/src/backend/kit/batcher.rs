@@ -44,7 +44,7 @@ pub struct Window {
     pub partial: usize,
     /// With this many, they wait even if one batch cannot take them all. The default is 16.
     pub full: usize,
-    /// A request that has waited this long fails as unavailable, and is not sent.
+    /// A request fails as unavailable, and is not sent, once it has waited this long with no batch done in less time.
     pub patience: Duration,
     /// Whether a request that finds nothing under way is carried by its own task, on whatever executor that has.
     pub inline: bool,
@@ -98,12 +98,20 @@ struct State<C: Carrier> {
     summoned: bool,
     /// One batch cannot take all that waits.
     pressing: bool,
+    /// When a batch was last done within the patience. Requests that wait behind such batches are in no outage.
+    moved: Moment,
 }
 
 impl<C: Carrier> Batcher<C> {
     /// A batcher whose batches are carried on `runtime`.
     pub fn new(carrier: C, window: Window, runtime: Runtime) -> Self {
-        let state = State { waiting: Default::default(), couriers: 0, summoned: false, pressing: false };
+        let state = State {
+            waiting: Default::default(),
+            couriers: 0,
+            summoned: false,
+            pressing: false,
+            moved: Moment::START,
+        };
         Self(Arc::new(Shared { carrier, window, runtime, state: Mutex::new(state) }))
     }
 
@@ -181,8 +189,9 @@ impl<C: Carrier> Shared<C> {
         if !self.has_room(&state, state.couriers - 1) {
             return batch;
         }
+        let moved = state.moved;
         for jobs in &mut state.waiting {
-            jobs.retain(|job| job.is_wanted() && now - job.since < self.window.patience);
+            jobs.retain(|job| job.is_wanted() && now - job.since.max(moved) < self.window.patience);
             let mut next = 0;
             while let Some(Job { request, .. }) = jobs.get(next) {
                 let with_it = weight + self.carrier.weight(request);
@@ -218,7 +227,13 @@ impl<C: Carrier> Courier<C> {
         self.0.state.lock().summoned = false;
         let mut batch = self.0.board(Vec::new());
         while !batch.is_empty() {
-            batch = self.0.board(self.0.carrier.carry(batch).await);
+            let (began, again) = (self.0.runtime.now(), self.0.carrier.carry(batch).await);
+            let now = self.0.runtime.now();
+            // Jobs that keep coming back must not keep themselves alive.
+            if again.is_empty() && now - began < self.0.window.patience {
+                self.0.state.lock().moved = now;
+            }
+            batch = self.0.board(again);
         }
     }
 

@@ -60,6 +60,12 @@ async fn urgent_requests_go_first_and_unwanted_ones_never() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn requests_behind_batches_that_are_done_in_time_keep_their_patience() {
+    let batcher = one_at_a_time(TRIP * 2);
+    assert!(join_all([1; 5].map(|request| batcher.urgent(request))).await.iter().all(Result::is_ok));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_request_that_has_waited_too_long_fails_unsent() {
     let batcher = one_at_a_time(TRIP / 2);
     let answers = join_all([batcher.urgent(1), batcher.urgent(1)]).await;
