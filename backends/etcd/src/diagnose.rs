@@ -105,13 +105,11 @@ async fn members_at(
     endpoint: &Endpoint,
 ) -> Vec<Result<(Arc<Connection>, Result<StatusResponse>)>> {
     let Cluster { runtime, timeout, .. } = cluster;
-    let found =
-        async { tokio::net::lookup_host((&*endpoint.host, endpoint.port)).await.map_err(Error::unavailable) };
-    let sockets = match runtime.timeout(*timeout, found).await {
+    let sockets = match Endpoints::resolve(endpoint, runtime, *timeout).await {
         Ok(sockets) => sockets,
         Err(error) => return vec![Err(Error::unavailable(format_args!("{endpoint}: {error}")))],
     };
-    let asks = sockets.map(|socket| async move {
+    let asks = sockets.into_iter().map(|socket| async move {
         let alone = Endpoints::new([Endpoint::new(socket.ip().to_string(), socket.port())], runtime.clone());
         let (_, connection) = alone
             .connect(*timeout, Endpoints::HEAD_START, |mut address| {

@@ -163,6 +163,9 @@ pub(crate) fn foreign(key: &[u8]) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     const CLAIMANT: Claimant = Claimant { lease: 0xab, series: 7, slot: 2 };
@@ -188,6 +191,22 @@ mod tests {
     fn an_unreadable_limit_is_exclusive() {
         for key in [&b"q/"[..], b"q/x-1", b"q/00000-1", b"q/\xff"] {
             assert_eq!(limit_in(key), Limit::EXCLUSIVE);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_key_has_a_limit_that_lets_someone_in(
+            text in "(shop/claims/)?[a%/é]{0,4}/(shared|[-+]?[0-9]{0,12})(-[0-9a-f]{0,22}){0,4}",
+            tail in prop::collection::vec(any::<u8>(), 0..2),
+        ) {
+            let key = [text.as_bytes(), &tail].concat();
+            prop_assert!(limit_in(&key).get() >= 1);
+            prop_assert!(limit_in(&key) != Limit::SHARED || text.contains(SHARED) || text.contains("4294967295"));
+            prop_assert!(series_in(&key).is_none() || key.iter().filter(|byte| **byte == b'-').count() >= 2);
+            prop_assert!(Layout::new("shop", None).name_in(&key).is_none_or(|name| !name.contains('/')));
         }
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
+use leasehold_core::Result;
 use leasehold_core::backend::Severity::{self, Note, Unknown, Warning};
+use leasehold_core::backend::kit::Endpoints;
 use leasehold_core::backend::{Diagnosis, Endpoint, Finding};
-use leasehold_core::{Error, Result};
 use tokio_postgres::Row;
 
 use crate::connection::{Connection, IfAbsent};
@@ -132,9 +133,7 @@ async fn endpoints(store: &Store) -> Vec<Finding> {
 /// Fails only if none of the endpoint's addresses answers.
 async fn visit(store: &Store, endpoint: &Endpoint) -> Result<Vec<Server>> {
     let (dialer, runtime) = (&store.pool.dialer, &store.runtime);
-    let sockets =
-        async { tokio::net::lookup_host((&*endpoint.host, endpoint.port)).await.map_err(Error::unavailable) };
-    let visits = runtime.timeout(dialer.limit, sockets).await?.map(|socket| {
+    let visits = Endpoints::resolve(endpoint, runtime, dialer.limit).await?.into_iter().map(|socket| {
         runtime.timeout(dialer.limit, async move {
             identify(endpoint, &dialer.dial(endpoint, socket, None).await?).await
         })

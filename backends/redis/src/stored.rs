@@ -49,7 +49,28 @@ fn claim(id: &str, text: &str) -> Option<(u64, StoredClaim)> {
     let mut words = text.splitn(5, ' ');
     let mut number = || words.next().filter(|word| !word.starts_with('+'))?.parse::<u64>().ok();
     let (expiry, sequence, limit) =
-        (number()?, number().filter(|it| *it < 1 << 53)?, number()?.try_into().ok()?);
+        (number()?, number().filter(|it| (1..1 << 53).contains(it))?, number()?.try_into().ok()?);
     let (id, details) = (id.parse().ok().filter(|_| id.len() == 32)?, words.nth(1)?.to_owned());
     Some((expiry, StoredClaim::new(id, Limit::from_stored(limit), sequence, details)))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_state_is_refused_or_has_sequences_that_make_tokens(
+            state in "[+é]?[0-9a-f]{31,32}( [-+]?(0|[0-9]{1,20})){3}( [a é]{0,3}){0,2}",
+        ) {
+            let hash = Value::Array(["state".into(), state.into_bytes()].map(Value::BulkString).into());
+            let claims = StoredLock::parse(hash, 0).map(|lock| lock.claims).unwrap_or_default();
+            prop_assert!(claims.iter().all(|claim| (1..1 << 53).contains(&claim.sequence)));
+        }
+    }
 }

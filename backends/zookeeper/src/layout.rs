@@ -151,6 +151,9 @@ impl Layout {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     #[test]
@@ -181,6 +184,15 @@ mod tests {
             let mut settings = Settings::default();
             (settings.path, settings.namespace) = (path.map(String::from), namespace.into());
             assert!(Layout::new(&settings).is_err(), "{path:?} {namespace}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_name_is_no_claim_or_spells_its_node(name in "[+é]?[0-9a-f]{31,32}_[-+]?[0-9]{1,11}_[-+é]?[0-9]{9,20}") {
+            prop_assert!(Node::parse(&name).is_none_or(|node| node.path("")[1..] == name));
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use leasehold_core::backend::Endpoint;
+use leasehold_core::backend::kit::Endpoints;
 use leasehold_core::{Error, Result};
 use zookeeper_client::CreateMode;
 
@@ -49,13 +50,10 @@ async fn visit<'a>(ensemble: &Ensemble, endpoint: &'a Endpoint) -> Vec<Result<(M
     let Ensemble { dialer, runtime, .. } = ensemble;
     let (limit, ttl) = (dialer.settings.request_timeout, dialer.settings.ttl);
     let blame = |error: Error| Error::new(error.kind(), format_args!("{endpoint}: {error}"));
-    let sockets =
-        async { tokio::net::lookup_host((&*endpoint.host, endpoint.port)).await.map_err(Error::unavailable) };
-    let mut sockets: Vec<_> = match runtime.timeout(limit, sockets).await {
-        Ok(sockets) => sockets.collect(),
+    let sockets = match Endpoints::resolve(endpoint, runtime, limit).await {
+        Ok(sockets) => sockets,
         Err(error) => return vec![Err(blame(error))],
     };
-    sockets.dedup();
     let open = async |socket| {
         let link = runtime.timeout(limit, dialer.open(endpoint, socket, ttl)).await.map_err(blame)?;
         Ok((Member { endpoint, socket, ttl: link.ttl() }, link))

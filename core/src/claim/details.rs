@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Token;
+use crate::{MAX_GENERATION, Token};
 
 static HOST: LazyLock<String> = LazyLock::new(|| gethostname::gethostname().to_string_lossy().into_owned());
 static PID: LazyLock<u32> = LazyLock::new(std::process::id);
@@ -49,10 +49,34 @@ impl Details<'_> {
 
     /// A claim with unreadable details still counts, as one that says nothing.
     pub(crate) fn read(text: &str) -> Self {
-        serde_json::from_str(text).unwrap_or_default()
+        serde_json::from_str(text)
+            .ok()
+            .filter(|it: &Self| it.generation <= MAX_GENERATION)
+            .unwrap_or_default()
     }
 }
 
 pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_details_give_a_token_and_read_back_alike(
+            text in r#"\{("(generation|since|twin|host|x)":(-?[0-9]{1,3}|[0-9]{20}|"[0-9a-z\\]{0,20}"|null|\[\]),?){0,3}\}"#,
+        ) {
+            let details = Details::read(&text);
+            prop_assert!(Token::new(details.generation, 1).is_ok());
+            prop_assert_eq!(Details::read(&details.text()).text(), details.text());
+        }
+    }
 }

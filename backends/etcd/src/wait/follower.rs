@@ -165,17 +165,17 @@ impl Follower {
                 None => *idle_until.get_or_insert_with(|| Instant::now() + LINGER),
             };
             tokio::select! {
-                           biased;
-                           () = self.waiters_change() => {}
-                           changes = watch.next() => apply(&mut mirror, &changes?),
-                           () = sleep_until(deadline) => {
-                               if self.waiters.is_empty() {
-                                   return Ok(());
-                               }
-                               mirror = self.read(GetOptions::new(), horizon).await?;
-            read_again = Instant::now() + self.recheck;
-                           }
-                       }
+                biased;
+                () = self.waiters_change() => {}
+                changes = watch.next() => apply(&mut mirror, &changes?),
+                () = sleep_until(deadline) => {
+                    if self.waiters.is_empty() {
+                        return Ok(());
+                    }
+                    mirror = self.read(GetOptions::new(), horizon).await?;
+                    read_again = Instant::now() + self.recheck;
+                }
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use futures_util::future::join_all;
+use leasehold_core::backend::kit::Endpoints;
 use leasehold_core::backend::{Endpoint, Finding, Severity};
 use leasehold_core::{Error, Result};
 use redis::{InfoDict, Value};
@@ -15,10 +16,7 @@ type Signs = BTreeSet<String>;
 pub(super) async fn findings(servers: &Servers) -> Vec<Finding> {
     let mut addresses = Vec::new();
     for endpoint in servers.endpoints() {
-        let resolve = async {
-            tokio::net::lookup_host((&*endpoint.host, endpoint.port)).await.map_err(Error::unavailable)
-        };
-        let sockets = servers.runtime.timeout(servers.request_timeout, resolve).await;
+        let sockets = Endpoints::resolve(endpoint, &servers.runtime, servers.request_timeout).await;
         let found: BTreeSet<_> = sockets.into_iter().flatten().collect();
         addresses.extend(found.is_empty().then(|| (endpoint, endpoint.clone())));
         addresses.extend(

@@ -4,8 +4,8 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, TryFutureExt};
 use parking_lot::Mutex;
 
 use crate::backend::{Endpoint, Runtime};
@@ -44,6 +44,14 @@ impl Endpoints {
         Self { known: Mutex::new(endpoints.into_iter().map(|it| (it, None)).collect()), runtime }
     }
 
+    /// The addresses of an endpoint's host. Call it on a tokio runtime.
+    pub async fn resolve(endpoint: &Endpoint, runtime: &Runtime, limit: Duration) -> Result<Vec<SocketAddr>> {
+        let found = tokio::net::lookup_host((&*endpoint.host, endpoint.port));
+        let mut sockets = Vec::from_iter(runtime.timeout(limit, found.map_err(Error::unavailable)).await?);
+        sockets.dedup();
+        Ok(sockets)
+    }
+
     /// Reports an address that failed.
     pub fn leave(&self, address: &Address) {
         let mut known = self.known.lock();
@@ -67,9 +75,7 @@ impl Endpoints {
         let (known, dial) = (self.known.lock().clone(), &dial);
         let reach = |(endpoint, left): (Endpoint, Option<SocketAddr>)| async move {
             let blame = |error: Error| Error::new(error.kind(), format_args!("{endpoint}: {error}"));
-            let found = tokio::net::lookup_host((&*endpoint.host, endpoint.port));
-            let found = self.runtime.timeout(limit, async { found.await.map_err(Error::unavailable) });
-            let mut sockets: Vec<_> = found.await.map_err(blame)?.collect();
+            let mut sockets = Self::resolve(&endpoint, &self.runtime, limit).await.map_err(blame)?;
             let after_left = sockets.iter().position(|socket| Some(*socket) == left).map_or(0, |at| at + 1);
             sockets.rotate_left(after_left);
             let attempts = sockets.into_iter().map(|socket| {
