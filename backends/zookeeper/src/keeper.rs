@@ -115,35 +115,49 @@ impl Keeper {
     /// Tries the endpoints until one takes the session. Gives up once it has expired, there or here.
     async fn resume(&self, ticket: &Ticket) -> Option<(Address, Link)> {
         let Ensemble { dialer, runtime, .. } = &*self.ensemble;
-        let limit = self.patience(ticket.ttl) * 3;
-        loop {
-            // One at a time, since each connection takes the session from the one before.
-            match dialer.endpoints.connect(limit, Duration::MAX, |address| self.rejoin(address, ticket)).await
-            {
-                Ok((address, link)) => return Some((address, link?)),
-                Err(_) if runtime.now() >= ticket.lapse => return None,
+        while runtime.now() < ticket.lapse {
+            // Only one is given the session, since each connection takes it from the one before.
+            let error = match self.find_member(ticket.ttl).await {
+                Ok(address) => match self.rejoin(&address, ticket).await {
+                    Ok(link) => return Some((address, link?)),
+                    Err(error) => {
+                        dialer.endpoints.leave(&address);
+                        Error::unavailable(format_args!("{address}: {error}"))
+                    }
+                },
                 // Even a refused login may be half-way through a rotation.
-                Err(error) => self.enter(Phase::Down(Error::unavailable(error))),
+                Err(error) => Error::unavailable(error),
             };
+            self.enter(Phase::Down(error));
             runtime.sleep(LONGEST_PAUSE.min(ticket.ttl / 30).mul_f32(0.5 + fastrand::f32() / 2.0)).await;
         }
+        None
     }
 
-    async fn rejoin(&self, address: Address, ticket: &Ticket) -> Result<Option<Link>> {
+    /// A member with other bounds changes a session's timeout as soon as it hears of it, whether or not its answer
+    /// arrives. So members are first asked for a session that nothing depends on, and a slow one is not given up.
+    async fn find_member(&self, ttl: Duration) -> Result<Address> {
+        let Ensemble { dialer, runtime, .. } = &*self.ensemble;
+        let ask = async |address: Address| {
+            let trial = dialer.new_session(&address.endpoint, address.socket, ttl).await?;
+            let granted = trial.ttl();
+            runtime.spawn(Arc::new(trial).close(self.patience(ttl)));
+            if granted < ttl {
+                return Err(Error::unavailable(format_args!(
+                    "it would shorten the session from {ttl:?} to {granted:?}; give every member the same maxSessionTimeout"
+                )));
+            }
+            Ok(())
+        };
+        let (limit, head_start) = (dialer.settings.request_timeout.min(ttl / 2), Endpoints::HEAD_START);
+        Ok(dialer.endpoints.connect(limit, head_start, ask).await?.0)
+    }
+
+    async fn rejoin(&self, address: &Address, ticket: &Ticket) -> Result<Option<Link>> {
         let (Ensemble { dialer, runtime, .. }, patience) = (&*self.ensemble, self.patience(ticket.ttl));
-        let (Address { endpoint, socket, .. }, Ticket { info, ttl, lapse }) = (&address, ticket);
+        let (Address { endpoint, socket, .. }, Ticket { info, ttl, lapse }) = (address, ticket);
         if runtime.now() >= *lapse {
             return Ok(None);
-        }
-        // A member with other bounds changes the session's timeout as soon as it hears of it, whether or not its
-        // answer arrives. So it is first asked for a session that nothing depends on.
-        let trial = runtime.timeout(patience, dialer.open(endpoint, *socket, *ttl)).await?;
-        let granted = trial.ttl();
-        runtime.spawn(Arc::new(trial).close(patience));
-        if granted < *ttl {
-            return Err(Error::unavailable(format_args!(
-                "it would shorten the session from {ttl:?} to {granted:?}; give every member the same maxSessionTimeout"
-            )));
         }
         let link = runtime.timeout(patience, dialer.dial(endpoint, *socket, *ttl, Some(info))).await?;
         // Behind a balancer, this may be another member.

@@ -64,6 +64,18 @@ async fn holds_and_waits_survive_their_member_falling_silent_or_dead() -> Outcom
 }
 
 #[tokio::test]
+async fn a_hold_survives_a_broken_connection_when_every_member_is_slow() -> Outcome {
+    const LONG: Duration = Duration::from_secs(10);
+    let link = shared_ensemble().await?.link()?;
+    let locks = client(&link.store_table(&unique_namespace(), LONG)).await?;
+    let held = locks.lock("stock").await?;
+    // Three round trips then take over a fifth of the TTL, and a change of member takes six.
+    link.delay_replies(LONG / 14);
+    link.disconnect();
+    stays_held(&held, LONG).await
+}
+
+#[tokio::test]
 async fn a_member_that_is_silent_from_the_start_costs_under_eight_seconds() -> Outcome {
     let link = shared_ensemble().await?.link()?;
     link.member(0).silence();

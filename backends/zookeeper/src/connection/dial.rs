@@ -50,10 +50,15 @@ impl Dialer {
         Ok(Self { endpoints, settings, login, runtime })
     }
 
-    /// Opens a new session, asking for a timeout of `ttl`.
-    pub async fn open(&self, endpoint: &Endpoint, socket: SocketAddr, ttl: Duration) -> Result<Link> {
+    /// Asks for a session with a timeout of `ttl`.
+    pub async fn new_session(&self, endpoint: &Endpoint, socket: SocketAddr, ttl: Duration) -> Result<Link> {
         let link = self.dial(endpoint, socket, ttl, None).await?;
-        let link = link.ok_or_else(|| Error::unavailable("the server granted no session"))?;
+        link.ok_or_else(|| Error::unavailable("the server granted no session"))
+    }
+
+    /// Opens a new session that can hold locks.
+    pub async fn open(&self, endpoint: &Endpoint, socket: SocketAddr, ttl: Duration) -> Result<Link> {
+        let link = self.new_session(endpoint, socket, ttl).await?;
         // A server before 3.6 would grant locks, and fail this request in every renewal.
         link.ask("/", Client::list_ephemerals).await?;
         Ok(link)

@@ -22,7 +22,7 @@ pub enum Phase {
     #[default]
     Connecting,
     Up(Arc<Link>),
-    /// Every endpoint has just failed, and they will be tried again.
+    /// An attempt to connect has just failed, and another follows.
     Down(Error),
     /// No session was granted.
     Unborn(Error),
@@ -43,7 +43,7 @@ impl Session {
         matches!(*self.phase.borrow(), Phase::Unborn(_) | Phase::Ended)
     }
 
-    /// Waits for a link, or for `None` if the session ends. Fails once every endpoint has failed.
+    /// Waits for a link, or for `None` if the session ends. Fails once an attempt to connect has failed.
     pub async fn link(&self) -> Result<Option<Arc<Link>>> {
         let mut phase = self.phase.subscribe();
         let mut news = false;
