@@ -13,6 +13,7 @@ use semver::Version;
 use crate::connection::{Cluster, Connection};
 use crate::error::{Cause, FULL_ADVICE};
 use crate::layout::foreign;
+use crate::lease::random_id;
 use crate::namespace::Namespace;
 
 /// How many foreign keys of one range are named.
@@ -76,7 +77,7 @@ pub(crate) async fn diagnose(namespace: &Namespace) -> Result<Diagnosis> {
 /// Asks every member for a lease of the same id, which one cluster grants only once. Cluster ids would not tell: two
 /// installs with default settings have the same.
 async fn compare(cluster: &Cluster, members: &[Arc<Connection>]) -> Option<Finding> {
-    let (id, mut granters) = (fastrand::i64(1..), Vec::new());
+    let (id, mut granters) = (random_id(), Vec::new());
     for member in members.iter().filter(|_| members.len() > 1) {
         let grant = member.send(cluster.timeout, |to| async move {
             Ok(to.client.lease_client().grant(60, Some(LeaseGrantOptions::new().with_id(id))).await?)

@@ -9,11 +9,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::time::Duration;
 
-use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp, TxnResponse};
+use etcd_client::{Compare, CompareOp, LeaseGrantOptions, PutOptions, Txn, TxnOp, TxnResponse};
 use futures_util::future::join;
 use leasehold_core::backend::Moment;
 use parking_lot::Mutex;
 use prost::bytes::Bytes;
+use uuid::Uuid;
 
 use crate::connection::{Cluster, Connection, LeaseListing};
 use crate::error::{Cause, Failure, Reply};
@@ -43,6 +44,11 @@ struct Standing {
     sealed: bool,
 }
 
+/// Keys sort by their lease's id. The server's own ids rise, and a queue's first keys would be no fair sample of it.
+pub(crate) fn random_id() -> i64 {
+    Uuid::new_v4().as_u64_pair().1.cast_signed() & i64::MAX
+}
+
 impl Lease {
     /// Each member raises a TTL to a minimum of its own, and tells its own figure, but the leader's counts. So a
     /// raised TTL is asked for again: no member gives less than was asked. `seconds` remembers it.
@@ -56,7 +62,11 @@ impl Lease {
             loop {
                 let (renewed, asked, term) =
                     (cluster.runtime.now(), seconds.load(Relaxed), to.term.load(Relaxed));
-                let reply = to.client.lease_client().grant(asked, None).await?;
+                let reply = to
+                    .client
+                    .lease_client()
+                    .grant(asked, Some(LeaseGrantOptions::new().with_id(random_id())))
+                    .await?;
                 // A lease that begins in a later term than was known would be outdated from the start.
                 let later = reply.header().ok_or_else(Failure::garbled)?.raft_term();
                 to.term.store(later, Relaxed);

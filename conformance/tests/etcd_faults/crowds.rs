@@ -53,7 +53,7 @@ async fn a_waiter_far_back_reads_part_of_the_queue_and_notices_its_eviction_at_o
         .await
         .unwrap();
     let keys_read: usize = reads(&tap).iter().map(|read| read.keys.len()).sum();
-    assert!(keys_read < 500, "it read {keys_read} keys");
+    assert!(keys_read < 200, "it read {keys_read} keys");
 
     let evicted = scene.queue("job").await.remove(1_000);
     admin.delete(evicted.key(), None).await.unwrap();

@@ -78,13 +78,13 @@ async fn a_foreign_key_excludes_is_named_and_hides_nothing_else() {
         scene.admin().await.put(key, "text", None).await.unwrap();
     }
 
+    let mut listing = locks.list("");
+    assert_eq!(listing.next_page().await.unwrap().unwrap().len(), 1);
+    assert_eq!(listing.strays(), ["shop/claims/job/other", "shop/claims/loose"]);
     assert!(locks.request("job").shared().try_acquire().await.unwrap().is_none());
     let error = timeout(PROMPTLY, locks.lock("job")).await.expect("it does not wait for ever").unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Misconfigured);
     assert!(error.to_string().contains("shop/claims/job/other"), "{error}");
-    let mut listing = locks.list("");
-    assert_eq!(listing.next_page().await.unwrap().unwrap().len(), 1);
-    assert_eq!(listing.strays(), ["shop/claims/job/other", "shop/claims/loose"]);
     for (key, severity) in keys {
         assert_eq!(severity_of(&locks, key).await, Some(severity), "{key}");
     }

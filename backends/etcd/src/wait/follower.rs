@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use etcd_client::{GetOptions, SortOrder, SortTarget, WatchOptions, WatchResponse};
+use etcd_client::{GetOptions, WatchFilterType, WatchOptions, WatchResponse};
 use futures_util::future::OptionFuture;
 use leasehold_core::backend::{Claim, Limit};
 use leasehold_core::{ErrorKind, Result};
@@ -26,8 +26,11 @@ use crate::error::{Failure, Reply};
 use crate::layout::{Key, foreign, series_in};
 use crate::namespace::Namespace;
 
-/// How many of the keys ahead are searched for a gate. It allows for several claims of each client.
-const NEAREST: i64 = 320;
+/// The fewest keys that are searched for a gate.
+const SAMPLE: usize = 128;
+
+/// A sample has at least one in this many keys, for each holder that a claim tolerates.
+const SPACING: usize = 8;
 
 /// How long a watch stands without waiters, as a contended name tends to be asked for again.
 const LINGER: Duration = Duration::from_secs(1);
@@ -97,15 +100,15 @@ impl Follower {
     /// Returns when there is nothing left to do, or it is time to start afresh.
     async fn go_on(&mut self) -> Reply<()> {
         let Some((first, waiter)) = self.waiters.first_key_value() else { return Ok(()) };
-        let holders = Some(waiter.claim.limit()).filter(|it| *it != Limit::SHARED).map_or(1, Limit::get);
-        let first = first.clone();
+        let (first, limit, length) = (first.clone(), waiter.claim.limit(), waiter.place.length);
+        let holders = if limit == Limit::SHARED { 1 } else { limit.get() };
         let gate = match &self.gate {
             Some((known, gate)) if *known == first => gate.clone(),
             // Even a short watch of a crowded queue would be told of every newcomer.
-            _ if waiter.place.length.is_none_or(|length| length > CROWD + holders) => {
-                let nearest =
-                    GetOptions::new().with_sort(SortTarget::Create, SortOrder::Descend).with_limit(NEAREST);
-                self.read(nearest, Some(first.0)).await?.gate(&first)
+            _ if length.is_none_or(|length| length > CROWD + holders) => {
+                // With an order or a filter, etcd would load every key of the queue.
+                let size = SAMPLE.max(length.unwrap_or(0) / SPACING) * holders.min(SPACING);
+                self.read(GetOptions::new().with_limit(size as i64), None).await?.gate(&first, limit)
             }
             _ => None,
         };
@@ -139,8 +142,10 @@ impl Follower {
     /// Follows the queue's claims up to `horizon`, or all of them.
     async fn follow(&mut self, horizon: Option<i64>) -> Reply<()> {
         // The watch comes first, so that it covers all that follows the read.
-        let mut watch =
-            self.namespace.cluster.watch(self.queue.as_bytes(), WatchOptions::new().with_prefix()).await?;
+        let changes = WatchOptions::new()
+            .with_prefix()
+            .with_filters(Vec::from_iter(horizon.map(|_| WatchFilterType::NoPut)));
+        let mut watch = self.namespace.cluster.watch(self.queue.as_bytes(), changes).await?;
         let mut mirror = self.read(GetOptions::new(), horizon).await?;
         let mut read_again = Instant::now() + self.recheck;
         let (mut idle_until, mut near_the_front) = (None, None);
@@ -148,10 +153,10 @@ impl Follower {
             if !self.answer(&mirror) {
                 return Ok(());
             }
-            let deadline = match self.waiters.keys().next() {
-                Some(first @ &(revision, _)) => {
+            let deadline = match self.waiters.first_key_value() {
+                Some((first @ &(revision, _), waiter)) => {
                     if near_the_front.replace(revision) != Some(revision)
-                        && let Some(gate) = mirror.gate(first)
+                        && let Some(gate) = mirror.gate(first, waiter.claim.limit())
                     {
                         self.gate = Some((first.clone(), Some(gate)));
                         return Ok(());
@@ -229,7 +234,8 @@ impl Follower {
             return Err(Failure::unsent(foreign(entry.key())));
         }
         let keys = reply.kvs().iter().map(|entry| (entry.key(), entry.create_revision(), entry.lease()));
-        Ok(Mirror::new(reply.header().ok_or_else(Failure::garbled)?.revision(), horizon, keys))
+        let mirror = Mirror::new(reply.header().ok_or_else(Failure::garbled)?.revision(), horizon, keys);
+        Ok(if reply.more() { mirror.sampled_from(reply.count().unsigned_abs() as usize) } else { mirror })
     }
 }
 

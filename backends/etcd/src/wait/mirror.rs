@@ -12,9 +12,6 @@ use crate::layout::{Key, limit_in};
 /// How many waiting clients may follow a queue change by change. Those further back wait at a gate.
 pub(super) const CROWD: usize = 32;
 
-/// A gate opens with about this many clients still ahead, in time to follow the queue again.
-const HEAD_START: usize = CROWD / 2;
-
 /// The most keys that one gate watches.
 const MAX_GATE: usize = 64;
 
@@ -43,6 +40,8 @@ pub(super) struct Mirror {
     revision: i64,
     /// Keys that were created after this are left out.
     horizon: Option<i64>,
+    /// With more clients than this ahead of it in the copy, a claim is far back.
+    reach: usize,
     queue: BTreeMap<Position, Member>,
     created: HashMap<Key, i64>,
 }
@@ -54,12 +53,25 @@ impl Mirror {
         horizon: Option<i64>,
         keys: impl Iterator<Item = (&'a [u8], i64, i64)>,
     ) -> Self {
-        let mut mirror =
-            Self { read_at, revision: read_at, horizon, queue: BTreeMap::new(), created: HashMap::new() };
+        // With a horizon only deletes are watched, which are half of the changes.
+        let reach = if horizon.is_some() { 2 * CROWD } else { CROWD };
+        let mut mirror = Self {
+            read_at,
+            revision: read_at,
+            horizon,
+            reach,
+            queue: BTreeMap::new(),
+            created: HashMap::new(),
+        };
         for (key, created, lease) in keys {
             mirror.insert(key, created, lease, None);
         }
         mirror
+    }
+
+    /// Notes that the copy has only some of a queue's `length` keys. It is then good for nothing but a gate.
+    pub fn sampled_from(self, length: usize) -> Self {
+        Self { reach: self.reach * self.queue.len() / length.max(1), ..self }
     }
 
     fn insert(&mut self, key: &[u8], created: i64, lease: i64, joined_at_length: Option<usize>) {
@@ -118,16 +130,19 @@ impl Mirror {
         self.horizon.is_some() || self.queue.len() > CROWD && !self.beyond(CROWD, ..).is_empty()
     }
 
-    /// For a claim that is far back: keys well ahead of it, of which one must go before it can be granted.
-    pub fn gate(&self, position: &Position) -> Option<Vec<Position>> {
-        let own = self.queue.get(position).filter(|_| self.queue.len() > CROWD)?.limit;
+    /// For a claim that is far back: keys well ahead of it, of which one must go before it can be granted. That is
+    /// in time to follow the queue again.
+    pub fn gate(&self, position: &Position, own: Limit) -> Option<Vec<Position>> {
+        if self.queue.len() <= self.reach {
+            return None;
+        }
         let blockers_beyond = |clients| {
             let far = self.beyond(clients, ..position);
             let limits: Vec<_> = far.iter().map(|(_, member)| member.limit).collect();
             Vec::from_iter(blockers(&limits, own).into_iter().map(|index| far[index].0.clone()))
         };
-        let gate = blockers_beyond(HEAD_START);
-        (!blockers_beyond(CROWD).is_empty() && gate.len() <= MAX_GATE).then_some(gate)
+        let gate = blockers_beyond(self.reach / 2);
+        (!blockers_beyond(self.reach).is_empty() && gate.len() <= MAX_GATE).then_some(gate)
     }
 
     /// A part of the queue, without the claims of its last `clients` clients.
@@ -204,7 +219,7 @@ mod tests {
                 (1..100).map(|at| claim(at, if at % 40 == 1 { 1 } else { ahead })).collect();
             let waiter = claim(100, own);
             claims.push(waiter.clone());
-            let gate = mirror(&claims).gate(&waiter).unwrap();
+            let gate = mirror(&claims).gate(&waiter, Limit::from_stored(own)).unwrap();
             claims.retain(|claim| gate.contains(claim) || *claim == waiter);
             assert_eq!(judge(&mirror(&claims), &waiter, None), Verdict::Waiting, "{own} behind {ahead}");
         }
@@ -213,6 +228,15 @@ mod tests {
     #[test]
     fn a_claim_near_the_front_has_no_gate() {
         let claims: Vec<_> = (1..100).map(|at| claim(at, 1)).collect();
-        assert_eq!(mirror(&claims).gate(&claims[CROWD]), None);
+        assert_eq!(mirror(&claims).gate(&claims[CROWD], Limit::EXCLUSIVE), None);
+    }
+
+    #[test]
+    fn a_gate_from_a_sample_lies_as_near_as_one_from_the_whole_queue() {
+        let claims: Vec<_> = (1..=800).map(|at| claim(at, 1)).collect();
+        let sample = mirror(&Vec::from_iter(claims.iter().step_by(8).cloned())).sampled_from(claims.len());
+        let gates =
+            [mirror(&claims), sample].map(|copy| copy.gate(&claims[500], Limit::EXCLUSIVE).unwrap()[0].0);
+        assert_eq!(gates, [484, 481]);
     }
 }
