@@ -84,7 +84,7 @@ impl LockBackend for PostgresBackend {
 
     async fn release(&self, claim: &Arc<Claim>) -> Result<bool> {
         self.store.claims.forget(claim.id());
-        release::remove(&self.steps, claim.name(), claim.id()).await
+        Ok(!self.steps.has_sent(claim) || release::remove(&self.steps, claim.name(), claim.id()).await?)
     }
 
     async fn inspect(&self, scan: &Scan) -> Result<Page> {

@@ -10,6 +10,9 @@ use crate::queues::Queues;
 impl Queues {
     pub(crate) async fn release_own(&self, claim: &Claim) -> Result<bool> {
         self.claims.forget(claim.id());
+        if !self.keyspace.batchers[self.servers.layout.shard(claim.name())].has_sent(claim) {
+            return Ok(true);
+        }
         let outcome = self.run(claim.name(), claim.id(), Verb::Release).await?;
         match outcome.answer {
             Answer::Absent if outcome.repeated => Err(unknown_release()),

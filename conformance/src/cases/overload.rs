@@ -24,6 +24,8 @@ async fn a_flood_costs_no_guard_and_fails_as_overloaded(stage: &Stage) -> Checke
     // Long enough for a store that proves a lease only a quarter of the TTL later, as ZooKeeper does.
     const FLOOD: Duration = Duration::from_secs(8);
     const ROUND_TRIP: Duration = Duration::from_millis(500);
+    // Under load a request waits for the one before it, and a grant can take two requests, as on Redlock.
+    const WAIT: Duration = ROUND_TRIP.saturating_mul(6);
     let (locks, link) = stage.linked(Setup::new(&stage.namespace, TTL)).await?;
     let (kept, released) = (locks.lock(NAME).await?, locks.lock("released").await?);
     link.inject(Fault::DelayReplies(ROUND_TRIP));
@@ -33,7 +35,7 @@ async fn a_flood_costs_no_guard_and_fails_as_overloaded(stage: &Stage) -> Checke
     let flood = async |task| {
         let mut round = 0;
         while Instant::now() < end {
-            let outcome = locks.request(format!("flood/{task}/{round}")).wait(ROUND_TRIP * 4).acquire().await;
+            let outcome = locks.request(format!("flood/{task}/{round}")).wait(WAIT).acquire().await;
             let kind = outcome.map_or_else(|error| error.kind().as_str(), |_| "granted");
             *outcomes.borrow_mut().entry(kind).or_default() += 1;
             round += 1;

@@ -40,6 +40,8 @@ pub struct Claim {
     pub(crate) ahead: AtomicU64,
     /// Set on one of a guard's claims, so that its loss is reported once.
     pub(crate) is_witness: AtomicBool,
+    /// Set once the kit's batcher has let a request for it go.
+    pub(crate) was_batched: AtomicBool,
     metrics: Arc<RouteMetrics>,
     life: Mutex<Life>,
     changed: Notify,
@@ -53,7 +55,7 @@ impl Claim {
         waits: bool,
         metrics: Arc<RouteMetrics>,
     ) -> Self {
-        let (waits_since, details, token, ahead, is_witness, life, changed) = Default::default();
+        let (waits_since, details, token, ahead, is_witness, was_batched, life, changed) = Default::default();
         Self {
             id,
             name,
@@ -64,6 +66,7 @@ impl Claim {
             token,
             ahead,
             is_witness,
+            was_batched,
             metrics,
             life,
             changed,

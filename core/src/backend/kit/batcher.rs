@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -77,6 +78,10 @@ impl<C: Carrier> Job<C> {
     pub fn is_wanted(&self) -> bool {
         self.placing.as_ref().is_none_or(|claim| claim.is_wanted() && !self.reply.is_closed())
     }
+
+    fn board(&self) {
+        self.placing.iter().for_each(|claim| claim.was_batched.store(true, Relaxed));
+    }
 }
 
 /// Sends requests in batches, urgent ones first. Its clones are the same batcher.
@@ -135,6 +140,14 @@ impl<C: Carrier> Batcher<C> {
         self.submit(None, request)
     }
 
+    /// Whether a request that [places](Self::place) the claim was ever sent. If not, its release should send nothing:
+    /// releases go first, and those of a flood would crowd out every acquire.
+    pub fn has_sent(&self, claim: &Claim) -> bool {
+        // A batch that is being put together may have seen the claim while it was still wanted.
+        let _state = self.0.state.lock();
+        claim.was_batched.load(Relaxed)
+    }
+
     fn submit(
         &self,
         placing: Option<Arc<Claim>>,
@@ -146,6 +159,7 @@ impl<C: Carrier> Batcher<C> {
         let mut state = state.lock();
         let inline = (window.inline && state.couriers == 0).then(|| {
             state.couriers += 1;
+            job.board();
             Courier(self.0.clone())
         });
         let inline = match inline {
@@ -205,6 +219,7 @@ impl<C: Carrier> Shared<C> {
                 }
             }
         }
+        batch.iter().for_each(Job::board);
         state.pressing = state.waiting.iter().any(|jobs| !jobs.is_empty());
         self.summon(state);
         batch

@@ -57,6 +57,7 @@ async fn urgent_requests_go_first_and_unwanted_ones_never() {
     given_up.step(Event::Leave);
     assert!(join_all(placed).await.iter().all(Result::is_ok) && unsent.await.is_err());
     assert_eq!(*batcher.carrier().0.lock(), [vec![9, 1, 2], vec![1, 3]]);
+    assert!(batcher.has_sent(&wanted) && !batcher.has_sent(&given_up));
 }
 
 #[tokio::test(start_paused = true)]
