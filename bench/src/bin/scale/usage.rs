@@ -4,9 +4,8 @@ use std::alloc::System;
 use std::time::Duration;
 
 use cap::Cap;
-use leasehold_bench::Result;
 use leasehold_bench::server::Server;
-use rustix::time::{ClockId, clock_gettime};
+use leasehold_bench::{Result, processor_time};
 
 #[global_allocator]
 static HEAP: Cap<System> = Cap::new(System, usize::MAX);
@@ -23,7 +22,6 @@ pub struct Idle {
 }
 
 pub async fn idle(server: &Server, length: Duration) -> Result<Idle> {
-    let processor_time = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
     let (requests, before) = (server.requests().await?, processor_time()?);
     tokio::time::sleep(length).await;
     let percent_of_a_core = 100.0 * (processor_time()? - before).div_duration_f64(length);

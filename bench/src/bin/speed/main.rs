@@ -5,10 +5,10 @@ mod report;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
-use leasehold_bench::Result;
 use leasehold_bench::contender::Contender;
 use leasehold_bench::server::{Server, Store};
 use leasehold_bench::workload::Workload;
+use leasehold_bench::{Result, processor_time};
 
 use crate::report::Series;
 
@@ -60,20 +60,27 @@ async fn warm_up_the_jvm(server: &Server) -> Result<()> {
     Ok(())
 }
 
+/// The [`Series::costs`] of everything so far.
+async fn costs(server: &Server) -> Result<[f64; 3]> {
+    let [its, own] = [server.processor_time()?, processor_time()?].map(|time| time.as_micros() as f64);
+    Ok([server.requests().await? as f64, its, own])
+}
+
 async fn measure(server: &Server, workload: Workload, arguments: &Arguments) -> Result<Vec<Series>> {
     let mut teams = Vec::new();
     for contender in [Contender::Ours, Contender::Floor, Contender::Peer] {
         if contender != Contender::Floor || report::is_against_floor(server.store, workload) {
             let mut team = workload.connect(contender, server).await?;
             team.run(arguments.length).await?;
-            teams.push((team, Series { contender, rounds: Vec::new(), requests: 0 }));
+            teams.push((team, Series { contender, rounds: Vec::new(), costs: [0.0; 3] }));
         }
     }
     for _ in 0..arguments.rounds {
         for (team, series) in &mut teams {
-            let before = server.requests().await?;
+            let before = costs(server).await?;
             series.rounds.push(team.run(arguments.length).await?);
-            series.requests += server.requests().await? - before;
+            let after = costs(server).await?;
+            series.costs = std::array::from_fn(|at| series.costs[at] + after[at] - before[at]);
         }
         // So that none always runs in the wake of the same other.
         teams.reverse();

@@ -11,14 +11,15 @@ use leasehold_bench::workload::{Round, Workload};
 pub struct Series {
     pub contender: Contender,
     pub rounds: Vec<Round>,
-    /// As the server counted them.
-    pub requests: u64,
+    /// The requests that the server counted, and the microseconds of processor time of the server and of the clients.
+    pub costs: [f64; 3],
 }
 
 pub fn print_heading(version: &str, delay: Duration) {
-    println!("\n{version}, with {delay:?} added to a round trip\n");
-    println!("| workload | lock | grants/s | p50 ms | p99 ms | max ms | round trips | fairness |");
-    println!("|---|---|---|---|---|---|---|---|");
+    println!("\n{version}, with {delay:?} added to a round trip");
+    leasehold_bench::print_heading(
+        "| workload | lock | grants/s | p50 ms | p99 ms | max ms | requests | server µs | client µs | fairness |",
+    );
 }
 
 impl Series {
@@ -28,12 +29,13 @@ impl Series {
 
     pub fn print(&self, store: Store, workload: Workload) {
         let [p50, p99, most] = [0.5, 0.99, 1.0].map(|share| self.of(|it| it.waits.quantile(share)).median());
+        let cycles: usize = self.rounds.iter().map(|round| round.cycles).sum();
+        let [requests, server, client] = self.costs.map(|cost| cost / cycles as f64);
         println!(
-            "| {} | {} | {} | {p50:.2} | {p99:.2} | {most:.1} | {:.2} | {:.2} |",
+            "| {} | {} | {} | {p50:.2} | {p99:.2} | {most:.1} | {requests:.2} | {server:.0} | {client:.0} | {:.2} |",
             workload.name(),
             self.contender.name(store),
             self.of(|round| round.rate).with_range(0),
-            self.requests as f64 / self.rounds.iter().map(|round| round.cycles).sum::<usize>() as f64,
             self.of(|round| round.fairness).median(),
         );
     }
