@@ -38,6 +38,13 @@ impl Password {
             Store::Postgres => {
                 let primary = servers.member(servers.leader().await?).postgres().await?;
                 primary.batch_execute(&format!("ALTER ROLE {user} PASSWORD '{password}'")).await?;
+                for pooler in &servers.members()[servers.topology().data_members()..] {
+                    let users = pooler.folder().join("users.txt");
+                    let old = std::fs::read_to_string(&self.0)?;
+                    std::fs::write(&users, std::fs::read_to_string(&users)?.replace(&old, &password))?;
+                    pooler.kill();
+                    pooler.restart().await?;
+                }
             }
             other => return Err(format!("the soak cannot change a password of {other:?}").into()),
         }
