@@ -181,6 +181,11 @@ async fn a_hundred_waiters_make_next_to_no_requests(stage: &Stage) -> Checked {
 async fn a_release_wakes_no_herd(stage: &Stage) -> Checked {
     const HAND_OVERS: u64 = 6;
     let (bystander, link) = stage.linked(stage.lasting()).await?;
+    // Once it has been woken, whatever it is woken on is open.
+    let (first, waiter) = (stage.rival.lock(NAME).await?, stage.waiter(&bystander, Mode::Exclusive).await?);
+    first.release().await?;
+    waiter.granted().await?.release().await?;
+
     let (mut guard, mut ahead) = (stage.rival.lock(NAME).await?, Vec::new());
     // Two more than are served, so that nothing happens next to the bystander.
     for _ in 0..HAND_OVERS + 2 {

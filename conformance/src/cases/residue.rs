@@ -50,11 +50,12 @@ async fn churn_leaves_no_claim_and_no_renewal(stage: &Stage) -> Checked {
     idle.inspect(NAME).await?;
     sleep(ttl + ttl / 2).await;
     let before = (link.requests(), idle_link.requests(), link.volume(), idle_link.volume());
-    sleep(ttl).await;
+    // Eight renewals fit in here. One probe of a connection may fall inside for one client only.
+    sleep(ttl * 2).await;
     let (requests, upkeep) = (link.requests() - before.0, idle_link.requests() - before.1);
     let (volume, idle_volume) = (link.volume() - before.2, idle_link.volume() - before.3);
     ensure!(
-        requests <= upkeep + 2 || volume <= idle_volume + idle_volume / 2,
+        requests <= upkeep + 4 || volume <= idle_volume + idle_volume / 2,
         "a client without locks made {requests} requests, and a new one {upkeep}"
     );
     let left = list(&stage.rival, "").await?;

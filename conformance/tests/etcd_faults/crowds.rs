@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use etcd_client::{PutOptions, Txn, TxnOp};
+use leasehold::Mode;
 use leasehold_testbed::eventually;
 use prost::Message;
 use prost::bytes::Bytes;
@@ -36,17 +37,44 @@ async fn put_all(scene: &Scene, keys: &[(String, i64)]) {
     }
 }
 
-#[tokio::test]
-async fn a_waiter_far_back_reads_part_of_the_queue_and_notices_its_eviction_at_once() {
-    let scene = Scene::single().await;
+/// Puts 1,000 claims of 100 clients in the queue of `job`, and returns their leases.
+async fn crowd(scene: &Scene, limit: u32) -> Vec<i64> {
     let (mut admin, mut leases) = (scene.admin().await, Vec::new());
     for _ in 0..100 {
         leases.push(admin.lease_grant(600, None).await.unwrap().id());
     }
     let claim =
-        |(series, lease): (usize, &i64)| (format!("shop/claims/job/00001-{lease:x}-{series}-0"), *lease);
-    put_all(&scene, &Vec::from_iter(leases.iter().cycle().take(1_000).enumerate().map(claim))).await;
+        |(series, lease): (usize, &i64)| (format!("shop/claims/job/{limit:05}-{lease:x}-{series}-0"), *lease);
+    put_all(scene, &Vec::from_iter(leases.iter().cycle().take(1_000).enumerate().map(claim))).await;
+    leases
+}
 
+#[tokio::test]
+async fn a_permit_far_back_finds_its_gate_in_the_history_or_else_in_the_queue() {
+    for compacted in [false, true] {
+        let scene = Scene::single().await;
+        let (mut admin, leases) = (scene.admin().await, crowd(&scene, 20).await);
+        if compacted {
+            let revision = admin.put("other", "", None).await.unwrap().header().unwrap().revision();
+            admin.compact(revision, None).await.unwrap();
+        }
+        let (locks, tap) = scene.tapped(LONG, "").await;
+        let waiter = scene.enqueue_as(Mode::Permits(20), &locks, "job").await;
+        // Its own key, and the 20 of its gate.
+        scene.until_watches_are(21).await;
+        assert_eq!(reads(&tap).iter().any(|read| read.keys.len() > 200), compacted);
+        for lease in &leases[1..] {
+            assert!(waiter.is_waiting());
+            admin.lease_revoke(*lease).await.unwrap();
+        }
+        assert!(waiter.granted().await.is_held());
+    }
+}
+
+#[tokio::test]
+async fn a_waiter_far_back_reads_part_of_the_queue_and_notices_its_eviction_at_once() {
+    let scene = Scene::single().await;
+    let (mut admin, leases) = (scene.admin().await, crowd(&scene, 1).await);
     let (locks, tap) = scene.tapped(LONG, "").await;
     let waiter = scene.enqueue(&locks, "job").await;
     eventually("a gate", PROMPTLY, || async { Ok((tap.replies("Watch").len() > 1).then_some(())) })

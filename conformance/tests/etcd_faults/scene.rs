@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use etcd_client::{Client, GetOptions, KeyValue};
 use leasehold::backend::Severity;
-use leasehold::{Config, Guard, Locks};
+use leasehold::{Config, Guard, Locks, Mode};
 use leasehold_testbed::{Deployment, Link, Topology, eventually};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -99,8 +99,12 @@ impl Scene {
 
     /// Starts a call of `lock`, and returns once its claim is in the queue.
     pub async fn enqueue(&self, locks: &Locks, name: &'static str) -> Waiter {
-        let (ahead, locks) = (self.queue(name).await.len(), locks.clone());
-        let call = tokio::spawn(async move { locks.lock(name).await });
+        self.enqueue_as(Mode::Exclusive, locks, name).await
+    }
+
+    pub async fn enqueue_as(&self, mode: Mode, locks: &Locks, name: &'static str) -> Waiter {
+        let ahead = self.queue(name).await.len();
+        let call = tokio::spawn(locks.request(name).mode(mode).acquire());
         self.until_queue_is(name, ahead + 1).await;
         Waiter(call)
     }

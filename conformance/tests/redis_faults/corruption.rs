@@ -54,7 +54,11 @@ async fn a_lock_with_a_foreign_state_is_named_and_hides_no_other() {
         let scene = Scene::new(topology).await;
         let locks = scene.client(LONG).await;
         let _held = locks.lock("held").await.unwrap();
-        for state in ["junk", "{", "{}", "{\"held\":1,\"limits\":7,\"due\":1,\"ends\":1}", ""] {
+        let summaries = [
+            r#"{"held":1,"limits":7,"due":1,"ends":1}"#,
+            r#"{"held":1,"limits":{"1":1},"due":1e999,"ends":1}"#,
+        ];
+        for state in ["junk", "{", "{}", ""].into_iter().chain(summaries) {
             set(&scene, JOB, "state", state.as_bytes()).await;
             assert_fails(locks.try_lock("job").await, ErrorKind::Misconfigured, &format!("{JOB} is corrupt"));
             assert_eq!(listed(&locks).await, ["held", JOB]);

@@ -35,10 +35,8 @@ async fn listen(server: &Member, channel: &str) -> PubSubStream {
 
 /// The server that has the lock.
 async fn home(scene: &Scene) -> &Member {
-    match scene.redis.slot_of(KEY).await {
-        Ok(slot) => scene.redis.member(scene.redis.owner_of(slot).await.unwrap()),
-        Err(_) => scene.redis.member(0),
-    }
+    let in_a_cluster = async { scene.redis.owner_of(scene.redis.slot_of(KEY).await?).await };
+    scene.redis.member(in_a_cluster.await.unwrap_or(0))
 }
 
 impl Imitation {

@@ -34,7 +34,7 @@ impl WatchStream {
         !self.commands.is_closed()
     }
 
-    /// Watches from now. etcd serves a watch that starts in the past only every 100 ms.
+    /// etcd serves a watch that starts in the past only every 100 ms.
     pub fn start(&mut self, key: &[u8], options: WatchOptions) -> Watch {
         // grpc-proxy ignores the id that is asked for, and counts from 0 in the order of the requests. So does this.
         let (id, (listener, replies)) = (self.next_id, unbounded_channel());

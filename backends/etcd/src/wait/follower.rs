@@ -17,7 +17,7 @@ use leasehold_core::{ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::gate;
 use super::mirror::{CROWD, Mirror, Position, Verdict};
@@ -31,6 +31,12 @@ const SAMPLE: usize = 128;
 
 /// A sample has at least one in this many keys, for each holder that a claim tolerates.
 const SPACING: usize = 8;
+
+/// A claim is put and deleted, and other names take revisions too.
+const REVISIONS_PER_CLAIM: i64 = 4;
+
+/// For this long after a claim's put, a large sample is replaced by the history just before it.
+const RECENT: Duration = Duration::from_millis(500);
 
 /// How long a watch stands without waiters, as a contended name tends to be asked for again.
 const LINGER: Duration = Duration::from_secs(1);
@@ -50,6 +56,7 @@ pub(super) struct Waiter {
     pub claim: Arc<Claim>,
     pub key: Key,
     pub place: Place,
+    pub since: Instant,
     pub reply: oneshot::Sender<Result<()>>,
 }
 
@@ -100,17 +107,10 @@ impl Follower {
     /// Returns when there is nothing left to do, or it is time to start afresh.
     async fn go_on(&mut self) -> Reply<()> {
         let Some((first, waiter)) = self.waiters.first_key_value() else { return Ok(()) };
-        let (first, limit, length) = (first.clone(), waiter.claim.limit(), waiter.place.length);
-        let holders = if limit == Limit::SHARED { 1 } else { limit.get() };
+        let first = first.clone();
         let gate = match &self.gate {
             Some((known, gate)) if *known == first => gate.clone(),
-            // Even a short watch of a crowded queue would be told of every newcomer.
-            _ if length.is_none_or(|length| length > CROWD + holders) => {
-                // With an order or a filter, etcd would load every key of the queue.
-                let size = SAMPLE.max(length.unwrap_or(0) / SPACING) * holders.min(SPACING);
-                self.read(GetOptions::new().with_limit(size as i64), None).await?.gate(&first, limit)
-            }
-            _ => None,
+            _ => self.find_gate(&first, waiter).await?,
         };
         self.gate = Some((first.clone(), gate.clone()));
         let Some(mut gate) = gate else { return self.follow(None).await };
@@ -124,6 +124,35 @@ impl Follower {
         }
         self.gate = Some((first, None));
         self.follow(self.waiters.keys().next_back().map(|(created, _)| *created)).await
+    }
+
+    /// Looks for a gate if the waiter may be far back, where even a short watch would be told of every newcomer.
+    async fn find_gate(&self, position: &Position, waiter: &Waiter) -> Reply<Option<Vec<Position>>> {
+        let (limit, length) = (waiter.claim.limit(), waiter.place.length);
+        let holders = if limit == Limit::SHARED { 1 } else { limit.get() };
+        if length.is_some_and(|length| length <= CROWD + holders) {
+            return Ok(None);
+        }
+        let length = length.unwrap_or(0);
+        let size = SAMPLE.max(length / SPACING) * holders.min(SPACING);
+        // etcd goes through all of its history since then, which for an old claim could be long.
+        if size.min(length) > 2 * SAMPLE && waiter.since.elapsed() < RECENT {
+            let history = self.history(position.0 - REVISIONS_PER_CLAIM * (CROWD + holders) as i64).await;
+            if let Some(gate) = history.and_then(|history| history.gate(position, limit)) {
+                return Ok(Some(gate));
+            }
+        }
+        // With an order or a filter, etcd would load every key of the queue.
+        Ok(self.read(GetOptions::new().with_limit(size as i64), None).await?.gate(position, limit))
+    }
+
+    /// The keys that have joined the queue since a revision, unless that was compacted.
+    async fn history(&self, since: i64) -> Option<Mirror> {
+        let past = WatchOptions::new().with_prefix().with_start_revision(since.max(1));
+        let mut watch = self.namespace.cluster.watch(self.queue.as_bytes(), past).await.ok()?;
+        let mut mirror = Mirror::new(0, None, std::iter::empty());
+        apply(&mut mirror, &timeout(RECENT, watch.next()).await.ok()?.ok()?);
+        Some(mirror)
     }
 
     /// Takes this follower out of service if not.

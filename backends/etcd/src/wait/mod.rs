@@ -9,6 +9,7 @@ use std::sync::Arc;
 use leasehold_core::backend::Claim;
 use leasehold_core::{Error, ErrorKind, Result};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 use self::follower::{Follower, Inboxes, Waiter};
 use crate::namespace::Namespace;
@@ -30,7 +31,10 @@ impl Waiters {
             return Ok(());
         };
         let (reply, answer) = oneshot::channel();
-        self.hand_over(claim.name(), Waiter { claim: claim.clone(), key, place, reply });
+        self.hand_over(
+            claim.name(),
+            Waiter { claim: claim.clone(), key, place, since: Instant::now(), reply },
+        );
         answer.await.map_err(|_| Error::new(ErrorKind::Closed, "the etcd client has stopped"))?
     }
 

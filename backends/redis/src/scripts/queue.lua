@@ -115,7 +115,12 @@ local function open(key, state)
     queue = cjson.decode(state)
   end
   -- This fails on a summary of another form, before anything is decided or written by it.
-  assert(queue.held >= 0 and next(queue.limits) and queue.ends < 2 ^ 53)
+  -- A number that cjson cannot write back would fail the whole batch.
+  local size = queue.held + math.abs(queue.due) + math.abs(queue.ends)
+  for _, holders in pairs(queue.limits) do
+    size = size + math.abs(holders)
+  end
+  assert(queue.held >= 0 and next(queue.limits) and size < 2 ^ 53)
   if queue.due <= now then
     sweep(key, queue)
   end
