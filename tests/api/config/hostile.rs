@@ -130,7 +130,9 @@ proptest! {
     fn a_duration_is_what_its_parser_says(text in soup("0·1·25·1.5·.· ·s·m·ms·ns·µs·h·years·x·999999999·18446744073709551614", 7)) {
         let ours = leasehold::parse_duration(&text).ok();
         if let Ok(theirs) = std::panic::catch_unwind(|| humantime::parse_duration(&text).ok()) {
-            prop_assert_eq!(ours, theirs);
+            // Its own sum of nanoseconds overflows at 584 years.
+            let is_beyond_it = theirs.is_none() && ours > Some(std::time::Duration::from_nanos(u64::MAX));
+            prop_assert!(ours == theirs || is_beyond_it, "{:?} is not {:?}", ours, theirs);
         }
     }
 }
