@@ -7,7 +7,7 @@ use leasehold::{Locks, Mode};
 use tokio::time::sleep;
 
 use crate::Fault;
-use crate::check::{Checked, PATIENCE, ensure, until};
+use crate::check::{Checked, MOMENT, PATIENCE, ensure, until};
 use crate::stage::{NAME, Stage, expiry, list, rises};
 
 list!("residue":
@@ -89,8 +89,14 @@ async fn many_names_leave_nothing_in_the_client(stage: &Stage) -> Checked {
     let (mut holder, mut heaps) = (stage.holder(stage.lasting()).await?, Vec::new());
     // Each batch doubles the number of names so far. Buffers stop growing after a few, whereas a leak grows in
     // every one, even in a table that grows by doubling.
-    for batch in [100, 100, 200, 400, 800, 1600] {
-        let status = holder.cycle(batch).await?;
+    for batch in [100, 100, 200, 400, 800, 1600, 3200] {
+        // A server that no call waits for, as on Redlock, falls behind. The pauses let it catch up, so that neither
+        // its requests nor ever larger buffers for them are counted.
+        for _ in 0..batch / 100 {
+            holder.cycle(100).await?;
+            sleep(MOMENT / 3).await;
+        }
+        let status = holder.cycle(0).await?;
         ensure!(status.held, "a lock was lost while others came and went");
         let heap = status.heap.ok_or("the fixture does not count the heap")?;
         // Before that, what is on its way out when the heap is counted could hide a leak.
