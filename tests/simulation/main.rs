@@ -63,6 +63,11 @@ fn every_promise_holds() {
 }
 
 #[test]
+fn naming_the_holders_of_two_foreign_locks_takes_no_longer_than_naming_one() {
+    assert_eq!(simulate(95_399, None, false).broken, None);
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for (seed, flaw) in (0..60).zip([None, None, Some(Flaw::WakesEarly)].into_iter().cycle()) {
         // Another thread has other keys for its hash tables, and another state of tokio's own generator.

@@ -74,7 +74,9 @@ impl Route {
             Err(error) if error.kind() == ErrorKind::Busy => error,
             result => return result,
         };
-        let holder = other.runtime.timeout(LOOKUP, other.foreign_holder(&ask.name)).await;
+        // A call for several names may look up more than one, and all of them share the time past its limit.
+        let left = ask.patience.deadline().map_or(LOOKUP, |end| end + LOOKUP - other.runtime.now());
+        let holder = other.runtime.timeout(left.min(LOOKUP), other.foreign_holder(&ask.name)).await;
         let Ok(Some(holder)) = holder else { return Err(error) };
         let message =
             format_args!("lock {:?} is busy: another library's client holds it, as {holder:?}", ask.name);
