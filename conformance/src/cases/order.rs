@@ -1,10 +1,11 @@
 //! Claims are served in the order in which they reach the store, and waiters are woken by the store.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{select_all, try_join_all};
-use leasehold::Mode;
+use leasehold::{Locks, Mode};
 use tokio::time::sleep;
 
 use crate::check::{Checked, MOMENT, PATIENCE, WAKE_UP, ensure, until};
@@ -66,7 +67,7 @@ async fn a_try_does_not_jump_the_queue(stage: &Stage) -> Checked {
 async fn tight_loops_do_not_starve_a_waiter(stage: &Stage) -> Checked {
     let (greedy, grants) = (stage.clients(2).await?, Cell::new(0));
     let guard = stage.rival.lock(NAME).await?;
-    let spin = async |locks: &leasehold::Locks| -> Checked {
+    let spin = async |locks: &Locks| -> Checked {
         loop {
             let guard = locks.lock(NAME).await?;
             grants.set(grants.get() + 1);
@@ -163,7 +164,7 @@ async fn a_hundred_waiters_make_next_to_no_requests(stage: &Stage) -> Checked {
     let (locks, link) = stage.linked(stage.lasting()).await?;
     let guard = stage.rival.lock(NAME).await?;
     let call =
-        |locks: leasehold::Locks| Waiter::start(async move { locks.lock(NAME).await?.release().await });
+        |locks: Locks| Waiter::start(async move { locks.lock(NAME).await?.release().await });
     let waiters: Vec<_> = std::iter::repeat_n(locks, 100).map(call).collect();
     stage.queue_settles().await?;
     begins_to_listen(&*link).await?;
@@ -178,31 +179,41 @@ async fn a_hundred_waiters_make_next_to_no_requests(stage: &Stage) -> Checked {
     Ok(())
 }
 
-async fn a_release_wakes_no_herd(stage: &Stage) -> Checked {
-    const HAND_OVERS: u64 = 6;
-    let (bystander, link) = stage.linked(stage.lasting()).await?;
-    // Once it has been woken, whatever it is woken on is open.
-    let (first, waiter) = (stage.rival.lock(NAME).await?, stage.waiter(&bystander, Mode::Exclusive).await?);
+/// A client that has been woken once, so that whatever it is woken on is open.
+async fn listening(stage: &Stage) -> Checked<(Locks, Rc<dyn Link>)> {
+    let (locks, link) = stage.linked(stage.lasting()).await?;
+    let (first, waiter) = (stage.rival.lock(NAME).await?, stage.waiter(&locks, Mode::Exclusive).await?);
     first.release().await?;
     waiter.granted().await?.release().await?;
+    Ok((locks, link))
+}
+
+async fn a_release_wakes_no_herd(stage: &Stage) -> Checked {
+    const HAND_OVERS: usize = 22;
+    let ((bystander, link), (control, control_link)) = (listening(stage).await?, listening(stage).await?);
+    // Renewals, heartbeats and re-checks go on meanwhile, as they do for a client that waits where nothing happens.
+    let _still = stage.rival.lock("still").await?;
+    let _control = stage.enqueue("still", async move { control.lock("still").await }).await?;
 
     let (mut guard, mut ahead) = (stage.rival.lock(NAME).await?, Vec::new());
     // Two more than are served, so that nothing happens next to the bystander.
-    for _ in 0..HAND_OVERS + 2 {
-        ahead.push(stage.waiter(&stage.rival, Mode::Exclusive).await?);
+    for client in stage.clients(3).await?.iter().cycle().take(HAND_OVERS + 2) {
+        ahead.push(stage.waiter(client, Mode::Exclusive).await?);
     }
     let last = stage.waiter(&bystander, Mode::Exclusive).await?;
     stage.queue_settles().await?;
     begins_to_listen(&*link).await?;
-    let (before, started) = (link.requests(), Instant::now());
-    for waiter in ahead.drain(..HAND_OVERS as usize) {
+    let before = (link.requests(), control_link.requests());
+    for waiter in ahead.drain(..HAND_OVERS) {
         guard.release().await?;
         guard = waiter.granted().await?;
-        sleep(MOMENT / 6).await;
+        sleep(MOMENT / 10).await;
     }
-    let requests = link.requests() - before;
-    // Renewals, heartbeats and re-checks go on meanwhile.
-    let allowed = HAND_OVERS - 1 + started.elapsed().as_secs();
-    ensure!(requests <= allowed, "{HAND_OVERS} hand-overs far ahead cost a waiter {requests} requests");
+    let (requests, upkeep) = (link.requests() - before.0, control_link.requests() - before.1);
+    // One round of upkeep, on each of its connections, may fall inside for one client only.
+    ensure!(
+        requests <= upkeep + HAND_OVERS as u64 * 2 / 3,
+        "during {HAND_OVERS} hand-overs far ahead a waiter made {requests} requests, and one elsewhere {upkeep}"
+    );
     last.keeps_waiting("others are ahead of it").await
 }
