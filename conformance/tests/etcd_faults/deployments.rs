@@ -12,7 +12,12 @@ use crate::tap::{self, Rule};
 #[tokio::test]
 async fn a_longer_ttl_that_only_one_member_would_grant_makes_no_second_holder() {
     let scene = Scene::new(Topology::etcd(3).args(["m2:--election-timeout=3000"])).await;
-    assert_ne!(scene.etcd.leader().await.unwrap(), 2, "the others are quicker to stand");
+    // It must follow. The others are quicker to stand, unless they were slow to start.
+    if scene.etcd.leader().await.unwrap() == 2 {
+        scene.etcd.member(2).kill();
+        scene.etcd.leader().await.unwrap();
+        scene.etcd.member(2).restart().await.unwrap();
+    }
     let link = scene.etcd.link().unwrap();
     let held = client(&scene.table_through(&link.address_of(2), SHORT)).await.lock("job").await.unwrap();
     scene.assert_covers(&held).await;
