@@ -1,7 +1,8 @@
-//! Lets the calls that are waiting share a request. Nothing is ever held back for more to come.
+//! Lets the calls that are waiting share a request. With nothing under way, a call is sent at once.
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -13,6 +14,9 @@ use tokio::sync::oneshot;
 use crate::backend::{Claim, Moment, Runtime};
 use crate::runtime::Unfinished;
 use crate::{Error, Result};
+
+/// A batch that takes longer may be stuck, and no longer makes requests gather behind it.
+const BRISK: Duration = Duration::from_millis(5);
 
 /// What a [`Batcher`] sends its batches with.
 pub trait Carrier: Send + Sync + Sized + 'static {
@@ -41,7 +45,8 @@ pub trait Carrier: Send + Sync + Sized + 'static {
 pub struct Window {
     /// The most [weight](Carrier::weight) in a batch of several requests.
     pub batch: usize,
-    /// With this many batches under way, further requests gather. The default is 2.
+    /// With this many batches under way, further requests gather. The default is 2. With fewer, they still gather
+    /// until they are as many as those under way, or those have taken 5 ms.
     pub partial: usize,
     /// With this many, they wait even if one batch cannot take them all. The default is 16.
     pub full: usize,
@@ -99,6 +104,8 @@ struct State<C: Carrier> {
     waiting: [VecDeque<Job<C>>; 2],
     /// Tasks that carry a batch, or are about to.
     couriers: usize,
+    /// How many jobs they have boarded, in batches that are still [brisk](BRISK).
+    carried: usize,
     /// A courier has yet to take its first batch, and will take what arrives until then.
     summoned: bool,
     /// One batch cannot take all that waits.
@@ -113,6 +120,7 @@ impl<C: Carrier> Batcher<C> {
         let state = State {
             waiting: Default::default(),
             couriers: 0,
+            carried: 0,
             summoned: false,
             pressing: false,
             moved: Moment::START,
@@ -160,13 +168,13 @@ impl<C: Carrier> Batcher<C> {
         let inline = (window.inline && state.couriers == 0).then(|| {
             state.couriers += 1;
             job.board();
-            Courier(self.0.clone())
+            Courier::new(&self.0)
         });
         let inline = match inline {
             Some(courier) => Some(Unfinished::new(runtime, courier.carry_own(job).boxed())),
             None => {
                 state.waiting[usize::from(job.placing.is_some())].push_back(job);
-                state.pressing |= state.waiting.iter().map(VecDeque::len).sum::<usize>() >= window.batch;
+                state.pressing |= state.count_waiting() >= window.batch;
                 self.0.summon(state);
                 None
             }
@@ -182,24 +190,35 @@ impl<C: Carrier> Batcher<C> {
 
 impl<C: Carrier> Shared<C> {
     fn has_room(&self, state: &State<C>, others: usize) -> bool {
-        others < if state.pressing { self.window.full } else { self.window.partial }
+        if state.pressing {
+            return others < self.window.full;
+        }
+        // The callers of a large batch come back one by one. The first must not take a request for itself.
+        others < self.window.partial && state.count_waiting() >= state.carried
     }
 
     /// Starts a courier if jobs wait, and the window has room for one.
     fn summon(self: &Arc<Self>, mut state: parking_lot::MutexGuard<'_, State<C>>) {
-        let waits = state.waiting.iter().any(|jobs| !jobs.is_empty());
-        if waits && !state.summoned && self.has_room(&state, state.couriers) {
+        if state.count_waiting() > 0 && !state.summoned && self.has_room(&state, state.couriers) {
             (state.summoned, state.couriers) = (true, state.couriers + 1);
             drop(state);
-            self.runtime.spawn(Courier(self.clone()).serve());
+            self.runtime.spawn(Courier::new(self).serve());
         }
     }
 
-    /// Takes the next batch, after putting back the jobs that are to go again.
-    fn board(self: &Arc<Self>, again: Vec<Job<C>>) -> Vec<Job<C>> {
+    /// Lets the jobs go that have gathered behind a batch of this size.
+    fn lag(self: &Arc<Self>, load: &mut usize) {
+        let mut state = self.state.lock();
+        state.carried -= std::mem::take(load);
+        self.summon(state);
+    }
+
+    /// Takes the next batch, after putting back the jobs that are to go again. `load` is the size of the last.
+    fn board(self: &Arc<Self>, load: &mut usize, again: Vec<Job<C>>) -> Vec<Job<C>> {
         let (now, mut state) = (self.runtime.now(), self.state.lock());
         let (mut batch, mut weight) = (Vec::new(), 0);
         state.put_back(again);
+        state.carried -= std::mem::take(load);
         if !self.has_room(&state, state.couriers - 1) {
             return batch;
         }
@@ -220,13 +239,19 @@ impl<C: Carrier> Shared<C> {
             }
         }
         batch.iter().for_each(Job::board);
-        state.pressing = state.waiting.iter().any(|jobs| !jobs.is_empty());
+        state.pressing = state.count_waiting() > 0;
+        *load = batch.len();
+        state.carried += *load;
         self.summon(state);
         batch
     }
 }
 
 impl<C: Carrier> State<C> {
+    fn count_waiting(&self) -> usize {
+        self.waiting.iter().map(VecDeque::len).sum()
+    }
+
     fn put_back(&mut self, jobs: Vec<Job<C>>) {
         for job in jobs.into_iter().rev() {
             self.waiting[usize::from(job.placing.is_some())].push_front(job);
@@ -235,35 +260,53 @@ impl<C: Carrier> State<C> {
 }
 
 /// A place in the window.
-struct Courier<C: Carrier>(Arc<Shared<C>>);
+struct Courier<C: Carrier> {
+    shared: Arc<Shared<C>>,
+    /// Its part of [`State::carried`].
+    load: usize,
+}
 
 impl<C: Carrier> Courier<C> {
-    async fn serve(self) {
-        self.0.state.lock().summoned = false;
-        let mut batch = self.0.board(Vec::new());
+    fn new(shared: &Arc<Shared<C>>) -> Self {
+        Self { shared: shared.clone(), load: 0 }
+    }
+
+    async fn serve(mut self) {
+        let Self { shared, load } = &mut self;
+        shared.state.lock().summoned = false;
+        let mut batch = shared.board(load, Vec::new());
         while !batch.is_empty() {
-            let (began, again) = (self.0.runtime.now(), self.0.carrier.carry(batch).await);
-            let now = self.0.runtime.now();
+            let (began, mut carrying) = (shared.runtime.now(), pin!(shared.carrier.carry(batch)));
+            let again = tokio::select! {
+                biased;
+                again = &mut carrying => again,
+                () = shared.runtime.sleep(BRISK), if *load > 1 => {
+                    shared.lag(load);
+                    carrying.await
+                }
+            };
+            let now = shared.runtime.now();
             // Jobs that keep coming back must not keep themselves alive.
-            if again.is_empty() && now - began < self.0.window.patience {
-                self.0.state.lock().moved = now;
+            if again.is_empty() && now - began < shared.window.patience {
+                shared.state.lock().moved = now;
             }
-            batch = self.0.board(again);
+            batch = shared.board(load, again);
         }
     }
 
     async fn carry_own(self, job: Job<C>) {
         if job.is_wanted() {
-            let again = self.0.carrier.carry(vec![job]).await;
-            self.0.state.lock().put_back(again);
+            let again = self.shared.carrier.carry(vec![job]).await;
+            self.shared.state.lock().put_back(again);
         }
     }
 }
 
 impl<C: Carrier> Drop for Courier<C> {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
+        let mut state = self.shared.state.lock();
         state.couriers -= 1;
+        state.carried -= self.load;
         // Only a runtime that has ended drops a courier that is summoned and the last. Nothing is sent any more.
         if state.summoned && state.couriers == 0 {
             state.waiting = Default::default();
@@ -273,7 +316,7 @@ impl<C: Carrier> Drop for Courier<C> {
         if state.couriers == 0 {
             state.waiting.iter_mut().for_each(VecDeque::shrink_to_fit);
         }
-        self.0.summon(state);
+        self.shared.summon(state);
     }
 }
 

@@ -61,6 +61,22 @@ async fn urgent_requests_go_first_and_unwanted_ones_never() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn behind_a_batch_requests_gather_until_they_are_as_many_or_it_lags() {
+    let batcher = Batcher::new(Log::default(), Window::new(10, TRIP * 10), runtime());
+    let sent_after = async |requests: &[u32], time| {
+        requests.iter().for_each(|request| drop(batcher.urgent(*request)));
+        sleep(time).await;
+        std::mem::take(&mut *batcher.carrier().0.lock())
+    };
+    assert_eq!(sent_after(&[1, 2, 3], TRIP / 10).await, [[1, 2, 3]]);
+    assert!(sent_after(&[4], TRIP / 10).await.is_empty());
+    assert_eq!(sent_after(&[5, 6], TRIP * 2).await, [[4, 5, 6]]);
+
+    assert_eq!(sent_after(&[1, 2, 3], TRIP / 10).await, [[1, 2, 3]]);
+    assert_eq!(sent_after(&[4], TRIP * 7 / 10).await, [[4]]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn requests_behind_batches_that_are_done_in_time_keep_their_patience() {
     let batcher = one_at_a_time(TRIP * 2);
     assert!(join_all([1; 5].map(|request| batcher.urgent(request))).await.iter().all(Result::is_ok));
