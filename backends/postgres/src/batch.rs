@@ -73,7 +73,7 @@ impl Carrier for Steps {
     type Reply = Answer;
 
     async fn carry(&self, mut batch: Vec<Job<Self>>) -> Vec<Job<Self>> {
-        // The procedure reads a queue once for all the steps on it that are next to each other.
+        // The procedure locks the names in this order, and reads each queue once.
         batch.sort_by(|left, right| left.request.name().cmp(right.request.name()));
         let steps: Vec<_> = batch.iter().map(|job| &job.request).collect();
         match self.send(&steps).await {

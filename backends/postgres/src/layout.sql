@@ -6,8 +6,8 @@
 --     GRANT SELECT, INSERT, UPDATE, DELETE ON leasehold_claims, leasehold_marks, leasehold_records TO app;
 --     GRANT USAGE, UPDATE ON SEQUENCE leasehold_sequence TO app;
 --
--- Applications call only leasehold_assert_held. The advisory locks are of the classes 1818583409 to 1818583411,
--- and last for one transaction.
+-- Applications call only leasehold_assert_held. The advisory locks last for one transaction. A name's has a 64-bit
+-- hash for its key, and the others are of the classes 1818583409 and 1818583411.
 
 -- A cache would hand out values out of order.
 CREATE SEQUENCE IF NOT EXISTS leasehold_sequence CACHE 1 NO CYCLE;
@@ -102,7 +102,7 @@ DECLARE
     drawn bigint := nextval('leasehold_sequence');
 BEGIN
     IF drawn < clock - 100000 THEN
-        -- Whoever else draws now is as far behind, and waits here. So setval never goes back.
+        -- Whoever else begins to draw now is as far behind, and waits here. So setval never goes back.
         BEGIN
             PERFORM pg_advisory_xact_lock(1818583411, 0);
             drawn := nextval('leasehold_sequence');
@@ -162,7 +162,7 @@ BEGIN
 END
 $$;
 
--- Takes a batch of steps, each on one claim. Those of one name should be next to each other.
+-- Takes a batch of steps, each on one claim. They are sorted by name, which rules out a deadlock.
 --   acquire  places the claim, or extends it if it is there; its number is the record's version
 --   try      the same, but places no claim that would wait
 --   check    looks whether the claim is granted
@@ -187,33 +187,41 @@ DECLARE
     admitted boolean;
     placed bigint;
     holds boolean;
+    several boolean := names[1] <> names[cardinality(names)];
+    ignored text;
+    lock_name bytea;
     early_ids uuid[];
     early_sequences bigint[];
 BEGIN
     CALL leasehold_begin(patience_ms);
+    -- An assignment costs a fraction of a PERFORM.
     IF verbs && '{acquire,try}' THEN
         -- No record is written between this read and the commit.
-        PERFORM pg_advisory_xact_lock_shared(1818583409, hashtext(space));
+        ignored := pg_advisory_xact_lock_shared(1818583409, hashtext(space));
         SELECT version INTO recorded FROM leasehold_records WHERE namespace = space;
     END IF;
-    -- An empty queue has no row to lock. One order for all rules out a deadlock.
-    PERFORM pg_advisory_xact_lock(1818583410, hash)
-    FROM (SELECT hashtext(space || encode(name, 'hex')) AS hash FROM unnest(names) name ORDER BY 1) hashes;
+    -- An empty queue has no row to lock.
+    FOREACH lock_name IN ARRAY names LOOP
+        ignored := pg_advisory_xact_lock(hashtextextended(space || encode(lock_name, 'hex'), 0));
+    END LOOP;
     moment := clock_timestamp();
     ends := moment + ttl_ms * interval '1 millisecond';
 
-    -- Most claims are alone, in their queue and in the batch. Two statements take all of those.
-    IF recorded IS NOT NULL THEN
+    -- Most claims are alone, in their queue and in the batch. Of several names, two statements take all of those.
+    IF recorded IS NOT NULL AND several THEN
+        -- This brings the sequence up to the clock for all of them.
+        ignored := leasehold_draw();
         WITH early AS (
             INSERT INTO leasehold_claims
-            SELECT step.id, leasehold_draw(), ends, step.tolerates, true, hears, caller, space, step.name, step.details
+            SELECT step.id, nextval('leasehold_sequence'), ends, step.tolerates, true, hears, caller, space,
+                   step.name, step.details
             FROM unnest(verbs, names, ids, limits, texts, numbers) step (verb, name, id, tolerates, details, version)
             WHERE verb IN ('acquire', 'try') AND version = recorded AND cardinality(array_positions(names, step.name)) = 1
               AND (SELECT true FROM leasehold_claims WHERE name = step.name AND namespace = space LIMIT 1) IS NULL
             RETURNING id, sequence
         ) SELECT array_agg(id), array_agg(sequence) INTO early_ids, early_sequences FROM early;
     END IF;
-    IF 'release' = ANY (verbs) THEN
+    IF 'release' = ANY (verbs) AND several THEN
         WITH early AS (
             DELETE FROM leasehold_claims WHERE ctid = ANY (ARRAY(
                 SELECT (SELECT ctid FROM leasehold_claims WHERE id = step.id AND expires > moment FOR UPDATE SKIP LOCKED)

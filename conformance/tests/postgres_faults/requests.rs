@@ -84,7 +84,7 @@ async fn a_record_is_not_written_while_a_claim_that_read_it_is_uncommitted() {
         scene.admin().await,
         "FROM pg_stat_activity WHERE wait_event = 'advisory' AND datname = current_database()",
     );
-    gate.batch_execute("SELECT pg_advisory_lock(1818583410, hashtext('shop' || encode('a', 'hex')))")
+    gate.batch_execute("SELECT pg_advisory_lock(hashtextextended('shop' || encode('a', 'hex'), 0))")
         .await
         .unwrap();
     let steer = async {
