@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use crate::{Error, Result};
 
 /// The longest name of a lock, in bytes of UTF-8.
@@ -11,6 +13,8 @@ pub const MAX_NAME_BYTES: usize = 512;
 pub const MAX_LABEL_BYTES: usize = 256;
 /// The most locks that one request can take.
 pub const MAX_LOCKS_PER_REQUEST: usize = 128;
+
+pub(crate) type Names = SmallVec<[Arc<str>; 1]>;
 
 pub(crate) fn checked_name(name: &str) -> Result<Arc<str>> {
     match name.len() {
@@ -21,7 +25,7 @@ pub(crate) fn checked_name(name: &str) -> Result<Arc<str>> {
     }
 }
 
-pub(crate) fn checked_names(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<Arc<str>>> {
+pub(crate) fn checked_names(names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Names> {
     let mut distinct = BTreeSet::new();
     for name in names {
         distinct.insert(checked_name(name.as_ref())?);

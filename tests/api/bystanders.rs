@@ -69,3 +69,15 @@ async fn a_guard_that_re_enters_a_run_does_not_mark_it() -> Result<()> {
     assert_eq!(locks.marks("job").await?, []);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_loop_of_tries_lets_the_holder_run_on_the_same_thread() -> Result<()> {
+    let locks = TestStore::new().client()?;
+    tokio::spawn(locks.lock("name").await?.release());
+    for _ in 0..1000 {
+        if locks.try_lock("name").await?.is_some() {
+            return Ok(());
+        }
+    }
+    panic!("the holder never ran");
+}

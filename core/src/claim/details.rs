@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::{MAX_GENERATION, Token};
 
@@ -44,7 +45,10 @@ impl Details<'_> {
     }
 
     pub(crate) fn text(&self) -> String {
-        serde_json::to_string(self).unwrap_or_default()
+        // Without room to spare, as each claim keeps one.
+        let mut text = SmallVec::<[u8; 256]>::new();
+        let written = serde_json::to_writer(&mut text, self).ok();
+        written.and_then(|()| str::from_utf8(&text).ok()).unwrap_or_default().into()
     }
 
     /// A claim with unreadable details still counts, as one that says nothing.

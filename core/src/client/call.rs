@@ -1,8 +1,12 @@
 //! A call's time in its line: it joins, waits for the answer, and leaves if it gives up.
 
-use std::future::pending;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use tokio::task::coop::cooperative;
 
 use super::caller::{Caller, Ticket};
 use super::{Ask, Patience, Stake, Store, busy, closed};
@@ -59,20 +63,12 @@ impl Visit<'_> {
         let (store, caller) = (self.store, self.caller);
         store.pass_breaker(&caller.ask.name).await?;
         loop {
-            let mut answer = caller.listen();
             self.join()?;
             let stake = loop {
-                let errand = async {
-                    if let Some(errand) = &mut self.errand {
-                        errand.await;
-                    }
-                    pending().await
-                };
-                tokio::select! {
-                    biased;
-                    () = errand => {}
-                    answer = &mut answer => break answer.map_err(|_| closed())?,
-                    () = caller.must_wait.notified(), if !self.waiting => self.begin_waiting()?,
+                // A loop of calls that are answered at once must still let the thread's other tasks run.
+                match cooperative(poll_fn(|context| self.poll(context))).await {
+                    Some(answer) => break answer,
+                    None => self.begin_waiting()?,
                 }
             };
             self.in_line = false;
@@ -83,15 +79,24 @@ impl Visit<'_> {
         }
     }
 
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Stake>>> {
+        if let Some(errand) = &mut self.errand {
+            // A task that wakes itself has tokio wake another thread too.
+            self.caller.stop_reading();
+            _ = errand.poll_unpin(context);
+        }
+        self.caller.read(self.waiting, context.waker())
+    }
+
     fn join(&mut self) -> Result<()> {
         let (store, caller) = (self.store, self.caller);
         let mut state = store.state.lock();
         state.ensure_open()?;
         let mut effects = state.step(store, &caller.ask.name, Event::Join(caller.clone()));
         let is_quiet = state.backlogs[store.partition(&caller.ask.name).index].is_quiet();
-        let own = match effects
-            .pop_if(|it| store.schedule.on_caller && is_quiet && matches!(it, Effect::Place(..)))
-        {
+        let is_own =
+            store.schedule.on_caller && is_quiet && matches!(effects.last(), Some(Effect::Place(..)));
+        let own = match is_own.then(|| effects.pop()).flatten() {
             Some(Effect::Place(caller, Ticket(claim))) => state.line_up(store, caller, claim),
             _ => None,
         };
@@ -150,6 +155,7 @@ impl Visit<'_> {
 
 impl Drop for Visit<'_> {
     fn drop(&mut self) {
+        self.caller.end();
         if self.in_line {
             self.store.tell(&self.caller.ask.name, Event::Leave(self.caller.number));
         }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
+use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
 
 use super::stake::Stake;
 use crate::Result;
@@ -57,27 +57,65 @@ pub(super) struct Caller {
     pub(super) admitted: Mutex<Option<Moment>>,
     /// How many of its claims were of no use as soon as they were placed.
     pub(super) setbacks: AtomicU32,
-    pub(super) must_wait: Notify,
-    reply: Mutex<Option<oneshot::Sender<Result<Stake>>>>,
+    inbox: Mutex<Inbox>,
+}
+
+/// What the line has said to a call.
+#[derive(Default)]
+struct Inbox {
+    answer: Option<Result<Stake>>,
+    must_wait: bool,
+    reader: Option<Waker>,
+    has_ended: bool,
 }
 
 impl Caller {
     pub(super) fn new(ask: Ask, number: u64, began: Moment) -> Self {
-        let (admitted, setbacks, must_wait, reply) = Default::default();
-        Self { ask, number, began, admitted, setbacks, must_wait, reply }
-    }
-
-    /// Where the line's next answer arrives.
-    pub(super) fn listen(&self) -> oneshot::Receiver<Result<Stake>> {
-        let (reply, answer) = oneshot::channel();
-        *self.reply.lock() = Some(reply);
-        answer
+        let (admitted, setbacks, inbox) = Default::default();
+        Self { ask, number, began, admitted, setbacks, inbox }
     }
 
     /// A grant that comes after the call has ended is dropped, and so released.
     pub(super) fn answer(&self, answer: Result<Stake>) {
-        let reply = self.reply.lock().take();
-        drop(reply.map(|reply| reply.send(answer)));
+        self.post(|inbox| if inbox.has_ended { Some(answer) } else { inbox.answer.replace(answer) });
+    }
+
+    pub(super) fn must_wait(&self) {
+        // Only the first time is news.
+        if !self.inbox.lock().must_wait {
+            self.post(|inbox| inbox.must_wait = true);
+        }
+    }
+
+    pub(super) fn end(&self) {
+        self.stop_reading();
+        self.post(|inbox| {
+            inbox.has_ended = true;
+            inbox.answer.take()
+        });
+    }
+
+    /// What `change` returns is dropped outside the lock.
+    fn post<T>(&self, change: impl FnOnce(&mut Inbox) -> T) {
+        let mut inbox = self.inbox.lock();
+        let (_displaced, reader) = (change(&mut inbox), inbox.reader.take());
+        drop(inbox);
+        reader.into_iter().for_each(Waker::wake);
+    }
+
+    /// The answer, or `None` if the call must wait and does not know that yet.
+    pub(super) fn read(&self, is_waiting: bool, reader: &Waker) -> Poll<Option<Result<Stake>>> {
+        let mut inbox = self.inbox.lock();
+        if inbox.answer.is_some() || inbox.must_wait && !is_waiting {
+            return Poll::Ready(inbox.answer.take());
+        }
+        inbox.reader = Some(reader.clone());
+        Poll::Pending
+    }
+
+    /// Nobody is woken until the next [`read`](Self::read).
+    pub(super) fn stop_reading(&self) {
+        self.inbox.lock().reader = None;
     }
 
     pub(super) fn ticket(&self, id: ClaimId) -> Ticket {

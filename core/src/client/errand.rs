@@ -105,11 +105,11 @@ impl Errand {
         let is_queued =
             || store.state.lock().lines.get(&ask.name).is_some_and(|it| it.was_held_since(caller.began));
         // Otherwise each call of a backlog would spend its own retries in turn.
-        let failure = partition.given_up_since(caller.began, store.runtime.now());
+        let (mut retries, mut admission) = (Retries::new(store), None);
+        let failure = partition.given_up_since(caller.began, retries.attempt_began);
         if let Some(failure) = failure.filter(|it| it.queued.as_ref() == Some(&ask.name) || !is_queued()) {
             return Err(failure.error);
         }
-        let (mut retries, mut admission) = (Retries::new(store), None);
         loop {
             let attempt = async {
                 let (known, generation) = match &admission {

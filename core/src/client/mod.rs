@@ -21,6 +21,7 @@ mod trial;
 mod watchdog;
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
@@ -45,7 +46,7 @@ use crate::backend::{LockBackend, Schedule};
 use crate::claim::life::{self, Order};
 use crate::claim::{Claim, ClaimId};
 use crate::ledger::Load;
-use crate::line::{Effect, Event, Line, WINDOW};
+use crate::line::{self, Effect, Event, Line, WINDOW};
 use crate::runtime::{Engine, Runtime};
 use crate::{Error, ErrorKind, Guarantees, Protocol, Result};
 
@@ -79,7 +80,7 @@ pub(crate) struct Store {
 struct State {
     lines: HashMap<Arc<str>, Line<Arc<Caller>, Ticket>>,
     /// The claims that the store may have, with their token of `guards` or `departures`.
-    claims: HashMap<ClaimId, (Arc<Claim>, Option<TaskTrackerToken>)>,
+    claims: foldhash::HashMap<ClaimId, (Arc<Claim>, Option<TaskTrackerToken>)>,
     /// One for each partition.
     backlogs: Vec<Backlog<Arc<Caller>>>,
     last_id: ClaimId,
@@ -104,7 +105,7 @@ fn busy(name: &str) -> Error {
     Error::new(ErrorKind::Busy, format_args!("lock {name:?} is busy"))
 }
 
-type Effects = Vec<Effect<Arc<Caller>, Ticket>>;
+type Effects = line::Effects<Arc<Caller>, Ticket>;
 
 impl State {
     fn ensure_open(&self) -> Result<()> {
@@ -125,10 +126,14 @@ impl State {
     /// A name has a line only while that is not idle.
     fn step(&mut self, store: &Store, name: &Arc<str>, event: Event<Arc<Caller>, Ticket>) -> Effects {
         let window = if store.guarantees.fair && store.protocol.is_none() { WINDOW } else { 1 };
-        let line = self.lines.entry(name.clone()).or_insert_with(|| Line::new(window));
-        let effects = line.step(event, store.runtime.now(), |caller| caller.ticket(self.last_id.advance()));
-        if line.is_idle() {
-            self.lines.remove(name);
+        let mut line = match self.lines.entry(name.clone()) {
+            Entry::Occupied(line) => line,
+            Entry::Vacant(place) => place.insert_entry(Line::new(window)),
+        };
+        let mint = |caller: &Arc<Caller>| caller.ticket(self.last_id.advance());
+        let effects = line.get_mut().step(event, store.runtime.now(), mint);
+        if line.get().is_idle() {
+            line.remove();
             shrink(&mut self.lines);
         }
         effects
@@ -198,7 +203,7 @@ impl Store {
                     self.state.lock().track(&claim, &self.departures);
                     self.obey(&claim, claim.step(life::Event::Leave));
                 }
-                Effect::Wait(caller) => caller.must_wait.notify_one(),
+                Effect::Wait(caller) => caller.must_wait(),
                 Effect::Grant(caller, Ticket(claim)) => caller.answer(Ok(Stake::new(self.clone(), claim))),
                 Effect::Busy(caller) => {
                     let doubt = self.partition(&caller.ask.name).doubt();

@@ -7,6 +7,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use smallvec::SmallVec;
+
 use crate::claim::Limit;
 use crate::runtime::Moment;
 
@@ -69,6 +71,8 @@ pub(crate) enum Effect<C, K> {
     Fail(C),
 }
 
+pub(crate) type Effects<C, K> = SmallVec<[Effect<C, K>; 2]>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Standing {
     /// It is on its way, and was sent after the tries up to this number had joined.
@@ -122,11 +126,15 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
         &mut self,
         event: Event<C, K>,
         now: Moment,
-        mint: impl FnMut(&C) -> K,
-    ) -> Vec<Effect<C, K>> {
-        let (mut effects, was_crowded) = (Vec::new(), self.is_crowded());
+        mut mint: impl FnMut(&C) -> K,
+    ) -> Effects<C, K> {
+        let (mut effects, was_crowded) = (Effects::new(), self.is_crowded());
         let joiner = if let Event::Join(call) = &event { Some(call.number()) } else { None };
-        self.apply(event, now, &mut effects);
+        match event {
+            // The usual case, which the rest would come to by way of the back.
+            Event::Join(call) if self.is_idle() => self.seat(call, &mut mint, &mut effects),
+            event => _ = self.apply(event, now, &mut effects),
+        }
         self.hand_over(now, &mut effects);
         if self.is_crowded() {
             self.refuse_tries(|_| true, &mut effects);
@@ -162,7 +170,7 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
         self.front.iter().any(|seat| matches!(seat.standing, Standing::Queued(_)))
     }
 
-    fn apply(&mut self, event: Event<C, K>, now: Moment, effects: &mut Vec<Effect<C, K>>) -> Option<()> {
+    fn apply(&mut self, event: Event<C, K>, now: Moment, effects: &mut Effects<C, K>) -> Option<()> {
         let at = |claim: K| self.front.iter().position(|seat| seat.claim == claim);
         match event {
             Event::Join(call) => self.line_up(call),
@@ -214,7 +222,7 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
         self.back[usize::from(call.waits())].insert(call.number(), call);
     }
 
-    fn withdraw(&mut self, at: usize, effects: &mut Vec<Effect<C, K>>) -> Option<Seat<C, K>> {
+    fn withdraw(&mut self, at: usize, effects: &mut Effects<C, K>) -> Option<Seat<C, K>> {
         let seat = self.front.remove(at)?;
         self.leaving += 1;
         effects.push(Effect::Withdraw(seat.claim.clone()));
@@ -244,7 +252,7 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
         true
     }
 
-    fn grant(&mut self, at: usize, now: Moment, effects: &mut Vec<Effect<C, K>>) -> Option<()> {
+    fn grant(&mut self, at: usize, now: Moment, effects: &mut Effects<C, K>) -> Option<()> {
         for passed in self.end_of_run(at, (0..at).rev())..at {
             self.swap_calls(passed, passed + 1);
             let Seat { call, standing, .. } = &self.front[passed];
@@ -262,35 +270,38 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
     }
 
     /// Grants the claim directly behind one that is cleared. Claims only join at the back, so nobody can be between.
-    fn hand_over(&mut self, now: Moment, effects: &mut Vec<Effect<C, K>>) -> Option<()> {
+    fn hand_over(&mut self, now: Moment, effects: &mut Effects<C, K>) -> Option<()> {
         let cleared = self.cleared?;
         let is_next = |seat: &Seat<C, K>| matches!(seat.standing, Standing::Queued(Some(Adjacent { ahead, own })) if (ahead..own).contains(&cleared));
         self.grant(self.front.iter().position(is_next)?, now, effects)
     }
 
     /// Refuses the first tries, for as long as they are known to be busy.
-    fn refuse_tries(&mut self, is_busy: impl Fn(&C) -> bool, effects: &mut Vec<Effect<C, K>>) {
+    fn refuse_tries(&mut self, is_busy: impl Fn(&C) -> bool, effects: &mut Effects<C, K>) {
         while let Some(first) = self.back[0].first_entry().filter(|first| is_busy(first.get())) {
             effects.push(Effect::Busy(first.remove()));
         }
     }
 
-    fn fill(&mut self, mut mint: impl FnMut(&C) -> K, effects: &mut Vec<Effect<C, K>>) {
+    fn fill(&mut self, mut mint: impl FnMut(&C) -> K, effects: &mut Effects<C, K>) {
         let firsts =
             |line: &Self| line.back.each_ref().map(|calls| calls.first_key_value().map(|it| it.1.clone()));
         while let Some(call) = firsts(self).into_iter().flatten().min_by_key(C::number)
             && self.may_send(&call)
         {
             self.back[usize::from(call.waits())].remove(&call.number());
-            let (claim, last_try) =
-                (mint(&call), self.back[0].last_key_value().map_or(0, |(number, _)| *number));
-            self.front.push_back(Seat {
-                call: call.clone(),
-                claim: claim.clone(),
-                standing: Standing::Sent(last_try),
-            });
-            effects.push(Effect::Place(call, claim));
+            self.seat(call, &mut mint, effects);
         }
+    }
+
+    fn seat(&mut self, call: C, mint: &mut impl FnMut(&C) -> K, effects: &mut Effects<C, K>) {
+        let (claim, last_try) = (mint(&call), self.back[0].last_key_value().map_or(0, |(number, _)| *number));
+        self.front.push_back(Seat {
+            call: call.clone(),
+            claim: claim.clone(),
+            standing: Standing::Sent(last_try),
+        });
+        effects.push(Effect::Place(call, claim));
     }
 
     fn may_send(&self, call: &C) -> bool {

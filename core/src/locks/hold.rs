@@ -13,7 +13,7 @@ use super::holdings::Holdings;
 use crate::claim::life::Event;
 use crate::claim::{Claim, first_lost};
 use crate::client::{Stake, Store};
-use crate::route::{Grant, Route};
+use crate::route::{Grant, Route, Stakes};
 use crate::runtime::Moment;
 use crate::{Client, Error, Loss, Mode, Result, Token};
 
@@ -29,7 +29,7 @@ pub(crate) struct Hold {
     pub(super) token: Token,
     pub(super) mode: Mode,
     /// Empty once the release has begun. Ahead of `client`, whose drop waits for releases.
-    stakes: Vec<Stake>,
+    stakes: Stakes,
     route: Arc<Route>,
     since: Moment,
     pub(super) limits: Limits,
@@ -97,8 +97,8 @@ impl Hold {
 
     /// Resolves when the minimum hold is over, if there is one and it is not yet.
     fn minimum(&self) -> Option<impl Future<Output = ()> + use<>> {
-        let runtime = self.client.runtime().clone();
-        let left = self.armed.get()?.0 + self.limits.least? - runtime.now();
+        let (end, runtime) = (self.armed.get()?.0 + self.limits.least?, self.client.runtime().clone());
+        let left = end - runtime.now();
         let claims: Vec<_> = self.claims().cloned().collect();
         let lost = async move { _ = first_lost(&claims).await };
         (!left.is_zero() && !self.stakes.is_empty())
@@ -145,17 +145,24 @@ impl Hold {
         if let Some(minimum) = self.minimum() {
             Box::pin(minimum).await;
         }
-        let answers = join_all(self.end().into_iter().map(Stake::release)).await;
-        if answers.iter().any(|existed| matches!(existed, Ok(false))) {
+        let existed = match self.end().into_inner() {
+            Ok([only]) => only.release().await,
+            Err(several) => {
+                let answers = join_all(several.into_iter().map(Stake::release)).await;
+                // A removal is the most telling, and then an error.
+                let rank =
+                    |answer: &Result<bool>| answer.as_ref().map_or(1, |existed| 2 * u8::from(*existed));
+                answers.into_iter().min_by_key(rank).unwrap_or(Ok(true))
+            }
+        };
+        if !existed.map_err(|error| error.of_lock(&self.name).after_work())? {
             self.route.metrics.lost(&self.name, Loss::Removed);
             return Err(self.error(Loss::Removed));
         }
-        answers
-            .into_iter()
-            .try_for_each(|answer| answer.map(drop).map_err(|error| error.of_lock(&self.name).after_work()))
+        Ok(())
     }
 
-    fn end(&mut self) -> Vec<Stake> {
+    fn end(&mut self) -> Stakes {
         if !self.stakes.is_empty() {
             self.armed.take();
             self.route.metrics.hold_ended(self.client.runtime().now() - self.since);

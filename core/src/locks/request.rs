@@ -8,14 +8,14 @@ use std::time::Duration;
 use super::hold::Hold;
 use super::holdings::Holdings;
 use super::take::Terms;
-use crate::name::{checked_name, checked_names};
+use crate::name::{Names, checked_name, checked_names};
 use crate::{Client, Error, ErrorKind, Guard, Mode, MultiGuard, Outcome, Result, Token, Tokens};
 
 /// A request for a lock, or with `G` = [`MultiGuard`] for several. Nothing happens until it is acquired or run.
 #[must_use = "a request does nothing until it is acquired or run"]
 pub struct Request<G = Guard> {
     /// Sorted and distinct. One order for all callers rules out deadlock.
-    names: Result<Vec<Arc<str>>>,
+    names: Result<Names>,
     pub(super) terms: Terms,
     guard: PhantomData<fn() -> G>,
 }
@@ -23,7 +23,7 @@ pub struct Request<G = Guard> {
 impl Client {
     /// Starts a request for one lock.
     pub fn request(&self, name: &str) -> Request {
-        Request::new(self, checked_name(name).map(|name| vec![name]))
+        Request::new(self, checked_name(name).map(|name| [name].into()))
     }
 
     /// Starts a request for several locks.
@@ -33,7 +33,7 @@ impl Client {
 }
 
 impl<G> Request<G> {
-    fn new(client: &Client, names: Result<Vec<Arc<str>>>) -> Self {
+    fn new(client: &Client, names: Result<Names>) -> Self {
         Self { names, terms: Terms::new(client), guard: PhantomData }
     }
 
@@ -136,7 +136,7 @@ impl Request<MultiGuard> {
     /// Waits for all the locks, under one wait limit. It fails, and is cancelled, as a request for one lock, and
     /// then holds none of them.
     pub async fn acquire(self) -> Result<MultiGuard> {
-        self.terms.take(&self.names?).await.map(MultiGuard)
+        self.terms.take(&self.names?).await.map(|guards| MultiGuard(guards.into_vec()))
     }
 
     /// Takes all the locks if that needs no waiting, and otherwise returns `None`. With a [wait](Self::wait)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use smallvec::SmallVec;
 
 use super::guard::{Guard, first_loss};
 use super::hold::{Hold, Limits};
@@ -37,7 +38,7 @@ impl Terms {
         Self { client: client.clone(), owner, wait, max_hold, min_hold, period, mode, label, require_cp }
     }
 
-    pub(super) async fn take(&self, names: &[Arc<str>]) -> Result<Vec<Guard>> {
+    pub(super) async fn take(&self, names: &[Arc<str>]) -> Result<SmallVec<[Guard; 1]>> {
         let limit = self.check()?;
         for name in names {
             self.check_route(name, limit).map_err(|error| error.of_lock(name))?;
@@ -47,7 +48,7 @@ impl Terms {
             Some(Duration::ZERO) => Patience::None,
             Some(wait) => Patience::Until(self.client.runtime().now() + wait),
         };
-        let mut guards = Vec::with_capacity(names.len());
+        let mut guards = SmallVec::with_capacity(names.len());
         while let Some(name) = names.get(guards.len()) {
             let taken = tokio::select! {
                 biased;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use smallvec::SmallVec;
 
 use super::Route;
 use super::moving::{CONFLICTS, conflicts, is_known_closed, open, own_move, source_role};
@@ -15,9 +16,11 @@ use crate::{Error, ErrorKind, Result, Token};
 /// How long a call that is told `Busy` is kept for the name of a foreign holder.
 const LOOKUP: Duration = Duration::from_millis(100);
 
+pub(crate) type Stakes = SmallVec<[Stake; 1]>;
+
 /// The claims that make up one lock, which is held only while all of them are, and its token.
 pub(crate) struct Grant {
-    pub(crate) stakes: Vec<Stake>,
+    pub(crate) stakes: Stakes,
     pub(crate) token: Token,
 }
 
@@ -145,5 +148,5 @@ impl Route {
 
 async fn only(store: &Arc<Store>, ask: Ask) -> Result<Grant> {
     let stake = store.acquire(ask).await?;
-    Ok(Grant { token: stake.token()?, stakes: vec![stake] })
+    Ok(Grant { token: stake.token()?, stakes: [stake].into() })
 }

@@ -8,7 +8,7 @@ mod table;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use grant::Grant;
+pub(crate) use grant::{Grant, Stakes};
 pub use table::RouteSpec;
 pub(crate) use table::Routes;
 

@@ -21,28 +21,30 @@ pub(crate) use self::engine::Engine;
 use self::relay::Relay;
 use crate::{Error, Result};
 
-/// A reading of a [`Runtime`]'s clock. Arithmetic on it saturates.
+/// A reading of a [`Runtime`]'s clock, to the nanosecond. Arithmetic on it saturates, after five centuries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Moment(Duration);
+pub struct Moment(u64);
 
 impl Moment {
     /// When the clock began.
-    pub(crate) const START: Self = Self(Duration::ZERO);
+    pub(crate) const START: Self = Self(0);
 }
 
 impl Add<Duration> for Moment {
     type Output = Self;
 
+    #[inline]
     fn add(self, later: Duration) -> Self {
-        Self(self.0.saturating_add(later))
+        Self(self.0.saturating_add(later.as_nanos().try_into().unwrap_or(u64::MAX)))
     }
 }
 
 impl Sub for Moment {
     type Output = Duration;
 
+    #[inline]
     fn sub(self, earlier: Self) -> Duration {
-        self.0.saturating_sub(earlier.0)
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 }
 
@@ -69,10 +71,11 @@ impl Clock {
 
     /// The time now.
     pub fn now(&self) -> Moment {
-        Moment(match self.0 {
+        let elapsed = match self.0 {
             Epoch::Real(epoch) => epoch.elapsed(),
             Epoch::Tokio(epoch) => epoch.elapsed(),
-        })
+        };
+        Moment::START + elapsed
     }
 }
 

@@ -1,8 +1,9 @@
 //! What a backend knows of each of its claims.
 
 use std::collections::HashMap;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 
+use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 
 use crate::backend::ClaimId;
@@ -11,7 +12,7 @@ use crate::backend::ClaimId;
 ///
 /// Closures run under its lock, so they must not use the table again.
 #[derive(Debug)]
-pub struct ClaimTable<T>(Mutex<HashMap<ClaimId, T>>);
+pub struct ClaimTable<T>(Mutex<HashMap<ClaimId, T, RandomState>>);
 
 impl<T> ClaimTable<T> {
     /// Sets a claim's entry, and returns the one that it had.
@@ -47,7 +48,7 @@ impl<T> Default for ClaimTable<T> {
 }
 
 /// Gives back the memory of a table that has mostly emptied.
-pub(crate) fn shrink<K: Eq + Hash, V>(table: &mut HashMap<K, V>) {
+pub(crate) fn shrink<K: Eq + Hash, V>(table: &mut HashMap<K, V, impl BuildHasher>) {
     if table.capacity() > 1024 && table.capacity() / 8 > table.len() {
         table.shrink_to(table.len() * 2);
     }
