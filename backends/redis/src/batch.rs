@@ -15,7 +15,7 @@ use crate::layout::{Kind, Layout, Shard};
 use crate::script::Script;
 
 /// Small enough that the server works on one batch while the client reads the answers to another.
-pub(crate) const BATCH_SIZE: usize = 32;
+pub(crate) const BATCH_SIZE: usize = 64;
 
 /// What an action does. `queue.lua` and `redlock.lua` describe each verb.
 #[derive(Clone, Debug)]

@@ -163,8 +163,7 @@ async fn a_hundred_waiters_make_next_to_no_requests(stage: &Stage) -> Checked {
     const WATCHED: Duration = Duration::from_secs(3);
     let (locks, link) = stage.linked(stage.lasting()).await?;
     let guard = stage.rival.lock(NAME).await?;
-    let call =
-        |locks: Locks| Waiter::start(async move { locks.lock(NAME).await?.release().await });
+    let call = |locks: Locks| Waiter::start(async move { locks.lock(NAME).await?.release().await });
     let waiters: Vec<_> = std::iter::repeat_n(locks, 100).map(call).collect();
     stage.queue_settles().await?;
     begins_to_listen(&*link).await?;

@@ -2,16 +2,16 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use leasehold_core::backend::kit::{Address, Endpoints};
 use leasehold_core::backend::{Credentials, Runtime, Secret, Settings};
 use leasehold_core::{Error, Result};
+use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use super::socket::Socket;
+use super::socket::{Lookout, Socket};
 use crate::error::{refusal, refused_login, unexpected};
 
 /// A proxy may silently forget a connection that is idle. After this long, one is probed before it is relied on.
@@ -26,7 +26,7 @@ pub(super) struct Stream {
     pub(super) address: Address,
     pub(super) io: Box<dyn Io>,
     /// The switch of its [`Socket`].
-    pub(super) polled: Arc<AtomicBool>,
+    pub(super) lookout: Arc<Mutex<Lookout>>,
     /// A probe that takes longer than this is slower than a new connection.
     pub(super) probe_limit: Duration,
 }
@@ -49,8 +49,8 @@ impl Dialer {
     }
 
     async fn dial(&self, address: Address) -> Result<Stream> {
-        let (mut credentials, polled) =
-            (self.settings.credentials().await?, Arc::new(AtomicBool::new(false)));
+        let (mut credentials, lookout) =
+            (self.settings.credentials().await?, Arc::new(Mutex::new(Lookout::Reactor)));
         if let Some(login) = &self.login {
             (credentials.username, credentials.password) = login.clone();
         }
@@ -58,7 +58,7 @@ impl Dialer {
         let connect = || async {
             let stream = TcpStream::connect(address.socket).await.map_err(broken)?;
             stream.set_nodelay(true).map_err(broken)?;
-            Ok::<_, Error>(Socket::new(stream, polled.clone()))
+            Ok::<_, Error>(Socket::new(stream, lookout.clone()))
         };
         let mut io: Box<dyn Io> = match &credentials.tls {
             None => Box::new(connect().await?),
@@ -73,7 +73,7 @@ impl Dialer {
         Ok(Stream {
             address,
             io,
-            polled,
+            lookout,
             probe_limit: self.runtime.now() - began + Duration::from_millis(100),
         })
     }

@@ -4,6 +4,7 @@
 mod cluster;
 mod dial;
 mod listener;
+mod pace;
 mod pool;
 mod sentinel;
 mod servers;

@@ -62,7 +62,7 @@ impl Request {
         Self { replicate, ..self }
     }
 
-    /// Sets whether its sender looks for a quick answer before it sleeps.
+    /// Sets whether its sender may wait briefly for the answer on its own thread.
     pub(crate) fn eager(self, eager: bool) -> Self {
         Self { eager, ..self }
     }

@@ -3,17 +3,29 @@
 use std::io::{self, Read, Write};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 
-/// While `polled` is set, no reactor watches it: an answer wakes no thread, and its user must ask again.
+/// How a [`Socket`] learns of what arrives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Lookout {
+    /// The reactor wakes its reader.
+    Reactor,
+    /// The next read keeps its thread for up to this long. After that there is nobody.
+    Once(Duration),
+    /// Reads find nothing, and no thread is woken.
+    Nobody,
+}
+
 pub(super) struct Socket {
     stream: Option<Stream>,
-    polled: Arc<AtomicBool>,
+    lookout: Arc<Mutex<Lookout>>,
     reactor: Handle,
 }
 
@@ -24,12 +36,12 @@ enum Stream {
 
 impl Socket {
     /// The current runtime watches it.
-    pub(super) fn new(stream: TcpStream, polled: Arc<AtomicBool>) -> Self {
-        Self { stream: Some(Stream::Watched(stream)), polled, reactor: Handle::current() }
+    pub(super) fn new(stream: TcpStream, lookout: Arc<Mutex<Lookout>>) -> Self {
+        Self { stream: Some(Stream::Watched(stream)), lookout, reactor: Handle::current() }
     }
 
     fn stream(&mut self) -> io::Result<&mut Stream> {
-        let stream = match (self.stream.take(), self.polled.load(Relaxed)) {
+        let stream = match (self.stream.take(), *self.lookout.lock() != Lookout::Reactor) {
             (Some(Stream::Watched(stream)), true) => Stream::Polled(stream.into_std()?),
             (Some(Stream::Polled(stream)), false) => {
                 let _context = self.reactor.enter();
@@ -54,9 +66,17 @@ impl AsyncRead for Socket {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        match self.get_mut().stream()? {
+        let (lookout, socket) = (self.lookout.clone(), self.get_mut());
+        match socket.stream()? {
             Stream::Watched(stream) => Pin::new(stream).poll_read(context, buffer),
             Stream::Polled(stream) => {
+                let Lookout::Once(limit) = std::mem::replace(&mut *lookout.lock(), Lookout::Nobody) else {
+                    return Poll::Pending;
+                };
+                let limit = limit.try_into().unwrap_or_default();
+                if poll(&mut [PollFd::new(stream, PollFlags::IN)], Some(&limit)) != Ok(1) {
+                    return Poll::Pending;
+                }
                 let room = buffer.initialize_unfilled_to(buffer.remaining().min(512));
                 if_ready(stream.read(room)).map_ok(|length| buffer.advance(length))
             }

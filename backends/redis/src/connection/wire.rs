@@ -1,13 +1,11 @@
 //! One connection, which any task on any executor can send on.
 //!
 //! The sender writes its own request. A task on the client's runtime reads the answers, so a sender that blocks
-//! holds up no other. Only a lone, eager sender reads for itself: where the server is near, passing the answer
-//! between threads would take as long as the request.
+//! holds up no other. Only an eager sender reads for itself, if the connection's [`Pace`] admits it.
 
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -28,12 +26,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::dial::{IDLE_LIMIT, Stream};
 use super::listener::Listener;
+use super::pace::{PATIENCE, Pace};
+use super::socket::Lookout;
 use crate::error::{at, decode, from_server};
-
-/// How long an eager sender looks for its answer, yielding to other tasks in between, before it sleeps.
-const EAGERNESS: Duration = Duration::from_micros(150);
-/// After looking in vain, twice as many senders as last time sleep at once, up to this many.
-const MAX_REST: u32 = 1024;
 
 /// Why there is no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,20 +67,39 @@ struct Driver {
     /// Writes what was sent, and reads what has arrived. It is gone once the connection has ended.
     future: Option<BoxFuture<'static, ()>>,
     reader: Waker,
-    polled: Arc<AtomicBool>,
+    lookout: Arc<Mutex<Lookout>>,
     senders: usize,
     heard: Moment,
-    /// How many more senders sleep at once, and how many did after the last look in vain.
-    rest: (u32, u32),
+    pace: Pace,
 }
 
 impl Driver {
     /// With `listen`, the reader is woken by whatever arrives next. Returns whether the connection is open.
-    fn drive(&mut self, listen: bool) -> bool {
-        self.polled.fetch_and(!listen, Relaxed);
+    fn drive(&mut self, lookout: Lookout, listen: bool) -> bool {
+        *self.lookout.lock() = lookout;
         let mut context = Context::from_waker(if listen { &self.reader } else { Waker::noop() });
         self.future.take_if(|future| future.poll_unpin(&mut context).is_ready());
         self.future.is_some()
+    }
+
+    fn listen(&mut self) -> bool {
+        self.drive(Lookout::Reactor, true)
+    }
+
+    /// Writes the request, and waits briefly for its answer on this thread.
+    fn exchange<T>(&mut self, answer: impl Future<Output = T>) -> Option<T> {
+        // The driver reads before it writes.
+        self.drive(Lookout::Nobody, false);
+        self.drive(Lookout::Once(PATIENCE), false);
+        let answer = answer.now_or_never();
+        self.pace.waited(answer.is_some());
+        answer
+    }
+
+    /// Reads what has arrived, and leaves the reader asleep through the next request.
+    fn look(&mut self) -> bool {
+        let is_watched = *self.lookout.lock() == Lookout::Reactor;
+        self.drive(if is_watched { Lookout::Reactor } else { Lookout::Once(Duration::ZERO) }, false)
     }
 }
 
@@ -107,7 +121,7 @@ impl Connection {
         listener: Option<Arc<dyn Listener>>,
         end: impl Future<Output = ()> + Send + 'static,
     ) -> Result<Arc<Self>> {
-        let Stream { address, io, polled, probe_limit } = stream;
+        let Stream { address, io, lookout, probe_limit } = stream;
         let mut no_login = RedisConnectionInfo::default().set_skip_set_lib_name();
         let mut config = AsyncConnectionConfig::new().set_response_timeout(None);
         if let Some(listener) = listener {
@@ -125,14 +139,15 @@ impl Connection {
             .await
             .map_err(Error::unavailable)?;
         let (future, reader) = (Some(unconstrained(future).boxed()), Waker::noop().clone());
-        let driver = Driver { future, reader, polled, senders: 0, heard: runtime.now(), rest: (0, 0) };
+        let driver =
+            Driver { future, reader, lookout, senders: 0, heard: runtime.now(), pace: Pace::default() };
         let (driver, server) = (Arc::new(Mutex::new(driver)), Arc::new(address.endpoint.clone()));
         let shared = driver.clone();
         let _reader = AbortOnDropHandle::new(runtime.spawn(async move {
             let read = poll_fn(|context| {
                 let mut driver = shared.lock();
                 driver.reader.clone_from(context.waker());
-                if driver.drive(true) { Poll::Pending } else { Poll::Ready(()) }
+                if driver.listen() { Poll::Pending } else { Poll::Ready(()) }
             });
             select(pin!(end), read).await;
             shared.lock().future = None;
@@ -161,37 +176,33 @@ impl Connection {
     ) -> Result<Vec<Value>, Failure> {
         let mut connection = self.commands.clone();
         let mut answer = pin!(unconstrained(connection.send_packed_commands(commands, 0, commands.len())));
-        let eager = eager && Handle::try_current().ok().is_none_or(|current| current.id() != self.home);
-        let (_sender, mut eager) = {
+        // Only Linux has a wait that is shorter than a millisecond.
+        let eager = eager
+            && cfg!(target_os = "linux")
+            && Handle::try_current().ok().is_none_or(|current| current.id() != self.home);
+        let early = {
             let mut driver = self.driver.lock();
-            // This finds a connection that the server has closed, and keeps the request from waking the reader.
-            if !driver.drive(false) || answer.as_mut().now_or_never().is_some() {
+            // This finds a connection that the server has closed.
+            if !driver.look() || answer.as_mut().now_or_never().is_some() {
                 return Err(Failure::Unsent);
             }
-            let is_first = eager && driver.senders == 0;
-            let eager = is_first && driver.rest.0 == 0;
-            driver.rest.0 = driver.rest.0.saturating_sub(is_first.into());
-            driver.senders += 1;
-            driver.polled.store(eager, Relaxed);
-            driver.drive(!eager);
-            (Sender(&self.driver), eager)
-        };
-        let sent = self.runtime.now();
-        while eager {
-            yield_now().await;
-            let mut driver = self.driver.lock();
-            let is_late = self.runtime.now() - sent > EAGERNESS;
-            eager = driver.senders == 1 && !is_late;
-            driver.drive(!eager);
-            if let Some(replies) = answer.as_mut().now_or_never() {
-                (driver.rest.1, driver.heard) = (0, sent);
-                drop(driver);
-                return replies.map_err(|_| Failure::Broken);
-            } else if is_late {
-                let rest = (driver.rest.1 * 2).clamp(1, MAX_REST);
-                driver.rest = (rest, rest);
+            let is_alone = eager && driver.senders == 0;
+            let replies = driver.pace.admits(is_alone).then(|| driver.exchange(answer.as_mut())).flatten();
+            if replies.is_some() {
+                driver.heard = self.runtime.now();
+            } else {
+                driver.senders += 1;
+                driver.listen();
             }
+            replies.map(|replies| (replies, driver.pace.is_yield_due()))
+        };
+        if let Some((replies, is_yield_due)) = early {
+            if is_yield_due {
+                yield_now().await;
+            }
+            return replies.map_err(|_| Failure::Broken);
         }
+        let _sender = Sender(&self.driver);
         let answer = self.runtime.timeout(limit, answer.map(Ok)).await.map_err(|_| Failure::Silent)?;
         self.driver.lock().heard = self.runtime.now();
         answer.map_err(|_| Failure::Broken)
