@@ -7,7 +7,7 @@ use leasehold::{ErrorKind, Mode};
 use tokio::time::{sleep, timeout};
 
 use crate::Fault;
-use crate::check::{Checked, MOMENT, ensure, panic_quietly, refused, until};
+use crate::check::{Checked, MOMENT, PATIENCE, ensure, panic_quietly, refused, until};
 use crate::stage::{NAME, Stage, Waiter, expiry};
 
 list!("cancel_safety":
@@ -128,8 +128,15 @@ async fn an_acquire_that_arrives_after_its_clean_up_is_gone_within_the_ttl(stage
     let (locks, link) = stage.linked(stage.brief()).await?;
     let ttl = locks.lock("probe").await?.ttl();
     stage.settles_at("probe", 0).await?;
-    link.inject(Fault::StallRequests);
-    ensure!(timeout(MOMENT, locks.lock(NAME)).await.is_err(), "a call returned without the store's reply");
+    // The fault spares new connections, and a pool opens one for a call that finds its others busy or long idle.
+    let strikes = async || {
+        link.inject(Fault::StallRequests);
+        let Ok(guard) = timeout(MOMENT, locks.lock(NAME)).await else { return Ok(true) };
+        link.heal();
+        guard?.release().await?;
+        Ok(false)
+    };
+    until(PATIENCE, "a call to wait for the store's reply", strikes).await?;
     // Long enough for the request to time out, and for its clean-up to pass it on a new connection.
     sleep(ttl + MOMENT * 3).await;
     let _other = crate::stage::regain(&locks, "other").await?;
