@@ -18,6 +18,7 @@ async fn a_longer_ttl_that_only_one_member_would_grant_makes_no_second_holder() 
         scene.etcd.leader().await.unwrap();
         scene.etcd.member(2).restart().await.unwrap();
     }
+    assert_ne!(scene.etcd.leader().await.unwrap(), 2, "the slow member leads");
     let link = scene.etcd.link().unwrap();
     let held = client(&scene.table_through(&link.address_of(2), SHORT)).await.lock("job").await.unwrap();
     scene.assert_covers(&held).await;
