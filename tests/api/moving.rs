@@ -35,11 +35,25 @@ impl Stores {
         self.try_client(route).unwrap()
     }
 
-    async fn lose_record(&self, store: &MemoryStore) {
+    fn backend(&self, store: &MemoryStore) -> MemoryBackend {
         MemoryBackend::new(store.clone(), Duration::ZERO, self.client(OLD).runtime().clone())
-            .erase()
-            .await
-            .unwrap();
+    }
+
+    async fn lose_record(&self, store: &MemoryStore) {
+        self.backend(store).erase().await.unwrap();
+    }
+
+    /// Bars the old store, and gets no further for a claim of the old config.
+    async fn bar(&self) {
+        let cutover = self.client(MOVING).cutover("pay/").wait(Duration::ZERO);
+        assert_eq!(kind(cutover.run().await), ErrorKind::Busy);
+    }
+
+    /// Abandons the move, but leaves the old store's bar.
+    async fn abandon_half(&self) {
+        self.old.set_available(false);
+        assert_eq!(kind(self.client(MOVING).cutover("pay/").abandon().await), ErrorKind::Unavailable);
+        self.old.set_available(true);
     }
 }
 
@@ -194,6 +208,55 @@ async fn a_cutover_that_is_abandoned_under_it_does_not_close_the_move() -> Resul
 }
 
 #[tokio::test]
+async fn a_bar_that_outlives_several_abandoned_attempts_stops_no_moving_client() -> Result<()> {
+    let stores = Stores::default();
+    let _straggler = stores.client(OLD).lock("pay/1").await?;
+    stores.bar().await;
+    stores.abandon_half().await;
+    stores.old.set_available(false);
+    assert_eq!(kind(stores.client(MOVING).cutover("pay/").run().await), ErrorKind::Unavailable);
+    stores.abandon_half().await;
+    assert_eq!(token(&stores.client(MOVING), "pay/2").await >> 56, 0);
+    assert!(stores.client(MOVING).try_lock("pay/1").await?.is_none());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_store_that_lost_its_record_counts_attempts_on_from_the_bar() -> Result<()> {
+    let stores = Stores::default();
+    let _straggler = stores.client(OLD).lock("pay/1").await?;
+    stores.client(MOVING).cutover("pay/").abandon().await?;
+    stores.bar().await;
+    stores.lose_record(&stores.new).await;
+    token(&stores.client(MOVING), "pay/2").await;
+    stores.abandon_half().await;
+    assert_eq!(token(&stores.client(MOVING), "pay/2").await >> 56, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cutover_does_not_rely_on_an_earlier_bar_that_a_failover_brings_back() -> Result<()> {
+    let stores = Stores::default();
+    let (old, straggler) = (stores.backend(&stores.old), stores.client(OLD).lock("pay/1").await?);
+    stores.bar().await;
+    let earlier = old.read_record().await?.unwrap().text;
+    stores.abandon_half().await;
+
+    let (scans, mut scanned) = tokio::sync::watch::channel(0);
+    let cutover = stores.client(MOVING).cutover("pay/");
+    let cutover = tokio::spawn(cutover.on_progress(move |_| scans.send_modify(|count| *count += 1)).run());
+    scanned.changed().await.unwrap();
+    let own = old.read_record().await?.unwrap();
+    assert!(own.text != earlier && old.write_record(Some(own.version), &earlier).await?);
+    // One scan may have been judged before that write.
+    let before = *scanned.borrow();
+    scanned.wait_for(|count| *count > before + 1).await.unwrap();
+    assert_eq!(old.read_record().await?.unwrap().text, own.text);
+    straggler.release().await?;
+    cutover.await.unwrap()
+}
+
+#[tokio::test]
 async fn a_move_is_reversed_by_another_that_disturbs_no_other_prefix() -> Result<()> {
     let stores = Stores::default();
     let [old, moving, last, back] = [OLD, MOVING, FINAL, BACK].map(|route| stores.client(route));
@@ -254,7 +317,7 @@ fn a_moving_route_is_cp_only_if_both_stores_are() {
 async fn a_rewrite_of_a_record_keeps_the_fields_of_a_later_version() -> Result<()> {
     let stores = Stores::default();
     let moving = stores.client(MOVING);
-    let backend = MemoryBackend::new(stores.new.clone(), Duration::ZERO, moving.runtime().clone());
+    let backend = stores.backend(&stores.new);
     let read = async || -> Result<(u64, serde_json::Value)> {
         let record = backend.read_record().await?.unwrap();
         Ok((record.version, serde_json::from_str(&record.text).unwrap()))

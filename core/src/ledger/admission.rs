@@ -57,9 +57,10 @@ impl Ledger {
         };
         // A higher generation is the operator's word that the locks live here after all.
         let overruled = |entry: &Entry| entry.state == State::Abandoned && entry.generation < generation;
-        // The cutover of an abandoned attempt can never close the move, so its bar need stop no moving client.
+        // No cutover of an abandoned attempt, or of one before it, can close the move. So their bars need stop no
+        // moving client, and one may well be left: an abandon can fail before it has taken the bar away.
         let passes = |bar: &Entry, own: &Entry| {
-            bar.id == own.id && (own.state == State::Incoming || bar.attempt == own.attempt)
+            bar.id == own.id && (own.state == State::Incoming || bar.attempt <= own.attempt)
         };
         match self.moves(name).find(|entry| !overruled(entry)) {
             None | Some(Entry { state: State::Arrived | State::Here, .. }) => {}

@@ -93,6 +93,10 @@ impl Entry {
         Self { state, ..self.clone() }
     }
 
+    pub(crate) fn reopened(&self) -> Self {
+        Self { state: State::Incoming, attempt: self.attempt.wrapping_add(1), ..self.clone() }
+    }
+
     pub(crate) fn is_bar(&self) -> bool {
         matches!(self.state, State::Leaving | State::Left)
     }

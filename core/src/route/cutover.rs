@@ -48,9 +48,7 @@ impl<'a> Move<'a> {
                 return Ok(None);
             }
             ledger.admit_move(&entry.scope, entry.generation)?;
-            let mut reopened = entry.with_state(State::Incoming);
-            reopened.attempt = entry.attempt.wrapping_add(1);
-            Ok(Some(reopened))
+            Ok(Some(entry.reopened()))
         })
         .await
     }
@@ -94,9 +92,11 @@ impl<'a> Move<'a> {
         Err(conflicts())
     }
 
+    /// An earlier attempt's bar does not count, as it lets untagged claims of moving clients through.
     pub(crate) async fn is_barred(&self, entry: &Entry) -> Result<bool> {
         let (_, ledger) = self.old.read_ledger().await?;
-        Ok(ledger.find_move(&entry.scope, entry.generation).is_some_and(|bar| bar.id == entry.id))
+        let bar = ledger.find_move(&entry.scope, entry.generation);
+        Ok(bar.is_some_and(|bar| bar.id == entry.id && bar.attempt == entry.attempt))
     }
 
     pub(crate) async fn close(&self, entry: &Entry) -> Result<()> {

@@ -44,14 +44,16 @@ pub(crate) fn opening(route: &Route, old: &Store, old_ledger: &Ledger, new_ledge
     let Route { scope, generation, store, .. } = route;
     // If the new store has lost its entry, the old store's bar still says how far the move had come.
     let bar = old_ledger.find_move(scope, *generation).filter(|bar| bar.is_bar() && *bar.peer == *store.name);
-    let (id, state) = match bar {
-        Some(bar) if bar.state == State::Left => (bar.id.clone(), State::Arrived),
-        Some(bar) => (bar.id.clone(), State::Incoming),
-        None => (ClaimId::random().to_string(), State::Incoming),
+    let mut entry = match bar {
+        Some(bar) if bar.state == State::Left => bar.with_state(State::Arrived),
+        Some(bar) => bar.reopened(),
+        None => Entry::new(scope, *generation, State::Incoming),
     };
-    let mut entry = Entry::new(scope, *generation, state);
-    (entry.id, entry.peer) = (id, old.name.to_string());
-    if state == State::Incoming {
+    if bar.is_none() {
+        entry.id = ClaimId::random().to_string();
+    }
+    entry.peer = old.name.to_string();
+    if entry.state == State::Incoming {
         old_ledger.admit_all(scope, &source_role(old, &entry)).map_err(|error| error.in_store(&old.name))?;
     }
     new_ledger.admit_move(scope, *generation).map_err(|error| error.in_store(&store.name))?;
