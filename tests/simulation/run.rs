@@ -91,19 +91,30 @@ async fn operate(plan: &Plan, judge: &Judge, client: &Client, random: &mut Rng) 
                 sleep(millis(random, 500)).await;
             }
         }
-        Event::Move => loop {
-            let patience = if random.bool() { millis(random, 500) } else { STARVED };
-            let outcome = timeout(patience, client.locks.cutover("").run()).await;
-            judge.note(format_args!("the cutover ends: {:?}", outcome.as_ref().map(Result::is_ok)));
+        Event::Move => cut_over(judge, client, random).await,
+    }
+}
+
+/// The operator may give either command up at any of its steps, and so leaves records half changed.
+async fn cut_over(judge: &Judge, client: &Client, random: &mut Rng) {
+    // Of how many commands in 10.
+    let given_up = [0, 5, 9][random.usize(..3)];
+    let patience = |random: &mut Rng| if random.u8(..10) < given_up { millis(random, 200) } else { STARVED };
+    loop {
+        let outcome = timeout(patience(random), client.locks.cutover("").run()).await;
+        judge.note(format_args!("the cutover ends: {:?}", outcome.as_ref().map(Result::is_ok)));
+        if matches!(outcome, Ok(Ok(()))) {
+            return judge.count("cutovers");
+        }
+        if random.u8(..4) > 0 {
+            let outcome = timeout(patience(random), client.locks.cutover("").abandon()).await;
+            judge.note(format_args!("the abandon ends: {:?}", outcome.as_ref().map(Result::is_ok)));
             if matches!(outcome, Ok(Ok(()))) {
-                return judge.count("cutovers");
-            }
-            if random.bool() && client.locks.cutover("").abandon().await.is_ok() {
-                judge.note(format_args!("the move is abandoned"));
                 judge.count("abandoned moves");
             }
-            sleep(millis(random, 1000)).await;
-        },
+        }
+        let longest = [100, 1000][random.usize(..2)];
+        sleep(millis(random, longest)).await;
     }
 }
 
