@@ -119,9 +119,14 @@ fn processor_time(process: u32) -> Result<Duration> {
     Ok(own + children.split_whitespace().filter_map(|child| processor_time(child.parse().ok()?).ok()).sum())
 }
 
+/// The name of one of the locks that [`hold_many`] takes.
+pub fn name_among_many(number: u32) -> String {
+    format!("order/{number:08}")
+}
+
 /// Takes this many locks, each on a name of its own.
 pub async fn hold_many(locks: &Locks, count: u32) -> Result<Vec<Guard>> {
-    let calls = stream::iter(0..count).map(|number| locks.lock(format!("order/{number:08}")));
+    let calls = stream::iter(0..count).map(|number| locks.lock(name_among_many(number)));
     Ok(calls.buffer_unordered(AT_ONCE).try_collect().await?)
 }
 
