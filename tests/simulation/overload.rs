@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use leasehold::{ErrorKind, Locks, Result};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::backend::TTL;
 use crate::client::Client;
@@ -19,29 +20,29 @@ use crate::plan::{Config, Plan};
 const CAPACITY: u32 = 2000;
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Two clients of one store, and its judge.
-fn open(service: Duration) -> (Locks, Locks, Arc<Judge>) {
+/// Two clients of one config, and their judge.
+fn open(config: Config, service: Duration) -> (Locks, Locks, Arc<Judge>) {
     let mut random = Rng::with_seed(1);
-    let (weather, clients) = (Weather { faults: 0, service }, vec![(Config::Old, 0); 2]);
+    let (weather, clients) = (Weather { faults: 0, service }, vec![(config, 0); 2]);
     let plan = Plan { weather, clients, request_timeout: SECOND, ..Plan::draw(&mut random) };
     let judge = Judge::new(&plan, false);
     let [one, other] = [0, 1].map(|number| Client::open(&judge, &plan, number, None, &mut random).locks);
     (one, other, judge)
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_flood_costs_no_guard_and_keeps_half_of_the_peak_rate() -> Result<()> {
-    const WAIT: Duration = Duration::from_millis(500);
-    let (locks, ..) = open(SECOND / CAPACITY);
-    let guard = locks.request("held").acquire().await?;
+/// Tasks ask for `names` free locks at a time, far more often than stores of this `capacity` can grant them.
+async fn flood(config: Config, names: u32, capacity: u32, wait: Duration) -> Result<()> {
+    let (locks, ..) = open(config, SECOND / capacity);
+    let (peak, guard) = (f64::from(capacity / 2 / names), locks.request("held").acquire().await?);
     let (end, mut tasks) = (Instant::now() + TTL * 2, JoinSet::new());
-    for task in 0..3000 {
+    for task in 0..(peak * 4.0 * wait.as_secs_f64()) as u32 {
         let locks = locks.clone();
         tasks.spawn(async move {
             let mut outcomes = Vec::new();
             while let Some(began) = Some(Instant::now()).filter(|now| *now < end) {
-                let outcome = locks.request(format!("own/{task}")).wait(WAIT).acquire().await;
-                assert!(began.elapsed() <= WAIT + SECOND / 500, "a call took {:?}", began.elapsed());
+                let own = (0..names).map(|part| format!("own/{task}/{part}"));
+                let outcome = locks.request_all(own).wait(wait).acquire().await;
+                assert!(began.elapsed() <= wait + SECOND / 500, "a call took {:?}", began.elapsed());
                 outcomes.push(outcome.as_ref().err().map(leasehold::Error::kind));
                 if let Ok(guard) = outcome {
                     let _ = guard.release().await;
@@ -56,40 +57,91 @@ async fn a_flood_costs_no_guard_and_keeps_half_of_the_peak_rate() -> Result<()> 
     }
     assert!(guard.is_held(), "{counts:?}");
     let count = |outcome| counts.get(&outcome).copied().unwrap_or(0);
-    assert!(count(None) >= CAPACITY / 4 * (TTL * 2).as_secs() as u32, "{counts:?}");
+    assert!(f64::from(count(None)) >= peak / 2.0 * (TTL * 2).as_secs_f64(), "{counts:?}");
     assert_eq!(count(Some(ErrorKind::Busy)), 0, "{counts:?}");
     assert!(count(Some(ErrorKind::Overloaded)) > 10 * count(Some(ErrorKind::Unavailable)), "{counts:?}");
     locks.request("next").wait(SECOND).acquire().await?.release().await
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_flood_costs_no_guard_and_keeps_half_of_the_peak_rate() -> Result<()> {
+    flood(Config::Old, 1, CAPACITY, SECOND / 2).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_a_flood_of_calls_for_several_names() -> Result<()> {
+    flood(Config::Old, 3, CAPACITY * 2, SECOND * 3 / 2).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_a_flood_during_a_move() -> Result<()> {
+    flood(Config::Moving, 1, CAPACITY * 2, SECOND).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn so_does_a_flood_on_a_route_with_also() -> Result<()> {
+    flood(Config::Also, 1, CAPACITY * 2, SECOND).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn few_calls_for_several_names_begin_at_once_and_blocked_ones_stop_no_other() -> Result<()> {
+    let (locks, _, judge) = open(Config::Old, Duration::ZERO);
+    let call =
+        |task| locks.request_all(["a", "b"].map(|part| format!("{task}/{part}"))).wait(TTL * 10).acquire();
+    let mut blocked: Vec<_> = (0..2000).map(|task| Box::pin(call(task))).collect();
+    assert!(blocked.iter_mut().all(|call| call.now_or_never().is_none()));
+    sleep(SECOND).await;
+    let begun = judge.stores[0].table().list(|_| true).len();
+    assert!((1..=512).contains(&begun), "{begun} calls have their first lock");
+    call(2000).await?.release().await
+}
+
+#[tokio::test(start_paused = true)]
 async fn ten_thousand_waiters_are_all_busy_and_write_a_few_claims() -> Result<()> {
-    let (locks, other, judge) = open(SECOND / CAPACITY);
-    let (guard, mut calls) = (other.request("a").acquire().await?, JoinSet::new());
-    for _ in 0..100 {
+    for config in [Config::Old, Config::Moving, Config::Also] {
+        let (locks, other, judge) = open(config, SECOND / CAPACITY);
+        let (guard, mut calls) = (other.request("a").acquire().await?, JoinSet::new());
         for _ in 0..100 {
-            calls.spawn(locks.request("a").wait(SECOND).acquire());
+            for _ in 0..100 {
+                calls.spawn(locks.request("a").wait(SECOND).acquire());
+            }
+            sleep(SECOND / 200).await;
         }
-        sleep(SECOND / 200).await;
+        let kinds = calls.join_all().await.into_iter().map(|outcome| outcome.err().map(|error| error.kind()));
+        assert_eq!(kinds.filter(|kind| *kind != Some(ErrorKind::Busy)).count(), 0, "{config:?}");
+        let written = judge.stores[0].table().counter;
+        assert!(written <= 40, "{config:?}: {written} claims were written");
+        guard.release().await?;
+        locks.request("a").wait(SECOND / 2).acquire().await?.release().await?;
     }
-    let outcomes = calls.join_all().await.into_iter().map(|outcome| outcome.err().map(|error| error.kind()));
-    assert_eq!(outcomes.filter(|kind| *kind != Some(ErrorKind::Busy)).count(), 0);
-    let written = judge.stores[0].table().counter;
-    assert!(written <= 40, "{written} claims were written");
-    guard.release().await?;
-    locks.request("a").wait(SECOND / 4).acquire().await?.release().await
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_questions_costs_no_guard() -> Result<()> {
+    let (locks, ..) = open(Config::Old, SECOND / CAPACITY);
+    let guard = locks.request("held").acquire().await?;
+    let question = |_| {
+        let locks = locks.clone();
+        async move { timeout(TTL * 2, locks.inspect("held")).await.unwrap_or(Ok(Vec::new())) }
+    };
+    let answers = (0..CAPACITY * 8).map(question).collect::<JoinSet<_>>().join_all().await;
+    assert!(guard.is_held());
+    let mut failures = answers.iter().filter_map(|answer| answer.as_ref().err());
+    assert_eq!(failures.find(|error| error.kind() != ErrorKind::Overloaded).map(ToString::to_string), None);
+    Ok(())
 }
 
 #[tokio::test(start_paused = true)]
 async fn two_thousand_readers_are_granted_within_forty_round_trips() -> Result<()> {
-    let (locks, ..) = open(Duration::ZERO);
+    let (locks, ..) = open(Config::Old, Duration::ZERO);
     let calls = (0..2000).map(|_| locks.request("a").shared().wait(SECOND).acquire());
     calls.collect::<JoinSet<_>>().join_all().await.into_iter().try_for_each(|granted| granted.map(drop))
 }
 
 #[tokio::test(start_paused = true)]
 async fn close_uses_its_grace_for_a_backlog_of_releases() -> Result<()> {
-    let ((locks, _, judge), mut guards) = (open(SECOND / CAPACITY), Vec::new());
+    let ((locks, _, judge), mut guards) = (open(Config::Old, SECOND / CAPACITY), Vec::new());
     // Their releases take half as long again as one request may.
     for batch in 0..CAPACITY * 3 / 2 / 100 {
         let calls = (0..100).map(|index| locks.request(format!("{batch}/{index}")).acquire());

@@ -16,7 +16,9 @@ use crate::{Fault, Link, Setup};
 list!("overload":
     a_flood_costs_no_guard_and_fails_as_overloaded[Link],
     calls_that_end_in_the_clients_line_are_never_sent[Link],
+    questions_that_end_in_the_clients_line_are_never_sent[Link],
     a_crowd_behind_a_held_lock_is_busy_and_writes_little[Link],
+    a_burst_of_runs_once_per_period_is_served[Link, Marks],
 );
 
 async fn a_flood_costs_no_guard_and_fails_as_overloaded(stage: &Stage) -> Checked {
@@ -81,6 +83,31 @@ async fn calls_that_end_in_the_clients_line_are_never_sent(stage: &Stage) -> Che
     let sent = cost(stage, &*link, unanswered).await?;
     ensure!(sent <= served * 2, "500 locks sent {served}, and 2500 calls without an answer sent {sent}");
     Ok(())
+}
+
+async fn questions_that_end_in_the_clients_line_are_never_sent(stage: &Stage) -> Checked {
+    let (locks, link) = stage.linked(stage.lasting()).await?;
+    let question = |_| locks.inspect("crowd/asked");
+    let served =
+        cost(stage, &*link, async { Ok(try_join_all((0..500).map(question)).await.map(drop)?) }).await?;
+    let unanswered = async {
+        link.inject(Fault::HoldReplies);
+        let _ = tokio::time::timeout(LEEWAY, join_all((0..2500).map(question))).await;
+        link.heal();
+        Ok(regain(&locks, NAME).await?.release().await?)
+    };
+    let sent = cost(stage, &*link, unanswered).await?;
+    ensure!(sent <= served * 2, "500 questions sent {served}, and 2500 without an answer sent {sent}");
+    Ok(())
+}
+
+/// Each reads its mark once it is granted, and a store may do that far more slowly than it grants.
+async fn a_burst_of_runs_once_per_period_is_served(stage: &Stage) -> Checked {
+    let (locks, link) = stage.linked(stage.lasting()).await?;
+    link.inject(Fault::DelayReplies(Duration::from_millis(100)));
+    let run = |index| locks.request(format!("form/{index}")).once_per(PATIENCE).acquire();
+    let runs = try_join_all((0..600).map(async |index| run(index).await?.release().await));
+    Ok(within(PATIENCE * 2, "the runs", runs).await?.map(drop)?)
 }
 
 async fn wait_in_vain(locks: &Locks, name: &str, calls: usize) -> Checked {

@@ -40,8 +40,10 @@ use crate::{Guarantees, Result};
 /// - Every claim given to [`acquire`](Self::acquire) is later given to [`release`](Self::release), after
 ///   that call has ended, with two exceptions: a claim whose only answer was [`Placement::Busy`], and one
 ///   that is left to expire at [`close`](Self::close).
-/// - At most 256 acquires and 1,024 releases are under way, and the client keeps the backlog. It also keeps one name's
-///   calls in order, so claims that are sent together may enter the queue in any order.
+/// - At most 1,024 releases and 256 acquires, listings and the like are under way, and the client keeps the backlog.
+///   [Partitions](Schedule::partitions) share those, but each has at least an eighth. Calls of [`wait`](Self::wait) are
+///   not counted, so a backend bounds what it sends for them.
+/// - The client keeps one name's calls in order, so claims that are sent together may enter the queue in any order.
 /// - A call that fails as [unavailable](crate::ErrorKind::Unavailable) is repeated. Other errors reach the user.
 ///
 /// # What a backend owes

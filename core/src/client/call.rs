@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use tokio::task::coop::cooperative;
 
 use super::caller::{Caller, Ticket};
+use super::turn::overloaded;
 use super::{Ask, Patience, Stake, Store, busy, closed};
 use crate::line::{Effect, Event};
 use crate::runtime::Unfinished;
@@ -97,12 +98,14 @@ impl Visit<'_> {
         let is_own =
             store.schedule.on_caller && is_quiet && matches!(effects.last(), Some(Effect::Place(..)));
         let own = match is_own.then(|| effects.pop()).flatten() {
-            Some(Effect::Place(caller, Ticket(claim))) => state.line_up(store, caller, claim),
+            Some(Effect::Place(caller, Ticket(claim))) if state.line_up(store, &caller, &claim) => {
+                Some((caller, claim))
+            }
             _ => None,
         };
         drop(state);
         self.in_line = true;
-        self.errand = own.map(|unsent| Unfinished::new(&store.runtime, store.errand(unsent)));
+        self.errand = own.map(|(caller, claim)| Unfinished::new(&store.runtime, store.errand(caller, claim)));
         store.perform(effects, closed);
         Ok(())
     }
@@ -119,6 +122,7 @@ impl Visit<'_> {
             return Err(Error::new(ErrorKind::Overloaded, message));
         }
         self.waiting = true;
+        drop(self.caller.ask.pass.upgrade().and_then(|pass| pass.lock().take()));
         self.caller.ask.metrics.waiters_changed(1.0);
         Ok(())
     }
@@ -137,10 +141,7 @@ impl Visit<'_> {
         let error = match partition.doubt() {
             Some(cause) => cause,
             None if was_held => return busy(&ask.name),
-            None if was_backed_up => {
-                let message = "the call's time was up before its turn among this client's other calls";
-                return Error::new(ErrorKind::Overloaded, message);
-            }
+            None if was_backed_up => return overloaded(),
             None if ask.patience == Patience::None => {
                 Error::unavailable(format_args!("no answer within {:?}", store.policy.request_timeout))
             }

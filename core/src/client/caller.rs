@@ -1,11 +1,12 @@
 //! One call for a lock, as it stands in a line.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Weak};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
+use super::backlog::Turn;
 use super::stake::Stake;
 use crate::Result;
 use crate::claim::{Claim, ClaimId, Details, Limit};
@@ -29,6 +30,9 @@ impl Patience {
     }
 }
 
+/// The turn of a call that needs several requests. It gives that up when it ends, or has to wait for a lock.
+pub(crate) type Pass = Mutex<Option<Turn>>;
+
 /// What a call wants of a store.
 #[derive(Clone)]
 pub(crate) struct Ask {
@@ -37,6 +41,11 @@ pub(crate) struct Ask {
     pub(crate) role: Role,
     pub(crate) limit: Limit,
     pub(crate) patience: Patience,
+    /// When the user's call began, which may have taken other claims since.
+    pub(crate) began: Moment,
+    /// How many requests that call has yet to make in a row, if no lock is busy.
+    pub(crate) steps: u32,
+    pub(crate) pass: Weak<Pass>,
     pub(crate) label: Option<Arc<str>>,
     pub(crate) metrics: Arc<RouteMetrics>,
 }
@@ -88,9 +97,8 @@ impl Caller {
     }
 
     pub(super) fn end(&self) {
-        self.stop_reading();
         self.post(|inbox| {
-            inbox.has_ended = true;
+            (inbox.has_ended, inbox.reader) = (true, None);
             inbox.answer.take()
         });
     }

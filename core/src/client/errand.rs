@@ -8,12 +8,11 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::backlog::Unsent;
 use super::caller::{Caller, Ticket};
 use super::partition::GivingUp;
 use super::record::{CHANGES, keeps_changing};
 use super::remote::{Retries, contained};
-use super::{State, Store, closed};
+use super::{Store, closed};
 use crate::backend::{Placement, Record};
 use crate::claim::life::{self, Order, Trace};
 use crate::claim::{Claim, Limit};
@@ -26,24 +25,10 @@ const STILLBORN: u32 = 3;
 /// How long a claim directly behind this client's own is left to be handed over, before the store is asked to tell.
 const HAND_OVER: Duration = Duration::from_millis(10);
 
-impl State {
-    /// Returns the claim if it may be sent at once.
-    pub(super) fn line_up(
-        &mut self,
-        store: &Store,
-        call: Arc<Caller>,
-        claim: Arc<Claim>,
-    ) -> Option<Unsent<Arc<Caller>>> {
-        let (index, span) =
-            (store.partition(claim.name()).index, call.ask.patience.deadline().map(|end| (call.began, end)));
-        self.backlogs[index].join(Unsent { call, claim, span }, store.runtime.now())
-    }
-}
-
 impl Store {
     /// Places a claim that has its turn. This must be polled to its end, which passes the turn on.
-    pub(super) fn errand(self: &Arc<Self>, unsent: Unsent<Arc<Caller>>) -> BoxFuture<'static, ()> {
-        Errand { store: self.clone(), caller: unsent.call, claim: unsent.claim }.run().boxed()
+    pub(super) fn errand(self: &Arc<Self>, caller: Arc<Caller>, claim: Arc<Claim>) -> BoxFuture<'static, ()> {
+        Errand { store: self.clone(), caller, claim }.run().boxed()
     }
 }
 
@@ -64,10 +49,9 @@ impl Errand {
             placement = self.place() => Some(placement),
             () = claim.settled() => None,
         };
-        let (index, now) = (store.partition(claim.name()).index, store.runtime.now());
+        let now = store.runtime.now();
         let took = matches!(placement, Some(Ok(_))).then(|| now - admitted);
-        let next = store.state.lock().backlogs[index].pass(took, now);
-        next.map(|next| store.runtime.spawn(store.errand(next)));
+        store.pass_turn(store.partition(claim.name()).index, took);
         let Some(placement) = placement else { return };
         let _ = claim.waits_since.set(if matches!(placement, Ok(Placement::Granted(_))) {
             now

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::Store;
+use super::{Store, Topic};
 use crate::backend::{ClaimId, LockBackend, Scan, StoredQueue, granted_count};
 use crate::claim::Details;
 use crate::{Mode, Result, Token};
@@ -95,7 +95,7 @@ impl Store {
             let scan = scan.clone();
             async move { backend.inspect(&scan).await }
         };
-        let mut page = self.ask(read).await?;
+        let mut page = self.ask((&scan).into(), read).await?;
         page.queues.sort_by(|left, right| left.name.cmp(&right.name));
         let claims = page.queues.into_iter().flat_map(|queue| self.describe(queue)).collect::<Result<_>>()?;
         Ok(Found { claims, strays: page.strays, next: page.next })
@@ -131,7 +131,7 @@ impl Store {
     }
 
     pub(crate) async fn evict(self: &Arc<Self>, ClaimInfo { name, id, .. }: &ClaimInfo) -> Result<bool> {
-        self.ask(|backend| {
+        self.ask(Topic::Name(name), |backend| {
             let (name, id) = (name.clone(), *id);
             async move { backend.evict(&name, id).await }
         })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Phase, Store};
+use super::{Store, Topic};
 use crate::backend::{LockBackend, Marks, Scan};
 use crate::claim::{Claim, Details, millis};
 use crate::runtime::Moment;
@@ -40,12 +40,16 @@ impl Store {
     }
 
     /// One page of marks, and the cursor of the next.
-    pub(crate) async fn read_marks(self: &Arc<Self>, scan: Scan) -> Result<(Vec<Mark>, Option<String>)> {
+    pub(crate) async fn read_marks(
+        self: &Arc<Self>,
+        topic: Topic<'_>,
+        scan: Scan,
+    ) -> Result<(Vec<Mark>, Option<String>)> {
         let read = |backend| {
             let scan = scan.clone();
             async move { marks_of(&backend)?.read(&scan).await }
         };
-        let (stored, next) = self.ask(read).await?;
+        let (stored, next) = self.ask(topic, read).await?;
         let marks = stored.into_iter().map(|mark| {
             let Details { host, pid, label, period, .. } = Details::read(&mark.details);
             let age = Duration::from_millis(period.unwrap_or(0)).saturating_sub(mark.left);
@@ -72,12 +76,11 @@ impl Store {
                 Ok(keep.as_millis() == 0 || marks_of(&backend)?.set(&claim, &details, keep).await?)
             }
         };
-        // A guard may end within the grace period of `close`.
-        self.ask_until(Phase::Closed, set).await
+        self.ask(Topic::Held(claim.name()), set).await
     }
 
     pub(crate) async fn clear_mark(self: &Arc<Self>, name: &Arc<str>) -> Result<bool> {
-        self.ask(|backend| {
+        self.ask(Topic::Name(name), |backend| {
             let name = name.clone();
             async move { marks_of(&backend)?.clear(&name).await }
         })

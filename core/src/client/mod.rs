@@ -13,11 +13,13 @@ mod inspect;
 mod marks;
 mod partition;
 mod policy;
+mod reads;
 mod record;
 mod remote;
 mod stake;
 mod timetable;
 mod trial;
+mod turn;
 mod watchdog;
 
 use std::collections::HashMap;
@@ -26,7 +28,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use backlog::Backlog;
-pub(crate) use caller::{Ask, Patience};
+pub(crate) use backlog::Topic;
+pub(crate) use caller::{Ask, Pass, Patience};
 use caller::{Caller, Ticket};
 pub use inspect::ClaimInfo;
 pub(crate) use inspect::page_under;
@@ -34,6 +37,7 @@ pub use marks::Mark;
 use parking_lot::Mutex;
 use partition::Partition;
 pub use policy::StorePolicy;
+use reads::Reads;
 pub(crate) use stake::Stake;
 use timetable::Timetable;
 use tokio::sync::Notify;
@@ -67,6 +71,7 @@ pub(crate) struct Store {
     state: Mutex<State>,
     partitions: Vec<Arc<Partition>>,
     record: Mutex<Option<Load>>,
+    reads: Arc<Reads>,
     calls: AtomicU64,
     waiters: AtomicUsize,
     /// Has a token for each claim that is held.
@@ -81,7 +86,7 @@ struct State {
     lines: HashMap<Arc<str>, Line<Arc<Caller>, Ticket>>,
     /// The claims that the store may have, with their token of `guards` or `departures`.
     claims: foldhash::HashMap<ClaimId, (Arc<Claim>, Option<TaskTrackerToken>)>,
-    /// One for each partition.
+    /// One for each partition's requests, and then one for each partition's calls that need several.
     backlogs: Vec<Backlog<Arc<Caller>>>,
     last_id: ClaimId,
     phase: Phase,
@@ -149,7 +154,7 @@ impl Store {
         engine: Arc<Engine>,
     ) -> Arc<Self> {
         let (runtime, schedule) = (engine.runtime.clone(), backend.schedule());
-        let (lines, claims, record, calls, waiters, alarm) = Default::default();
+        let (lines, claims, record, reads, calls, waiters, alarm) = Default::default();
         let partitions = Partition::all(schedule.partitions);
         let timetable = Timetable::new(policy.ttl, schedule.renewals_per_ttl);
         let [guards, departures] = [(); 2].map(|()| TaskTracker::new());
@@ -161,7 +166,10 @@ impl Store {
             state: Mutex::new(State {
                 lines,
                 claims,
-                backlogs: partitions.iter().map(|partition| Backlog::new(partition.acquires)).collect(),
+                backlogs: [1, 2]
+                    .iter()
+                    .flat_map(|times| partitions.iter().map(move |it| Backlog::new(it.acquires * times)))
+                    .collect(),
                 last_id: ClaimId::random(),
                 phase: Phase::Open,
                 timetable,
@@ -175,6 +183,7 @@ impl Store {
             schedule,
             engine,
             record,
+            reads,
             calls,
             waiters,
             guards,
@@ -196,8 +205,9 @@ impl Store {
         for effect in effects {
             match effect {
                 Effect::Place(caller, Ticket(claim)) => {
-                    let unsent = self.state.lock().line_up(self, caller, claim);
-                    unsent.map(|unsent| self.runtime.spawn(self.errand(unsent)));
+                    if self.state.lock().line_up(self, &caller, &claim) {
+                        self.runtime.spawn(self.errand(caller, claim));
+                    }
                 }
                 Effect::Withdraw(Ticket(claim)) => {
                     self.state.lock().track(&claim, &self.departures);

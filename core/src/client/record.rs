@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::Shared;
 
-use super::Store;
+use super::{Phase, Store, Topic};
 use crate::backend::{LockBackend, Record};
 use crate::ledger::{Admission, Known, Ledger, Load, Role, Scope};
 use crate::{Error, Result};
@@ -83,9 +83,19 @@ impl Store {
         Err(keeps_changing())
     }
 
-    /// Reads the record as it is now, with its version. Creates nothing.
+    /// Reads the record as it is now. Creates nothing.
+    pub(super) async fn read_record(self: &Arc<Self>) -> Result<Option<Record>> {
+        let attempt = || {
+            let (store, backend) = (self.clone(), self.backend.clone());
+            let read = async move { store.remote(async move { backend.read_record().await }).await };
+            self.reads.join(&self.runtime, read)
+        };
+        self.retry(Phase::Closing, attempt).await
+    }
+
+    /// The same, as a ledger and its version.
     pub(crate) async fn read_ledger(self: &Arc<Self>) -> Result<(Option<u64>, Ledger)> {
-        match self.ask(|backend| async move { backend.read_record().await }).await? {
+        match self.read_record().await? {
             Some(record) => match Ledger::parse(&record.text) {
                 Ok(ledger) => Ok((Some(record.version), ledger)),
                 Err(error) => Err(error.in_store(&self.name)),
@@ -101,7 +111,7 @@ impl Store {
         ledger: &Ledger,
     ) -> Result<bool> {
         let text: Arc<str> = ledger.text()?.into();
-        self.ask(|backend| {
+        self.ask(Topic::Store, |backend| {
             let text = text.clone();
             async move { backend.write_record(version, &text).await }
         })

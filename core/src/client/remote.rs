@@ -8,7 +8,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures_util::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Phase, Store, closed};
+use super::{Phase, Store, Topic, closed};
 use crate::backend::LockBackend;
 use crate::runtime::Moment;
 use crate::{Error, Result};
@@ -34,52 +34,65 @@ impl Store {
         if self.schedule.on_caller { contained(call).await } else { self.backstopped(call).await }
     }
 
-    /// Makes one call on the client's runtime. Dropping the future cancels it.
+    /// Makes one call on the client's runtime, and sees it through: cut short, it could cost a backend its connection.
     pub(super) fn remote<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         self: &Arc<Self>,
         call: F,
     ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
         let store = self.clone();
         let task = self.runtime.spawn(async move {
+            store.ensure_before(Phase::Closed)?;
             let result = store.backstopped(call).await;
             store.whole().inspect(|partition| store.observe(partition, &result));
             result
         });
-        AbortOnDropHandle::new(task).map(|ended| ended.map_err(Error::unavailable)?)
+        task.map(|ended| ended.map_err(Error::unavailable)?)
     }
 
-    /// Makes a call outside a lock's cycle, with the configured retries.
-    pub(crate) async fn ask<T, F>(self: &Arc<Self>, call: impl Fn(Arc<dyn LockBackend>) -> F) -> Result<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T>> + Send + 'static,
-    {
-        self.ask_until(Phase::Closing, call).await
-    }
-
-    /// The same, which is refused only from `end` on.
-    pub(super) async fn ask_until<T, F>(
+    /// Makes a call other than an acquire, a renewal or a release: in its turn, and with the configured retries.
+    /// Cancelled before its turn, it is not sent.
+    pub(crate) async fn ask<T, F>(
         self: &Arc<Self>,
-        end: Phase,
+        topic: Topic<'_>,
         call: impl Fn(Arc<dyn LockBackend>) -> F,
     ) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
+        let attempt = || {
+            let (store, turn, call) = (self.clone(), self.turn(topic), call(self.backend.clone()));
+            let task = self.runtime.spawn(async move {
+                let turn = turn.await?;
+                store.remote(call.inspect(|_| drop(turn))).await
+            });
+            AbortOnDropHandle::new(task).map(|ended| ended.map_err(Error::unavailable)?)
+        };
+        // A guard may end within the grace period of `close`.
+        let end = if matches!(topic, Topic::Held(_)) { Phase::Closed } else { Phase::Closing };
+        self.retry(end, attempt).await
+    }
+
+    /// Makes attempts as configured, but none from `end` on.
+    pub(super) async fn retry<T, F>(&self, end: Phase, attempt: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
         let mut retries = Retries::new(self);
         let attempts = async {
             loop {
-                if self.state.lock().phase >= end {
-                    return Err(closed());
-                }
-                match self.remote(call(self.backend.clone())).await {
+                self.ensure_before(end)?;
+                match attempt().await {
                     Err(error) => retries.pause_after(error, false).await?,
                     answer => return answer,
                 }
             }
         };
         attempts.await.map_err(|error| error.in_store(&self.name))
+    }
+
+    pub(super) fn ensure_before(&self, end: Phase) -> Result<()> {
+        if self.state.lock().phase < end { Ok(()) } else { Err(closed()) }
     }
 }
 

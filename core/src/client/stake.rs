@@ -7,7 +7,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::FutureExt;
 use futures_util::future::Either;
 
-use super::{Phase, Store, closed};
+use super::{Phase, Store, Topic, closed};
 use crate::claim::life::{self, Order};
 use crate::claim::{Claim, Details, Limit, millis};
 use crate::line::Event;
@@ -49,9 +49,12 @@ impl Stake {
                 store.runtime.sleep(SHORT_HOLD).await;
                 let details =
                     Details { waited: Some(millis(waited)), ..Details::read(claim.details()) }.text();
+                let Ok(turn) = store.turn(Topic::Name(claim.name())).await else { return };
                 // Seen through even if the hold ends, as a backend may count on the end of its write.
-                let backend = store.backend.clone();
-                store.runtime.spawn(async move { backend.amend(&claim, &details).await });
+                store.runtime.clone().spawn(async move {
+                    let _turn = turn;
+                    store.backstopped(store.backend.amend(&claim, &details)).await
+                });
             }
         })
     }
@@ -120,9 +123,10 @@ impl Store {
         let (partition, mut pauses) = (self.partition(claim.name()), None);
         loop {
             let turn = partition.releases.acquire().await;
-            let is_closed = self.state.lock().phase == Phase::Closed;
-            let answer =
-                if is_closed { Err(closed()) } else { self.bounded(self.backend.release(&claim)).await };
+            let answer = match self.ensure_before(Phase::Closed) {
+                Ok(()) => self.bounded(self.backend.release(&claim)).await,
+                Err(closed) => Err(closed),
+            };
             drop(turn);
             partition.note_upkeep(&answer);
             let answered = !answer.as_ref().is_err_and(Error::is_unavailable);

@@ -28,7 +28,7 @@ impl Store {
         expressible.map_err(|error| Error::misconfigured(error).in_store(&self.name))?;
         // A task of its own, so that it cleans up even if this is cancelled.
         let trial = self.runtime.spawn(async move {
-            if let Some(record) = store.ask(|backend| async move { backend.read_record().await }).await? {
+            if let Some(record) = store.read_record().await? {
                 return store.cycle(&*store.backend, &name, record).await.map(|()| true);
             }
             let Some(backend) = store.scratch.get().map(|open| open(&id)).transpose()? else {

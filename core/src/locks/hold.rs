@@ -150,9 +150,8 @@ impl Hold {
             Err(several) => {
                 let answers = join_all(several.into_iter().map(Stake::release)).await;
                 // A removal is the most telling, and then an error.
-                let rank =
-                    |answer: &Result<bool>| answer.as_ref().map_or(1, |existed| 2 * u8::from(*existed));
-                answers.into_iter().min_by_key(rank).unwrap_or(Ok(true))
+                let was_removed = answers.iter().any(|answer| matches!(answer, Ok(false)));
+                answers.into_iter().find(|answer| answer.is_err() && !was_removed).unwrap_or(Ok(!was_removed))
             }
         };
         if !existed.map_err(|error| error.of_lock(&self.name).after_work())? {

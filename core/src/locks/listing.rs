@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 
-use crate::client::{Store, page_under};
+use crate::client::{Store, Topic, page_under};
 use crate::name::checked_name;
 use crate::route::{Route, moving};
 use crate::{ClaimInfo, Client, Error, ErrorKind, MAX_NAME_BYTES, Mark, Result, Token};
@@ -96,7 +96,7 @@ impl Client {
         for store in self.stores_under(prefix).filter(|store| store.ensure_marks().is_ok()) {
             let mut cursor = None;
             loop {
-                let (page, next) = store.read_marks(page_under(prefix, cursor)).await?;
+                let (page, next) = store.read_marks(Topic::Store, page_under(prefix, cursor)).await?;
                 marks.extend(page.into_iter().filter(|mark| self.route_in(store, &mark.name).is_some()));
                 let Some(next) = next else { break };
                 cursor = Some(next);
@@ -128,7 +128,7 @@ impl Client {
             }
         }
         for store in stores() {
-            store.ask(|backend| async move { backend.erase().await }).await?;
+            store.ask(Topic::Store, |backend| async move { backend.erase().await }).await?;
             store.forget_record();
         }
         Ok(())

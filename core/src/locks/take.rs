@@ -2,7 +2,7 @@
 
 use std::future::pending;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -13,9 +13,10 @@ use super::hold::{Hold, Limits};
 use super::holdings::Holdings;
 use crate::backend::Scan;
 use crate::claim::Limit;
-use crate::client::{Ask, Patience};
+use crate::client::{Ask, Pass, Patience, Topic};
 use crate::ledger::Role;
 use crate::route::{Grant, Route};
+use crate::runtime::Moment;
 use crate::{Client, Error, ErrorKind, MAX_LABEL_BYTES, Mode, Result};
 
 const LONGEST_PERIOD: Duration = Duration::from_secs(366 * 24 * 60 * 60);
@@ -32,6 +33,17 @@ pub(super) struct Terms {
     pub(super) require_cp: bool,
 }
 
+/// A request that is being carried out.
+#[derive(Clone, Copy)]
+struct Progress<'a> {
+    limit: Limit,
+    patience: Patience,
+    began: Moment,
+    /// With the one that is being taken.
+    names_left: usize,
+    pass: &'a OnceLock<Arc<Pass>>,
+}
+
 impl Terms {
     pub(super) fn new(client: &Client) -> Self {
         let (owner, wait, max_hold, min_hold, period, mode, label, require_cp) = Default::default();
@@ -43,16 +55,19 @@ impl Terms {
         for name in names {
             self.check_route(name, limit).map_err(|error| error.of_lock(name))?;
         }
+        let began = self.client.runtime().now();
         let patience = match self.wait {
             None => Patience::Endless,
             Some(Duration::ZERO) => Patience::None,
-            Some(wait) => Patience::Until(self.client.runtime().now() + wait),
+            Some(wait) => Patience::Until(began + wait),
         };
-        let mut guards = SmallVec::with_capacity(names.len());
+        let (mut guards, pass) = (SmallVec::with_capacity(names.len()), OnceLock::new());
         while let Some(name) = names.get(guards.len()) {
+            let progress =
+                Progress { limit, patience, began, names_left: names.len() - guards.len(), pass: &pass };
             let taken = tokio::select! {
                 biased;
-                taken = self.take_one(name, limit, patience) => Some(taken.map_err(|error| error.of_lock(name))?),
+                taken = self.take_one(name, progress) => Some(taken.map_err(|error| error.of_lock(name))?),
                 _ = first_loss(&guards) => None,
             };
             match taken.filter(|_| guards.iter().all(Guard::is_held)) {
@@ -124,8 +139,8 @@ impl Terms {
         Ok(())
     }
 
-    async fn take_one(&self, name: &Arc<str>, limit: Limit, patience: Patience) -> Result<Guard> {
-        let mut first = pin!(self.take_first(name, limit, patience));
+    async fn take_one(&self, name: &Arc<str>, progress: Progress<'_>) -> Result<Guard> {
+        let mut first = pin!(self.take_first(name, progress));
         let Some(holdings) = &self.owner else { return first.await.map(|hold| Guard(hold, self.period)) };
         let hold = loop {
             // Another task of the owner may be granted the lock while this one waits behind it, or beside it.
@@ -164,13 +179,23 @@ impl Terms {
         Ok(guard)
     }
 
-    async fn take_first(&self, name: &Arc<str>, limit: Limit, patience: Patience) -> Result<Arc<Hold>> {
+    async fn take_first(&self, name: &Arc<str>, progress: Progress<'_>) -> Result<Arc<Hold>> {
         let (route, runtime) = (self.client.routes().of(name)?, self.client.runtime());
-        let (began, role, label) = (runtime.now(), Role::Resident(route.generation), self.label.clone());
+        let Progress { limit, patience, began, names_left, pass } = progress;
+        let (asked, role, label) = (runtime.now(), Role::Resident(route.generation), self.label.clone());
         let (scope, metrics) = (route.scope.clone(), route.metrics.clone());
+        let steps = route.steps().saturating_mul(names_left.try_into().unwrap_or(u32::MAX));
+        let grant = async {
+            if let Some(deadline) = patience.deadline().filter(|_| steps > 1 && pass.get().is_none()) {
+                let turn = Box::pin(route.store.admit(name, deadline)).await?;
+                pass.get_or_init(|| Arc::new(turn.into()));
+            }
+            let (name, pass) = (name.clone(), pass.get().map(Arc::downgrade).unwrap_or_default());
+            route.grant(Ask { name, scope, role, limit, patience, began, steps, pass, label, metrics }).await
+        };
         let grant = tokio::select! {
             biased;
-            grant = route.grant(Ask { name: name.clone(), scope, role, limit, patience, label, metrics }) => grant,
+            grant = grant => grant,
             never = warn_of_long_wait(route, name) => never,
         };
         let grant = match (grant, self.period) {
@@ -181,7 +206,7 @@ impl Terms {
             Limits { most: self.max_hold.into_iter().chain(route.max_hold).min(), least: self.min_hold };
         let owner = self.owner.as_ref().map(Arc::downgrade);
         let hold = grant.and_then(|grant| Hold::new(&self.client, route, grant, self.mode, limits, owner));
-        route.metrics.acquired(name, &hold, runtime.now() - began);
+        route.metrics.acquired(name, &hold, runtime.now() - asked);
         hold.map(Arc::new)
     }
 }
@@ -192,7 +217,10 @@ async fn if_due(grant: Grant, name: &str, period: Duration, patience: Patience) 
         for store in grant.stakes.iter().map(|stake| &stake.store).filter(|store| store.protocol.is_none()) {
             let limit =
                 if patience == Patience::Endless { Duration::MAX } else { store.policy.request_timeout };
-            let (marks, _) = store.runtime.timeout(limit, store.read_marks(Scan::Name(name.into()))).await?;
+            let (marks, _) = store
+                .runtime
+                .timeout(limit, store.read_marks(Topic::Held(name), Scan::Name(name.into())))
+                .await?;
             if let Some(mark) = marks.iter().find(|mark| mark.age < period) {
                 return Err(Error::not_due(name, mark.age, &mark.host, mark.left.min(period - mark.age))
                     .in_store(&store.name));

@@ -30,7 +30,7 @@ impl Grant {
         let claims: Vec<_> = self.stakes.iter().map(|stake| &stake.claim).collect();
         let stake = tokio::select! {
             biased;
-            stake = store.acquire(ask) => stake?,
+            stake = store.acquire(Ask { steps: ask.steps - 1, ..ask }) => stake?,
             _ = first_lost(claims) => return Ok(None),
         };
         self.stakes.push(stake);

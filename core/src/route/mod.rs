@@ -35,6 +35,11 @@ impl Route {
         self.stores().fold(self.store.guarantees, |weakest, store| weakest.weakest(store.guarantees))
     }
 
+    /// How many requests in a row take a free lock: one in each store, and during a move a read of the record.
+    pub(crate) fn steps(&self) -> u32 {
+        1 + 2 * u32::from(self.from.is_some()) + u32::from(self.also.is_some())
+    }
+
     /// Its stores, in the order in which they are claimed.
     pub(crate) fn stores(&self) -> impl Iterator<Item = &Arc<Store>> {
         self.own_stores().chain(&self.also)

@@ -280,7 +280,7 @@ impl<C: Carrier> Courier<C> {
             let again = tokio::select! {
                 biased;
                 again = &mut carrying => again,
-                () = shared.runtime.sleep(BRISK), if *load > 1 => {
+                () = async { shared.runtime.sleep(BRISK).await }, if *load > 1 => {
                     shared.lag(load);
                     carrying.await
                 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use crate::backend::{Diagnosis, Finding, Severity};
-use crate::client::Store;
+use crate::client::{Store, Topic};
 use crate::ledger::Ledger;
 use crate::{Client, Error, Guarantees, Result};
 
@@ -154,5 +154,5 @@ async fn examine(store: &Arc<Store>) -> Result<(Ledger, Duration, Diagnosis)> {
     let began = store.runtime.now();
     let (_, ledger) = store.read_ledger().await?;
     let latency = store.runtime.now() - began;
-    Ok((ledger, latency, store.ask(|backend| async move { backend.diagnose().await }).await?))
+    Ok((ledger, latency, store.ask(Topic::Store, |backend| async move { backend.diagnose().await }).await?))
 }
