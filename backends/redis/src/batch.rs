@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use leasehold_core::Result;
 use leasehold_core::backend::kit::{Carrier, Job};
-use leasehold_core::backend::{Claim, ClaimId, Moment};
+use leasehold_core::backend::{Claim, ClaimId, Moment, Runtime};
 use redis::{Cmd, RedisWrite, Value};
 
 use crate::connection::{Listener, Pool, Reply, Request};
@@ -36,11 +36,18 @@ pub(crate) struct Action {
     key: String,
     id: ClaimId,
     verb: Verb,
+    /// If set, it is not sent from then on, nor to take a lock that is no longer wanted.
+    pub(crate) lapses: Option<Moment>,
 }
 
 impl Action {
     pub(crate) fn new(layout: &Layout, name: &str, id: ClaimId, verb: Verb) -> Self {
-        Self { shard: layout.shard(name), key: layout.key(Kind::Lock, name), id, verb }
+        Self { shard: layout.shard(name), key: layout.key(Kind::Lock, name), id, verb, lapses: None }
+    }
+
+    fn has_lapsed(&self, runtime: &Runtime) -> bool {
+        let is_unwanted = || matches!(&self.verb, Verb::Acquire { claim, .. } if !claim.is_wanted());
+        self.lapses.is_some_and(|lapses| runtime.now() >= lapses || is_unwanted())
     }
 
     fn needs_record(&self) -> bool {
@@ -113,7 +120,15 @@ impl Carrier for Runner {
     type Request = Action;
     type Reply = Outcome;
 
-    async fn carry(&self, batch: Vec<Job<Self>>) -> Vec<Job<Self>> {
+    fn weight(&self, action: &Action) -> usize {
+        (!action.has_lapsed(&self.pool.servers.runtime)).into()
+    }
+
+    async fn carry(&self, mut batch: Vec<Job<Self>>) -> Vec<Job<Self>> {
+        batch.retain(|job| self.weight(&job.request) > 0);
+        if batch.is_empty() {
+            return batch;
+        }
         let actions: Vec<_> = batch.iter().map(|job| &job.request).collect();
         match self.run(&actions, self.pool.servers.request_timeout).await {
             Ok(outcomes) => batch.into_iter().zip(outcomes).for_each(|(job, outcome)| job.answer(outcome)),
@@ -144,8 +159,9 @@ impl Runner {
         actions: &[&Action],
         timeout: Duration,
     ) -> Result<Option<Vec<Result<Outcome>>>> {
-        let reply = self.pool.send(self.request(actions), timeout).await;
-        if reply.as_ref().map_or(true, |reply| reply.as_ref().is_some_and(|reply| reply.repeated)) {
+        let mut may_have_run = false;
+        let reply = self.pool.send_noting(self.request(actions), timeout, &mut may_have_run).await;
+        if reply.as_ref().map_or(may_have_run, |reply| reply.as_ref().is_some_and(|reply| reply.repeated)) {
             self.listener.reply_lost();
         }
         reply?.map(|reply| self.outcomes(actions, &reply)).transpose()

@@ -12,6 +12,8 @@ use crate::script::Script;
 pub(crate) struct Keyspace {
     /// One for each shard.
     pub(crate) batchers: Vec<Batcher<Runner>>,
+    /// The same batchers, unless releases [go apart](Pool::for_releases).
+    pub(crate) releases: Vec<Batcher<Runner>>,
     /// The batchers' connections, which also serve whatever is no action.
     pub(crate) pool: Arc<Pool>,
     /// It has connections of its own, so that no burst of requests delays a renewal.
@@ -28,9 +30,14 @@ impl Keyspace {
     ) -> Self {
         let runner = |pool| Runner { pool, script, listener: listener.clone() };
         let pool = Pool::new(servers.clone());
-        let batcher = |_| Batcher::new(runner(pool.clone()), window, servers.runtime.clone());
+        let batchers_on = |pool: Arc<Pool>| -> Vec<_> {
+            let batcher = |_| Batcher::new(runner(pool.clone()), window, servers.runtime.clone());
+            (0..servers.layout.shards()).map(batcher).collect()
+        };
+        let batchers = batchers_on(pool.clone());
         Self {
-            batchers: (0..servers.layout.shards()).map(batcher).collect(),
+            releases: pool.for_releases().map_or_else(|| batchers.clone(), batchers_on),
+            batchers,
             renewals: runner(Pool::new(servers.clone())),
             subscription: Subscription::new(servers, listener),
             pool,

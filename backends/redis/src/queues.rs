@@ -39,10 +39,11 @@ impl Queues {
         let (mut moving_since, mut repeated) = (None, false);
         loop {
             let action = Action::new(&self.servers.layout, name, id, verb.clone());
-            let batcher = &self.keyspace.batchers[action.shard];
+            let (Keyspace { batchers, releases, .. }, shard) = (&self.keyspace, action.shard);
             let outcome = match &verb {
-                Verb::Acquire { claim, .. } => Either::Left(batcher.place(claim, action)),
-                _ => Either::Right(batcher.urgent(action)),
+                Verb::Acquire { claim, .. } => Either::Left(batchers[shard].place(claim, action)),
+                Verb::Release => Either::Right(releases[shard].urgent(action)),
+                _ => Either::Right(batchers[shard].urgent(action)),
             };
             let outcome = outcome.await?;
             repeated |= outcome.repeated;

@@ -1,6 +1,7 @@
 //! The faults and traps that only Redis has, on real servers and through the public API.
 
 mod access;
+mod backlogs;
 mod cluster;
 mod connections;
 mod corruption;

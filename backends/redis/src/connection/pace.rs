@@ -26,8 +26,12 @@ pub(super) struct Pace {
 
 impl Pace {
     /// Whether the sender that has just waited should yield.
-    pub(super) fn is_yield_due(&mut self) -> bool {
-        self.streak >= STREAK && std::mem::take(&mut self.streak) > 0
+    pub(super) fn take_yield(&mut self) -> bool {
+        let is_due = self.streak >= STREAK;
+        if is_due {
+            self.streak = 0;
+        }
+        is_due
     }
 
     /// Whether this sender waits.
@@ -55,7 +59,7 @@ mod tests {
             if waited {
                 pace.waited(answered);
             }
-            (waits + u32::from(waited), yields + u32::from(pace.is_yield_due()))
+            (waits + u32::from(waited), yields + u32::from(pace.take_yield()))
         })
     }
 

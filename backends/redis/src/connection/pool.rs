@@ -121,6 +121,12 @@ impl Pool {
         Arc::new(Self { servers, dials: Arc::default(), listener: Some(listener) })
     }
 
+    /// Another pool, if this one's requests may wait for replicas. That holds up their whole connection, and a release
+    /// need not wait.
+    pub(crate) fn for_releases(&self) -> Option<Arc<Self>> {
+        (self.servers.min_replicas > 0).then(|| Self::new(self.servers.clone()))
+    }
+
     /// Runs a request, and reads its reply once the replicas have its writes.
     pub(crate) async fn query<T: FromRedisValue>(&self, request: Request) -> Result<T> {
         let reply = self.send(request, self.servers.request_timeout).await?.ok_or_else(slot_is_moving)?;
@@ -129,7 +135,17 @@ impl Pool {
     }
 
     /// Runs a request. `None` says that its keys are on two nodes, or may be, because their slot is moving.
-    pub(crate) async fn send(&self, mut request: Request, timeout: Duration) -> Result<Option<Reply>> {
+    pub(crate) async fn send(&self, request: Request, timeout: Duration) -> Result<Option<Reply>> {
+        self.send_noting(request, timeout, &mut false).await
+    }
+
+    /// The same. After a failure, `may_have_run` is false if the request never reached its server.
+    pub(crate) async fn send_noting(
+        &self,
+        mut request: Request,
+        timeout: Duration,
+        may_have_run: &mut bool,
+    ) -> Result<Option<Reply>> {
         let (servers, runtime) = (&*self.servers, &self.servers.runtime);
         let (deadline, cluster) =
             (runtime.now() + timeout, servers.cluster().filter(|_| request.server.is_none()));
@@ -141,6 +157,7 @@ impl Pool {
         }
         let (mut repeated, mut detoured, mut importer, mut source) = (false, false, None, None);
         for _ in 0..MAX_SENDINGS {
+            *may_have_run = repeated;
             let asking = importer.is_some();
             let target = match importer.clone().or_else(|| request.server.clone()) {
                 None => servers.locate(slot, deadline - runtime.now()).await?,
@@ -163,6 +180,7 @@ impl Pool {
                 Err(error) => return Err(error),
             };
 
+            *may_have_run = true;
             let amended = (asking || source.is_some()).then(|| request.amended(asking, source));
             let (commands, sent) = (amended.as_ref().unwrap_or(&request.commands), runtime.now());
             let mut replies = match connection.send(commands, deadline - sent, request.eager).await {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold_core::backend::kit::{Address, Endpoints};
-use leasehold_core::backend::{Endpoint, Runtime, Settings};
+use leasehold_core::backend::{Endpoint, Moment, Runtime, Settings};
 use leasehold_core::{Error, Result};
 use parking_lot::Mutex;
 use redis::Value;
@@ -24,6 +24,9 @@ use crate::options::{Options, Topology, database};
 const SURVEY_INTERVAL: Duration = Duration::from_secs(30);
 const SURVEY_PAUSE: Duration = Duration::from_secs(1);
 
+/// How long a node of Redlock is left alone after a failed dial. The others go on, so no breaker spares it.
+const REST: Duration = Duration::from_millis(50);
+
 /// A server, or `None` for whichever node of a cluster answers.
 pub(super) type Target = Option<Arc<Endpoint>>;
 
@@ -40,6 +43,9 @@ pub(crate) struct Servers {
     /// The configured endpoints, and on a cluster the nodes that it has named.
     known: Mutex<(Vec<Endpoint>, Arc<Endpoints>)>,
     dialer: Dialer,
+    is_redlock_node: bool,
+    /// When and why such a node's last dial failed.
+    failure: Mutex<Option<(Moment, Error)>>,
     pub(crate) layout: Layout,
     pub(crate) runtime: Runtime,
     pub(crate) ttl: Duration,
@@ -78,6 +84,8 @@ impl Servers {
             min_replicas: options.min_replicas,
             closed,
             dialer,
+            is_redlock_node: options.mode == Topology::Redlock,
+            failure: Mutex::default(),
         }))
     }
 
@@ -117,6 +125,18 @@ impl Servers {
     }
 
     pub(super) async fn connect(
+        self: &Arc<Self>,
+        target: &Target,
+        listener: Option<Arc<dyn Listener>>,
+    ) -> Result<Arc<Connection>> {
+        let failure = self.failure.lock().clone().filter(|(failed, _)| self.runtime.now() - *failed < REST);
+        failure.map_or(Ok(()), |(_, error)| Err(error))?;
+        self.log_in(target, listener).await.inspect_err(|error| {
+            *self.failure.lock() = self.is_redlock_node.then(|| (self.runtime.now(), error.clone()));
+        })
+    }
+
+    async fn log_in(
         self: &Arc<Self>,
         target: &Target,
         listener: Option<Arc<dyn Listener>>,

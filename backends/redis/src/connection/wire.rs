@@ -194,7 +194,7 @@ impl Connection {
                 driver.senders += 1;
                 driver.listen();
             }
-            replies.map(|replies| (replies, driver.pace.is_yield_due()))
+            replies.map(|replies| (replies, driver.pace.take_yield()))
         };
         if let Some((replies, is_yield_due)) = early {
             if is_yield_due {

@@ -7,6 +7,7 @@ use leasehold_core::Result;
 use leasehold_core::backend::kit::KeyTemplate;
 use leasehold_core::backend::{Claim, Endpoint};
 use redis::Value;
+use tokio::sync::Semaphore;
 
 use super::library::Library;
 use crate::bells::Bells;
@@ -17,6 +18,9 @@ use crate::script::FOREIGN;
 /// What the owner in a key begins with if it is a claim of leasehold's.
 pub(super) const OURS: &str = "leasehold:";
 
+/// How many of a partition's waiters look at their locks at once.
+const POLLS: usize = 64;
+
 #[derive(Debug)]
 pub(super) struct ForeignLocks {
     pub(super) library: Library,
@@ -25,6 +29,9 @@ pub(super) struct ForeignLocks {
     pub(super) pool: Arc<Pool>,
     /// Apart, so that no burst of requests delays a renewal.
     pub(super) renewals: Arc<Pool>,
+    pub(super) releases: Arc<Pool>,
+    /// For each partition, the turns of the waiters that look at their locks.
+    pub(super) polls: Vec<Semaphore>,
     /// These connections only subscribe, and ring the bell of each message's channel.
     pub(super) subscriptions: Arc<Pool>,
     pub(super) bells: Arc<Bells>,
@@ -32,9 +39,12 @@ pub(super) struct ForeignLocks {
 
 impl ForeignLocks {
     pub(super) fn new(library: Library, template: KeyTemplate, servers: Arc<Servers>) -> Self {
-        let (bells, pool) = (Arc::new(Bells::default()), || Pool::new(servers.clone()));
+        let (bells, pool) = (Arc::new(Bells::default()), Pool::new(servers.clone()));
+        let (renewals, releases) =
+            (Pool::new(servers.clone()), pool.for_releases().unwrap_or_else(|| pool.clone()));
         let subscriptions = Pool::listening(servers.clone(), bells.clone());
-        Self { library, template, pool: pool(), renewals: pool(), subscriptions, bells, servers }
+        let polls = (0..servers.layout.shards()).map(|_| Semaphore::new(POLLS)).collect();
+        Self { library, template, pool, renewals, releases, polls, subscriptions, bells, servers }
     }
 
     /// A call of `foreign.lua`, which describes the verbs.

@@ -100,7 +100,7 @@ impl Protocol for ForeignLocks {
     }
 
     async fn release(&self, claim: &Arc<Claim>) -> Result<bool> {
-        let reply = self.act(&self.pool, "release", claim, self.servers.request_timeout).await?;
+        let reply = self.act(&self.releases, "release", claim, self.servers.request_timeout).await?;
         match decode(reply.value)? {
             false if reply.repeated => Err(unknown_release()),
             released => Ok(released),

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
-use leasehold_core::{Error, Result};
+use leasehold_core::{Error, Protocol, Result};
 use redis::Value;
 
 use super::library::Library;
@@ -30,15 +30,15 @@ impl Drop for Subscribed<'_> {
 
 impl ForeignLocks {
     pub(super) async fn await_release(&self, name: &str) -> Result<()> {
-        let (key, channels) = (self.template.fill(name), self.channels(name));
+        let channels = self.channels(name);
         if channels.is_empty() {
-            return self.poll(&key, POLL).await;
+            return self.poll(name, POLL).await;
         }
         let rung = select_all(channels.iter().map(|channel| Box::pin(self.bells.of(channel).notified())));
         let _subscribed = Subscribed(self, &channels);
         let polled = async {
             let refusals = self.subscribe(&channels).await;
-            self.poll(&key, if refusals.is_empty() { SLOW_POLL } else { POLL }).await
+            self.poll(name, if refusals.is_empty() { SLOW_POLL } else { POLL }).await
         };
         tokio::select! {
             _ = pin!(rung) => Ok(()),
@@ -80,11 +80,15 @@ impl ForeignLocks {
     }
 
     /// Returns once the key is gone.
-    async fn poll(&self, key: &str, pause: Duration) -> Result<()> {
+    async fn poll(&self, name: &str, pause: Duration) -> Result<()> {
+        let (key, turns) = (self.template.fill(name), &self.polls[self.partition(name)]);
+        let look = async || {
+            let (_turn, mut command) = (turns.acquire().await, redis::cmd("PTTL"));
+            command.arg(&key);
+            self.pool.query::<i64>(Request::command(0, command).on(&key)).await
+        };
         loop {
-            let mut command = redis::cmd("PTTL");
-            command.arg(key);
-            let left = match self.pool.query::<i64>(Request::command(0, command).on(key)).await? {
+            let left = match look().await? {
                 -2 => return Ok(()),
                 // A key without an expiry has -1.
                 left => u64::try_from(left).map_or(pause, |left| Duration::from_millis(left + 1)),

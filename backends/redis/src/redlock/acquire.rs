@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use leasehold_core::Result;
 use leasehold_core::backend::{Claim, Placement};
+use leasehold_core::{Error, Result};
 
 use super::nodes::{Redlock, is_present, pauses};
 use crate::batch::{Answer, Outcome, Verb};
@@ -23,6 +23,9 @@ impl Redlock {
             let mut votes =
                 self.act(name, id, Verb::Acquire { claim: claim.clone(), version }).majority().await?;
             votes.linger(&self.runtime, |votes| votes.settled(is_present)).await;
+            if !claim.is_wanted() {
+                return Err(Error::unavailable("its call has ended"));
+            }
             let sequences = votes.answers.iter().filter_map(|outcome| match outcome.answer {
                 Answer::Present(sequence) => Some(sequence),
                 _ => None,

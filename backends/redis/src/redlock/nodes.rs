@@ -27,6 +27,7 @@ pub(crate) struct Redlock {
     pub(super) layout: Layout,
     pub(super) runtime: Runtime,
     pub(super) ttl: Duration,
+    request_timeout: Duration,
     /// The requests that are under way, also after their decision.
     pub(super) requests: TaskTracker,
     /// The cursor of the latest listing that is unfinished, and the names that it has yet to show.
@@ -58,13 +59,16 @@ impl Redlock {
             layout,
             runtime,
             ttl: settings.ttl,
+            request_timeout: settings.request_timeout,
             requests: TaskTracker::new(),
             unlisted: Mutex::default(),
         }
     }
 
     pub(super) fn act(&self, name: &str, id: ClaimId, verb: Verb) -> Votes<Outcome> {
-        let action = Action::new(&self.layout, name, id, verb);
+        let mut action = Action::new(&self.layout, name, id, verb);
+        // The majority sets the pace, so a slower node's backlog would grow without end.
+        action.lapses = Some(self.runtime.now() + self.request_timeout);
         self.ask(|node| node.batchers[action.shard].urgent(action.clone()))
     }
 
