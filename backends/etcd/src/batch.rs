@@ -36,6 +36,9 @@ impl Writer {
     }
 
     pub async fn release(&self, claim: &Arc<Claim>) -> Result<bool> {
+        if !self.0.has_sent(claim) {
+            return Ok(true);
+        }
         let written = self.0.urgent(Write { claim: claim.clone(), record: None }).await;
         let written = written.inspect_err(|_| release::leave_to_sweep(&self.0.carrier().namespace, claim))?;
         Ok(matches!(written, Written::Deleted(true)))

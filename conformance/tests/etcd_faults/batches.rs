@@ -1,12 +1,15 @@
 //! What a lock costs the store, alone and in a crowd.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use leasehold::{Guard, Locks};
 use leasehold_testbed::Topology;
+use tokio::sync::SetOnce;
 
-use crate::scene::{LONG, Scene};
+use crate::scene::{LONG, SHORT, Scene, until};
+use crate::tap::Rule;
 
 async fn lock_and_release_many(scene: &Scene, locks: &Locks) {
     let guards = try_join_all((0..500).map(|number| locks.lock(format!("job{number}")))).await.unwrap();
@@ -51,6 +54,29 @@ async fn a_race_of_tries_has_one_winner_and_takes_few_requests() {
     assert_eq!(tries.iter().flatten().count(), 1);
     let requests = scene.etcd.requests().await.unwrap() - before;
     assert!(requests < 30, "300 tries took {requests} requests");
+}
+
+#[tokio::test]
+async fn claims_that_were_never_sent_cost_no_transaction() {
+    let scene = Scene::single().await;
+    let (locks, tap) = scene.tapped(LONG, "request_timeout = '5m'").await;
+    locks.lock("first").await.unwrap().release().await.unwrap();
+    let (answered, mut under_way) = (Arc::new(SetOnce::new()), Vec::new());
+    tap.set("Txn", Rule { held_until: Some(answered.clone()), ..Rule::default() });
+    for name in ["a", "b"] {
+        let before = tap.calls("Txn");
+        under_way.push(tokio::spawn(locks.request(name).acquire()));
+        until("a transaction", || tap.calls("Txn") > before).await;
+    }
+    let calls = (0..20).map(|number| locks.request(format!("job{number}")).wait(SHORT / 10).acquire());
+    assert!(join_all(calls).await.iter().all(Result::is_err));
+    answered.set(()).unwrap();
+    let _held = join_all(under_way).await;
+    // Each of these names is free for its next call only once its release has ended.
+    for number in 0..20 {
+        drop(locks.lock(format!("job{number}")).await.unwrap());
+    }
+    assert_eq!(tap.empty_transactions(), 0);
 }
 
 #[tokio::test]

@@ -1,15 +1,20 @@
 //! What a long queue and a long listing cost the server.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use etcd_client::{PutOptions, Txn, TxnOp};
+use futures_util::future::try_join_all;
 use leasehold::Mode;
 use leasehold_testbed::eventually;
 use prost::Message;
 use prost::bytes::Bytes;
+use tokio::sync::SetOnce;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 
-use crate::scene::{LONG, PROMPTLY, Scene};
-use crate::tap::Tap;
+use crate::scene::{LONG, PROMPTLY, SHORT, Scene, until};
+use crate::tap::{Rule, Tap};
 
 const VALUE: &str = r#"0123456789abcdef0123456789abcde1 {"host":"web-1","pid":41,"since":1,"generation":0}"#;
 
@@ -82,6 +87,9 @@ async fn a_waiter_far_back_reads_part_of_the_queue_and_notices_its_eviction_at_o
         .unwrap();
     let keys_read: usize = reads(&tap).iter().map(|read| read.keys.len()).sum();
     assert!(keys_read < 200, "it read {keys_read} keys");
+    until("a look at the gate", || tap.replies("Txn").len() > 1).await;
+    // A member answers a transaction without operations by itself, however far it lags.
+    assert_eq!(tap.empty_transactions(), 0);
 
     let evicted = scene.queue("job").await.remove(1_000);
     admin.delete(evicted.key(), None).await.unwrap();
@@ -93,6 +101,28 @@ async fn a_waiter_far_back_reads_part_of_the_queue_and_notices_its_eviction_at_o
         admin.lease_revoke(lease).await.unwrap();
     }
     assert!(i64::from(waiter.granted().await.token()) > evicted.create_revision());
+}
+
+#[tokio::test]
+async fn waiters_on_many_names_have_few_reads_under_way() {
+    let scene = Scene::single().await;
+    let (names, holder) = (|| (0..500).map(|number| format!("job{number}")), scene.client(LONG).await);
+    let held = try_join_all(names().map(|name| holder.lock(name))).await.unwrap();
+    let (locks, tap) = scene.tapped(LONG, "request_timeout = '5m'").await;
+    locks.lock("first").await.unwrap().release().await.unwrap();
+
+    let (before, answered) = (tap.calls("Range"), Arc::new(SetOnce::new()));
+    tap.set("Range", Rule { held_until: Some(answered.clone()), ..Rule::default() });
+    let waiters: JoinSet<_> = names().map(|name| locks.request(name).acquire()).collect();
+    let all_queue = || async { Ok((scene.etcd.residue("shop").await?.len() == 1000).then_some(())) };
+    eventually("every claim", PROMPTLY * 6, all_queue).await.unwrap();
+    sleep(SHORT).await;
+    let under_way = tap.calls("Range") - before;
+    assert!((1..100).contains(&under_way), "{under_way} reads were under way");
+
+    answered.set(()).unwrap();
+    drop(held);
+    assert!(timeout(PROMPTLY * 6, waiters.join_all()).await.unwrap().iter().all(Result::is_ok));
 }
 
 #[tokio::test]

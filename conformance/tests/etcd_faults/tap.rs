@@ -9,6 +9,7 @@ use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use leasehold_testbed::Result;
 use parking_lot::Mutex;
+use prost::Message;
 use prost::bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::encoding::{bytes as bytes_field, int64};
 use tokio::net::{TcpListener, TcpStream};
@@ -38,6 +39,15 @@ pub fn term(term: u64) -> Vec<u8> {
     let mut header = Vec::new();
     bytes_field::encode(1, &number(4, term.cast_signed()), &mut header);
     header
+}
+
+/// `TxnResponse`.
+#[derive(Message)]
+struct Committed {
+    #[prost(bool, tag = "2")]
+    succeeded: bool,
+    #[prost(bytes = "bytes", repeated, tag = "3")]
+    responses: Vec<Bytes>,
 }
 
 #[derive(Default)]
@@ -80,6 +90,12 @@ impl Tap {
 
     pub fn replies(&self, method: &str) -> Vec<Bytes> {
         self.with(method, |method| method.replies.clone())
+    }
+
+    /// How many transactions have succeeded in doing nothing.
+    pub fn empty_transactions(&self) -> usize {
+        let replies = self.replies("Txn").into_iter().map(|reply| Committed::decode(reply).unwrap());
+        replies.filter(|reply| reply.succeeded && reply.responses.is_empty()).count()
     }
 
     async fn serve(self, client: TcpStream, member: String) -> Result<()> {

@@ -20,6 +20,7 @@ use etcd_client::{
 use leasehold_core::backend::kit::{Address, Endpoints};
 use leasehold_core::backend::{Moment, Runtime, Settings};
 use leasehold_core::{Error, Result};
+use tokio::sync::Semaphore;
 use tokio::sync::watch::Sender;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -33,6 +34,10 @@ use crate::layout::Layout;
 /// HTTP/2 pings on them.
 const QUIET: Duration = Duration::from_secs(4);
 
+/// How many requests are under way for waiters. They share the connection with renewals, and one client may wait for
+/// very many names.
+const LOOKS: usize = 64;
+
 /// The configured members, and the connection in use.
 pub(crate) struct Cluster {
     pub settings: Arc<Settings>,
@@ -44,6 +49,8 @@ pub(crate) struct Cluster {
     pub closed: CancellationToken,
     /// See [`Connection::has_limited_user`].
     pub has_limited_user: AtomicBool,
+    /// The turns of the requests that are made for waiters.
+    pub looks: Semaphore,
     endpoints: Endpoints,
     reach: Sender<Reach>,
     /// The cluster that last answered, and its highest revision.
@@ -66,6 +73,7 @@ impl Cluster {
             timeout: settings.request_timeout,
             closed: CancellationToken::new(),
             has_limited_user: AtomicBool::new(false),
+            looks: Semaphore::new(LOOKS),
             id: AtomicU64::new(0),
             revision: AtomicI64::new(0),
             settings: Arc::new(settings),
@@ -212,7 +220,7 @@ impl Cluster {
 
     /// Returns once the member reports every later change.
     pub async fn watch(self: &Arc<Self>, key: &[u8], options: WatchOptions) -> Reply<Watch> {
-        let options = &options;
+        let (_turn, options) = (self.looks.acquire().await, &options);
         self.call(self.timeout, |to| async move { to.watch(key, options.clone()).await }).await
     }
 

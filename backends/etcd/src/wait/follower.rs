@@ -249,6 +249,7 @@ impl Follower {
     async fn read(&self, options: GetOptions, horizon: Option<i64>) -> Reply<Mirror> {
         let keys = options.with_prefix().with_keys_only().with_max_create_revision(horizon.unwrap_or(0));
         let cluster = &self.namespace.cluster;
+        let _turn = cluster.looks.acquire().await;
         let reply = cluster.get(cluster.timeout, self.queue.as_bytes(), keys).await?;
         // Nobody may ever release a foreign key.
         let first = self

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use etcd_client::{Compare, CompareOp, GetOptions, Txn, WatchFilterType, WatchOptions};
+use etcd_client::{Compare, CompareOp, GetOptions, Txn, TxnOp, WatchFilterType, WatchOptions};
 use futures_util::future::{select_all, try_join_all};
 use tokio::time::timeout;
 
@@ -30,7 +30,11 @@ pub(crate) async fn opens(cluster: &Arc<Cluster>, keys: &[Position], recheck: Du
 
 async fn all_stand(cluster: &Arc<Cluster>, keys: &[Position]) -> Reply<bool> {
     let same = keys.iter().map(|(created, key)| Compare::create_revision(&**key, CompareOp::Equal, *created));
-    match cluster.txn(cluster.timeout, &Txn::new().when(Vec::from_iter(same))).await {
+    // Without an operation, a member would answer by itself, however far it lags.
+    let read = keys.first().map(|(_, key)| TxnOp::get(&**key, Some(GetOptions::new().with_count_only())));
+    let txn = Txn::new().when(Vec::from_iter(same)).and_then(Vec::from_iter(read));
+    let _turn = cluster.looks.acquire().await;
+    match cluster.txn(cluster.timeout, &txn).await {
         // A full database refuses even this transaction.
         Err(failure) if failure.cause == Cause::Full => {
             let reads = keys
