@@ -2,11 +2,16 @@
 
 use leasehold_core::Result;
 use leasehold_core::backend::{Runtime, Settings};
+use tokio::sync::Semaphore;
 
 use crate::claims::Claims;
 use crate::connection::{Dialer, Sessions};
 use crate::hints::Hints;
 use crate::layout::Layout;
+
+/// How many waiters read their queues and set their watches at once. After a change of link all of them do, and the
+/// heartbeat must not stand behind them.
+const LOOKS: usize = 64;
 
 /// One namespace of an ensemble, as this client knows it.
 pub struct Ensemble {
@@ -15,6 +20,8 @@ pub struct Ensemble {
     pub sessions: Sessions,
     pub claims: Claims,
     pub hints: Hints,
+    /// The turns of the waiters that have requests to make.
+    pub looks: Semaphore,
     pub runtime: Runtime,
 }
 
@@ -26,6 +33,7 @@ impl Ensemble {
             dialer: Dialer::new(settings, runtime.clone())?,
             claims: Claims::default(),
             hints: Hints::new(),
+            looks: Semaphore::new(LOOKS),
             runtime,
         })
     }

@@ -45,15 +45,13 @@ impl Marks for MarkNodes {
         let (link, path) = (keeper::link(&self.ensemble).await?, layout.mark(claim.name()));
         let (stamp, node) =
             (ClaimId::random(), Node::of(claim, number).path(&layout.container(claim.name())));
-        let mut writes = vec![Write::Check(node)];
-        writes.extend(removal(&link, &path).await?);
-        writes.push(Write::Create(seal(&path, stamp), CreateMode::Persistent, String::new()));
-        writes.push(Write::Create(
-            path,
-            CreateMode::Persistent,
-            format!("{stamp} {} {details}", keep.as_millis()),
-        ));
-        let was_set = commit_what_exists(&link, writes).await?;
+        let data = format!("{stamp} {} {details}", keep.as_millis());
+        let writes = [
+            Write::Check(node),
+            Write::Create(seal(&path, stamp), CreateMode::Persistent, String::new()),
+            Write::Create(path.clone(), CreateMode::Persistent, data),
+        ];
+        let was_set = replace(&link, &path, &writes).await?;
         bring_forward(&self.due, runtime.now() + keep);
         if self.collector.get().is_none() {
             let collector = || runtime.spawn(keep_collecting(self.ensemble.clone(), self.due.clone()));
@@ -72,10 +70,10 @@ impl Marks for MarkNodes {
     }
 
     async fn clear(&self, name: &str) -> Result<bool> {
-        let had_one = !self.read(&Scan::Name(name.into())).await?.0.is_empty();
-        let link = keeper::link(&self.ensemble).await?;
-        commit_what_exists(&link, removal(&link, &self.ensemble.layout.mark(name)).await?).await?;
-        Ok(had_one)
+        if self.read(&Scan::Name(name.into())).await?.0.is_empty() {
+            return Ok(false);
+        }
+        replace(&*keeper::link(&self.ensemble).await?, &self.ensemble.layout.mark(name), &[]).await
     }
 }
 
@@ -86,25 +84,24 @@ fn parse(data: &[u8]) -> Option<(ClaimId, Duration, &str)> {
     Some((stamp.parse().ok()?, Duration::from_millis(keep.parse().ok()?), details))
 }
 
-/// The writes that delete whatever is at a mark's path.
-async fn removal(link: &Link, path: &str) -> Result<Vec<Write>> {
-    let Some((data, _)) = link.ask(path, Client::get_data).await? else { return Ok(Vec::new()) };
-    let seal = parse(&data).map(|(stamp, ..)| seal(path, stamp));
-    Ok(seal.into_iter().chain([path.into()]).map(Write::Delete).collect())
-}
-
-/// Leaves out the deletes of nodes that have gone meanwhile. Returns `false` if a check fails.
-async fn commit_what_exists(link: &Link, mut writes: Vec<Write>) -> Result<bool> {
-    while !writes.is_empty()
-        && let Verdict::Refused(index, error) = link.commit(&writes).await?
-    {
-        match (writes.remove(index.min(writes.len() - 1)), error) {
-            (Write::Delete(_), ZkError::NoNode) => {}
+/// Deletes whatever is at a mark's path, and does `writes` in the same transaction. Returns `false` if a check fails.
+async fn replace(link: &Link, path: &str, writes: &[Write]) -> Result<bool> {
+    // A seal that is missing was deleted by hand only if its mark is still there afterwards.
+    let mut unsealed = None;
+    loop {
+        let found = link.ask(path, Client::get_data).await?;
+        let stamp = found.as_ref().and_then(|(data, _)| parse(data)).map(|(stamp, ..)| stamp);
+        let seal = stamp.filter(|_| stamp != unsealed).map(|stamp| seal(path, stamp));
+        let deletes = seal.into_iter().chain(found.map(|_| path.into())).map(Write::Delete);
+        let all: Vec<_> = deletes.chain(writes.iter().cloned()).collect();
+        let Some(last) = all.last() else { return Ok(true) };
+        let Verdict::Refused(index, error) = link.commit(&all).await? else { return Ok(true) };
+        match (all.get(index).unwrap_or(last), error) {
+            (Write::Delete(_), ZkError::NoNode) => unsealed = stamp,
             (Write::Check(_), ZkError::NoNode) => return Ok(false),
             (write, error) => return Err(write.refusal(error)),
         }
     }
-    Ok(true)
 }
 
 /// The marks among these children that have not ended. Deletes the others.

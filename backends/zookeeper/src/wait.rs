@@ -12,6 +12,7 @@ use futures_util::{FutureExt, StreamExt};
 use leasehold_core::Result;
 use leasehold_core::backend::kit::blockers;
 use leasehold_core::backend::{Claim, Limit};
+use tokio::sync::SemaphorePermit;
 use zookeeper_client::{Client, EventType, WatchedEvent};
 
 use crate::claims::Stage;
@@ -36,9 +37,10 @@ enum Turn {
 }
 
 pub async fn wait(ensemble: &Ensemble, claim: &Arc<Claim>) -> Result<()> {
-    let Ensemble { layout, sessions, claims, runtime, .. } = ensemble;
+    let Ensemble { layout, sessions, claims, looks, runtime, .. } = ensemble;
     let container = layout.container(claim.name());
-    while let Some((session, Stage::Placed { number, .. })) = claims.find(claim.id())
+    while let Ok(look) = looks.acquire().await
+        && let Some((session, Stage::Placed { number, .. })) = claims.find(claim.id())
         && let Some(link) = sessions.link_of(&session).await?
     {
         let queue = match claims.swap_queue(claim.id(), None) {
@@ -52,7 +54,7 @@ pub async fn wait(ensemble: &Ensemble, claim: &Arc<Claim>) -> Result<()> {
             biased;
             // A new link carries no watches.
             () = link.broken.cancelled() => Turn::Unknown,
-            turn = watch(ensemble, &link, &container, own, ahead) => turn?,
+            turn = watch(ensemble, &link, &container, own, ahead, look) => turn?,
             () = runtime.sleep(link.ttl().max(SHORTEST_RECHECK).saturating_mul(periods)) => Turn::Unknown,
         };
         if turn == Turn::Granted {
@@ -64,7 +66,15 @@ pub async fn wait(ensemble: &Ensemble, claim: &Arc<Claim>) -> Result<()> {
     Ok(())
 }
 
-async fn watch(ensemble: &Ensemble, link: &Link, container: &str, own: Node, ahead: &[Node]) -> Result<Turn> {
+/// `look` is given up once the watches are set.
+async fn watch(
+    ensemble: &Ensemble,
+    link: &Link,
+    container: &str,
+    own: Node,
+    ahead: &[Node],
+    look: SemaphorePermit<'_>,
+) -> Result<Turn> {
     let mut standing: Vec<_> = ahead.iter().map(|node| Some(node.limit)).collect();
     let blocking = |standing: &[Option<Limit>]| {
         blockers(&standing.iter().flatten().copied().collect::<Vec<_>>(), own.limit)
@@ -72,7 +82,7 @@ async fn watch(ensemble: &Ensemble, link: &Link, container: &str, own: Node, ahe
     let mut watched = blocking(&standing);
     let sees_all = match watched.len() {
         0 => return Ok(Turn::Granted),
-        count if count > MOST_BLOCKERS => return await_change(link, container, ahead, own).await,
+        count if count > MOST_BLOCKERS => return await_change(link, container, ahead, own, look).await,
         count => ahead.len() <= 2 * count,
     };
     if sees_all {
@@ -87,6 +97,7 @@ async fn watch(ensemble: &Ensemble, link: &Link, container: &str, own: Node, ahe
         OptionFuture::from(handover.as_ref().map(|path| link.ask(path, Client::check_and_watch_stat)));
     let mut watchers = watchers.await?.into_iter().map(|node| node.map(|(.., watcher)| watcher.changed()));
     let mut handover = handover.await.transpose()?.flatten().map(|(_, watcher)| watcher.changed());
+    drop(look);
     let Some(mut own_end) = watchers.next().flatten().map(Box::pin) else { return Ok(Turn::Unknown) };
 
     let mut ends: FuturesUnordered<_> =
@@ -124,9 +135,16 @@ async fn next_change(at: usize, watcher: Option<impl Future<Output = WatchedEven
 }
 
 /// Waits for any change to the container, unless one has come already.
-async fn await_change(link: &Link, container: &str, ahead: &[Node], own: Node) -> Result<Turn> {
+async fn await_change(
+    link: &Link,
+    container: &str,
+    ahead: &[Node],
+    own: Node,
+    look: SemaphorePermit<'_>,
+) -> Result<Turn> {
     if let Some((children, watcher)) = link.ask(container, Client::list_and_watch_children).await? {
         let queue = queue::in_order(link, container, children).await?;
+        drop(look);
         if queue::ahead_of(&queue, own) == Some(ahead) {
             watcher.changed().await;
         }

@@ -1,14 +1,17 @@
 //! How many requests and writes a lock takes.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
 use leasehold::Locks;
 use leasehold_testbed::{Deployment, Topology, unique_namespace};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 use zookeeper_client::{Acls, CreateMode};
 
 use crate::scene::*;
-use crate::tap::{GET_CHILDREN, MULTI, Tap};
+use crate::tap::{GET_CHILDREN, GET_DATA, MULTI, Tap};
 
 #[tokio::test]
 async fn a_new_name_takes_one_request_to_lock_and_one_to_release_without_a_trace() -> Outcome {
@@ -168,5 +171,36 @@ async fn renewing_a_thousand_locks_sends_no_more_than_renewing_one() -> Outcome 
     assert!(guards.iter().all(|guard| guard.is_held()));
     let sent = link.sent().bytes - before;
     assert!(sent < 2000, "ten renewals sent {sent} bytes");
+    Ok(())
+}
+
+#[tokio::test]
+async fn waiters_on_many_names_have_few_requests_under_way_on_a_new_connection() -> Outcome {
+    let (servers, namespace) = (shared_server().await?, unique_namespace());
+    let (names, link) = (|| (0..1000).map(|number| format!("job{number}")), servers.link()?);
+    let holder = client(&servers.store_table(&namespace, LONG_TTL)).await?;
+    let held = try_join_all(names().map(|name| holder.lock(name))).await?;
+    let tap = Tap::open(link.address_of(0), None).await?;
+    let locks = client(&tap.table(&namespace)).await?;
+    let waiters: JoinSet<_> = names().map(|name| locks.request(name).acquire()).collect();
+    // Each watches its own node and the holder's.
+    let all_watch = async || {
+        let watches = Cell::new(0);
+        until("every waiter's watches", async || {
+            watches.set(watches.get() + tap.take().iter().filter(|code| **code == GET_DATA).count());
+            Ok(watches.get() >= 2000)
+        })
+        .await
+    };
+    all_watch().await?;
+
+    link.delay_replies(TTL / 30);
+    tap.take_most_under_way();
+    link.disconnect();
+    all_watch().await?;
+    let under_way = tap.take_most_under_way();
+    assert!((2..500).contains(&under_way), "{under_way} requests were under way");
+    drop(held);
+    assert!(timeout(PATIENCE, waiters.join_all()).await?.iter().all(Result::is_ok));
     Ok(())
 }

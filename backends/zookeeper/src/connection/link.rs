@@ -15,6 +15,7 @@ use super::pump::Pump;
 use crate::error::{blame, ends_connection, translate};
 
 /// One operation of a transaction, with the path of its node.
+#[derive(Clone)]
 pub enum Write {
     /// Fails unless the node exists.
     Check(String),

@@ -112,14 +112,16 @@ impl Contender<'_> {
 
     /// It lists anew after each end: a Curator writer can become a reader under its old number.
     pub async fn wait(&self) -> Result<()> {
-        let Ensemble { sessions, claims, runtime, .. } = &**self.ensemble;
-        while let Some((session, Stage::Placed { number, .. })) = claims.find(self.claim.id())
+        let Ensemble { sessions, claims, looks, runtime, .. } = &**self.ensemble;
+        while let Ok(look) = looks.acquire().await
+            && let Some((session, Stage::Placed { number, .. })) = claims.find(self.claim.id())
             && let Some(link) = sessions.link_of(&session).await?
             && let Some(ahead) = self.ahead(&queue::children(&link, &self.lock).await?, number)
         {
             let (own, Some(ahead)) = (self.node(number), ahead) else { return Ok(()) };
             let watch = |path| link.ask(path, Client::get_and_watch_data);
             if let (Some((.., own)), Some((.., ahead))) = try_join(watch(&own), watch(&ahead)).await? {
+                drop(look);
                 tokio::select! {
                     () = link.broken.cancelled() => {}
                     _ = own.changed() => {}
