@@ -46,7 +46,7 @@ impl PostgresBackend {
         let steps = Batcher::new(Steps(store.clone()), window, runtime.clone());
         Ok(Self {
             made: runtime.now(),
-            marks: MarkTable(steps.clone()),
+            marks: MarkTable::new(steps.clone()),
             steps,
             sweeper: Sweeper::default(),
             writes: AtomicBool::new(false),

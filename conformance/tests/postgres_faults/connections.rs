@@ -1,7 +1,8 @@
 //! Logins, TLS, and connections that fail without a word.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures_util::future::try_join_all;
 use leasehold::{ErrorKind, Locks};
 use leasehold_testbed::{Credentials, Tls, Topology};
 use tokio::time::sleep;
@@ -123,5 +124,17 @@ async fn a_client_that_is_refused_a_second_connection_makes_do_with_one() {
     locks.lock("first").await.unwrap().release().await.unwrap();
     link.delay_replies(SHORT / 30);
     let cycle = async |number| locks.lock(format!("job/{number}")).await?.release().await;
-    futures_util::future::try_join_all((0..200).map(cycle)).await.unwrap();
+    try_join_all((0..200).map(cycle)).await.unwrap();
+
+    link.heal();
+    let (before, began) = (link.sent().connections, Instant::now());
+    let cycles = async |task| {
+        for round in 0..100 {
+            cycle(task * 100 + round).await?;
+        }
+        leasehold::Result::<()>::Ok(())
+    };
+    try_join_all((0..4).map(cycles)).await.unwrap();
+    let (dials, time) = (link.sent().connections - before, began.elapsed());
+    assert!(u128::from(dials) <= 3 + time.as_millis() / 200, "{dials} dials in {time:?}");
 }

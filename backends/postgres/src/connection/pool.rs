@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use leasehold_core::backend::kit::{Address, Endpoints};
 use leasehold_core::backend::{Moment, Runtime, Settings};
 use leasehold_core::{Error, Result};
@@ -22,6 +23,9 @@ use crate::layout;
 const TRUSTED: Duration = Duration::from_secs(1);
 /// After this long without a request, all connections but one are closed.
 const SPARE: Duration = Duration::from_secs(10);
+
+/// How long a server that has refused a further connection is not asked for another.
+const REST: Duration = Duration::from_millis(250);
 
 pub(crate) type Statement<'a> = (&'a str, &'a [Parameter<'a>]);
 
@@ -48,6 +52,8 @@ pub(crate) struct Pool {
     waiting: Mutex<VecDeque<oneshot::Sender<Pooled>>>,
     /// Has a clone in each connection.
     census: Arc<()>,
+    /// Held by a dial for a connection beyond the first. A login is dear, for the server and for the thread that renews.
+    growing: tokio::sync::Mutex<()>,
     breaks: AtomicU64,
     runtime: Runtime,
 }
@@ -68,6 +74,7 @@ impl Pool {
             idle: Mutex::default(),
             waiting: Mutex::default(),
             census: Arc::default(),
+            growing: Default::default(),
             breaks: 0.into(),
             runtime,
         });
@@ -180,6 +187,7 @@ impl Pool {
         }
         // Those that have been idle for longer are no better.
         self.idle.lock().retain(|other| other.used > pooled.used);
+        drop(pooled);
         if let Some(new) = new { Ok(new) } else { self.open(turn).await }
     }
 
@@ -198,25 +206,12 @@ impl Pool {
                 Turn::Last => waiting.push_back(waiter),
             }
         }
-        let (pool, (sender, opened)) = (self.clone(), oneshot::channel());
-        self.runtime.spawn(async move {
-            let Self { dialer, endpoints, runtime, census, .. } = &*pool;
-            let dial = |to: Address| async move { dialer.primary(&to.endpoint, to.socket, None).await };
-            let dialled = endpoints.connect(dialer.limit, Endpoints::HEAD_START, dial).await;
-            let pooled = dialled.map(|(address, connection)| Pooled {
-                connection,
-                address,
-                used: runtime.now(),
-                _counted: census.clone(),
-            });
-            if let Err(Ok(unclaimed)) = sender.send(pooled) {
-                pool.put(unclaimed);
-            }
-        });
+        let (sender, opened) = oneshot::channel();
+        self.runtime.spawn(self.clone().dial(turn, sender));
         let opened = async {
             match opened.await.map_err(Error::unavailable)? {
                 // A server that has no room for another connection, or is slow to make one, still serves the others.
-                Err(_) if Arc::strong_count(&self.census) > 1 && self.breaks() == breaks => pending().await,
+                Err(_) if self.has_connections() && self.breaks() == breaks => pending().await,
                 opened => opened,
             }
         };
@@ -224,6 +219,36 @@ impl Pool {
             biased;
             opened = opened => opened,
             Ok(pooled) = put_back => Ok(pooled),
+        }
+    }
+
+    fn has_connections(&self) -> bool {
+        Arc::strong_count(&self.census) > 1
+    }
+
+    /// A pool that has connections grows by one at a time, except for a renewal.
+    async fn dial(self: Arc<Self>, turn: Turn, mut request: oneshot::Sender<Result<Pooled>>) {
+        let Self { dialer, endpoints, runtime, census, growing, .. } = &*self;
+        let growth = OptionFuture::from(
+            (matches!(turn, Turn::Last) && self.has_connections()).then(|| growing.lock()),
+        );
+        let _growth = tokio::select! {
+            biased;
+            growth = growth => growth,
+            () = request.closed() => return,
+        };
+        let dial = |to: Address| async move { dialer.primary(&to.endpoint, to.socket, None).await };
+        match endpoints.connect(dialer.limit, Endpoints::HEAD_START, dial).await {
+            Ok((address, connection)) => {
+                let pooled = Pooled { connection, address, used: runtime.now(), _counted: census.clone() };
+                if let Err(Ok(unclaimed)) = request.send(Ok(pooled)) {
+                    self.put(unclaimed);
+                }
+            }
+            Err(error) => {
+                let _ = request.send(Err(error));
+                runtime.sleep(REST).await;
+            }
         }
     }
 }
