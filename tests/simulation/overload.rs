@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::FutureExt;
-use leasehold::{ErrorKind, Locks, Result};
+use leasehold::{ErrorKind, Locks, MultiGuard, Result};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -18,6 +18,8 @@ use crate::plan::{Config, Plan};
 
 /// How many requests the store serves in a second. A lock takes two.
 const CAPACITY: u32 = 2000;
+/// How many calls that need several requests a client begins at once.
+const ADMITTED: usize = 512;
 const SECOND: Duration = Duration::from_secs(1);
 
 /// Two clients of one config, and their judge.
@@ -83,17 +85,38 @@ async fn so_does_a_flood_on_a_route_with_also() -> Result<()> {
     flood(Config::Also, 1, CAPACITY * 2, SECOND).await
 }
 
+fn pair(locks: &Locks, task: usize, wait: Duration) -> impl Future<Output = Result<MultiGuard>> + use<> {
+    locks.request_all(["a", "b"].map(|part| format!("{task}/{part}"))).wait(wait).acquire()
+}
+
+/// Calls for two names each, which are polled once and no more.
+fn blocked(locks: &Locks, count: usize) -> Vec<impl Future<Output = Result<MultiGuard>> + use<>> {
+    let mut calls: Vec<_> = (0..count).map(|task| Box::pin(pair(locks, task, TTL * 10))).collect();
+    assert!(calls.iter_mut().all(|call| call.now_or_never().is_none()));
+    calls
+}
+
 #[tokio::test(start_paused = true)]
 async fn few_calls_for_several_names_begin_at_once_and_blocked_ones_stop_no_other() -> Result<()> {
     let (locks, _, judge) = open(Config::Old, Duration::ZERO);
-    let call =
-        |task| locks.request_all(["a", "b"].map(|part| format!("{task}/{part}"))).wait(TTL * 10).acquire();
-    let mut blocked: Vec<_> = (0..2000).map(|task| Box::pin(call(task))).collect();
-    assert!(blocked.iter_mut().all(|call| call.now_or_never().is_none()));
-    sleep(SECOND).await;
-    let begun = judge.stores[0].table().list(|_| true).len();
-    assert!((1..=512).contains(&begun), "{begun} calls have their first lock");
-    call(2000).await?.release().await
+    let (_blocked, behind_them) = (blocked(&locks, 2000), tokio::spawn(pair(&locks, 2000, TTL)));
+    sleep(SECOND / 2).await;
+    assert_eq!(judge.stores[0].table().list(|_| true).len(), ADMITTED);
+    pair(&locks, 2001, SECOND / 4).await?.release().await?;
+    behind_them.await.unwrap()?.release().await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_admitted_too_late_is_overloaded() {
+    for config in [Config::Old, Config::Moving] {
+        let (locks, ..) = open(config, Duration::ZERO);
+        let mut blocked = blocked(&locks, ADMITTED);
+        sleep(SECOND / 5).await;
+        let late = tokio::spawn(pair(&locks, ADMITTED, SECOND / 10));
+        sleep(SECOND * 99 / 1000).await;
+        blocked.pop();
+        assert_eq!(late.await.unwrap().unwrap_err().kind(), ErrorKind::Overloaded, "{config:?}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -123,12 +146,14 @@ async fn a_flood_of_questions_costs_no_guard() -> Result<()> {
     let guard = locks.request("held").acquire().await?;
     let question = |_| {
         let locks = locks.clone();
-        async move { timeout(TTL * 2, locks.inspect("held")).await.unwrap_or(Ok(Vec::new())) }
+        async move { timeout(TTL * 2, locks.inspect("held")).await.ok() }
     };
     let answers = (0..CAPACITY * 8).map(question).collect::<JoinSet<_>>().join_all().await;
     assert!(guard.is_held());
-    let mut failures = answers.iter().filter_map(|answer| answer.as_ref().err());
-    assert_eq!(failures.find(|error| error.kind() != ErrorKind::Overloaded).map(ToString::to_string), None);
+    let kinds = answers.into_iter().flatten().map(|answer| answer.err().map(|error| error.kind()));
+    let (served, failed): (Vec<_>, Vec<_>) = kinds.partition(Option::is_none);
+    assert!(served.len() >= CAPACITY as usize, "{} were answered", served.len());
+    assert_eq!(failed.iter().flatten().find(|kind| **kind != ErrorKind::Overloaded), None);
     Ok(())
 }
 

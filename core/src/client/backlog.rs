@@ -14,6 +14,9 @@ use crate::runtime::Moment;
 /// A claim that is still wanted this long after its call's wait limit has passed to a call with more time.
 const OVERSTAY: Duration = Duration::from_millis(250);
 
+/// With no turn ending for this long, those who have one may be stuck.
+const STALL: Duration = Duration::from_millis(250);
+
 /// What a request other than an acquire is about.
 #[derive(Clone, Copy)]
 pub(crate) enum Topic<'a> {
@@ -71,6 +74,8 @@ pub(super) struct Backlog<C> {
     weed_at: usize,
     /// When a request last had to wait.
     full_at: Option<Moment>,
+    /// When a turn last began or ended.
+    moved: Moment,
     /// About how long a turn takes.
     latency: Duration,
 }
@@ -78,7 +83,17 @@ pub(super) struct Backlog<C> {
 impl<C> Backlog<C> {
     pub(super) fn new(turns: usize) -> Self {
         let (under_way, waiting, arrivals, hopeless, full_at, latency) = Default::default();
-        Self { turns, under_way, waiting, arrivals, hopeless, weed_at: turns, full_at, latency }
+        Self {
+            turns,
+            under_way,
+            waiting,
+            arrivals,
+            hopeless,
+            weed_at: turns,
+            full_at,
+            moved: Moment::START,
+            latency,
+        }
     }
 
     /// Whether a task that may never be polled again can have a turn, and leave enough for the rest.
@@ -90,10 +105,14 @@ impl<C> Backlog<C> {
         self.full_at >= Some(moment) || self.under_way == self.turns
     }
 
+    pub(super) fn has_stalled(&self, now: Moment) -> bool {
+        self.under_way == self.turns && now - self.moved >= STALL
+    }
+
     /// Returns the request if it has a turn at once.
     pub(super) fn join(&mut self, unsent: Unsent<C>, now: Moment) -> Option<Request<C>> {
         if self.under_way < self.turns {
-            self.under_way += 1;
+            (self.under_way, self.moved) = (self.under_way + 1, now);
             return Some(unsent.request);
         }
         if self.waiting.len() + self.hopeless.len() >= self.weed_at {
@@ -109,6 +128,7 @@ impl<C> Backlog<C> {
     /// Ends a turn, which `took` this long if that tells of the next. Returns the request that has it next.
     pub(super) fn pass(&mut self, took: Option<Duration>, now: Moment) -> Option<Request<C>> {
         self.latency = took.map_or(self.latency, |took| self.latency - self.latency / 16 + took / 16);
+        self.moved = now;
         let next = self.next(now);
         if next.is_none() {
             self.under_way -= 1;

@@ -122,7 +122,7 @@ impl Visit<'_> {
             return Err(Error::new(ErrorKind::Overloaded, message));
         }
         self.waiting = true;
-        drop(self.caller.ask.pass.upgrade().and_then(|pass| pass.lock().take()));
+        drop(self.caller.ask.pass.upgrade().and_then(|pass| pass.turn.lock().take()));
         self.caller.ask.metrics.waiters_changed(1.0);
         Ok(())
     }
@@ -141,7 +141,7 @@ impl Visit<'_> {
         let error = match partition.doubt() {
             Some(cause) => cause,
             None if was_held => return busy(&ask.name),
-            None if was_backed_up => return overloaded(),
+            None if was_backed_up || ask.was_admitted_late() => return overloaded(),
             None if ask.patience == Patience::None => {
                 Error::unavailable(format_args!("no answer within {:?}", store.policy.request_timeout))
             }

@@ -30,8 +30,13 @@ impl Patience {
     }
 }
 
-/// The turn of a call that needs several requests. It gives that up when it ends, or has to wait for a lock.
-pub(crate) type Pass = Mutex<Option<Turn>>;
+/// The admission of a call that needs several requests.
+pub(crate) struct Pass {
+    /// It is given up when the call ends, or has to wait for a lock.
+    pub(crate) turn: Mutex<Option<Turn>>,
+    /// The call has spent most of its time on getting it.
+    pub(crate) is_late: bool,
+}
 
 /// What a call wants of a store.
 #[derive(Clone)]
@@ -51,6 +56,10 @@ pub(crate) struct Ask {
 }
 
 impl Ask {
+    pub(crate) fn was_admitted_late(&self) -> bool {
+        self.pass.upgrade().is_some_and(|pass| pass.is_late)
+    }
+
     pub(super) fn details(&self, generation: u8) -> Details<'_> {
         let (label, moving) = (self.label.as_deref().map(Into::into), self.role.tag().map(Into::into));
         let twin = if let Role::Target { twin, .. } = self.role { Some(twin) } else { None };

@@ -44,6 +44,7 @@ use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 pub(crate) use trial::SCRATCH;
+pub(crate) use turn::overloaded;
 
 use crate::backend::kit::shrink;
 use crate::backend::{LockBackend, Schedule};

@@ -56,11 +56,14 @@ impl Store {
     }
 
     /// Waits for the turn of a call that needs several requests. Such turns are held by the application's tasks, which
-    /// may be blocked, so after a `request_timeout` the call goes on without one.
+    /// may be blocked. So it goes on without one if none is being passed on, or after a `request_timeout`.
     pub(crate) async fn admit(self: &Arc<Self>, name: &str, deadline: Moment) -> Result<Option<Turn>> {
-        let partition = self.partition(name);
-        let turn =
-            self.await_turn(self.partitions.len() + partition.index, self.runtime.now(), Some(deadline));
+        let (partition, now) = (self.partition(name), self.runtime.now());
+        let backlog = self.partitions.len() + partition.index;
+        if self.state.lock().backlogs[backlog].has_stalled(now) {
+            return Ok(None);
+        }
+        let turn = self.await_turn(backlog, now, Some(deadline));
         tokio::select! {
             biased;
             turn = turn => turn.map(Some),
@@ -99,7 +102,7 @@ impl Store {
     }
 }
 
-pub(super) fn overloaded() -> Error {
+pub(crate) fn overloaded() -> Error {
     Error::new(
         ErrorKind::Overloaded,
         "the call's time was up before its turn among this client's other calls",

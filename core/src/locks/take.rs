@@ -188,7 +188,8 @@ impl Terms {
         let grant = async {
             if let Some(deadline) = patience.deadline().filter(|_| steps > 1 && pass.get().is_none()) {
                 let turn = Box::pin(route.store.admit(name, deadline)).await?;
-                pass.get_or_init(|| Arc::new(turn.into()));
+                let is_late = deadline - runtime.now() < (deadline - began) / 2;
+                pass.get_or_init(|| Arc::new(Pass { turn: turn.into(), is_late }));
             }
             let (name, pass) = (name.clone(), pass.get().map(Arc::downgrade).unwrap_or_default());
             route.grant(Ask { name, scope, role, limit, patience, began, steps, pass, label, metrics }).await

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::Route;
 use super::moving::{CONFLICTS, conflicts, is_known_closed, open, own_move, source_role};
 use crate::claim::first_lost;
-use crate::client::{Ask, Patience, Stake, Store};
+use crate::client::{Ask, Patience, Stake, Store, overloaded};
 use crate::ledger::{Entry, Ledger, Role, State};
 use crate::{Error, ErrorKind, Result, Token};
 
@@ -126,7 +126,8 @@ impl Route {
             biased;
             entry = open(self, old, |ledger: &Ledger| own_move(ledger, self, &ask.name).cloned()) => entry,
             () = runtime.reach(ask.patience.deadline().or(a_try)) => {
-                Err(Error::unavailable("no answer within the wait limit").in_store(name))
+                let silence = || Error::unavailable("no answer within the wait limit");
+                Err(if ask.was_admitted_late() { overloaded() } else { silence() }.in_store(name))
             }
         }
     }
