@@ -49,6 +49,21 @@ impl Stores {
         assert_eq!(kind(cutover.run().await), ErrorKind::Busy);
     }
 
+    /// Opens the move again, and gets no further.
+    async fn reopen_only(&self) {
+        self.old.set_available(false);
+        assert_eq!(kind(self.client(MOVING).cutover("pay/").run().await), ErrorKind::Unavailable);
+        self.old.set_available(true);
+    }
+
+    /// The move's, as the new store has it.
+    async fn attempt(&self) -> u64 {
+        let record = self.backend(&self.new).read_record().await.unwrap().unwrap();
+        serde_json::from_str::<serde_json::Value>(&record.text).unwrap()["entries"][0]["attempt"]
+            .as_u64()
+            .unwrap()
+    }
+
     /// Abandons the move, but leaves the old store's bar.
     async fn abandon_half(&self) {
         self.old.set_available(false);
@@ -213,8 +228,7 @@ async fn a_bar_that_outlives_several_abandoned_attempts_stops_no_moving_client()
     let _straggler = stores.client(OLD).lock("pay/1").await?;
     stores.bar().await;
     stores.abandon_half().await;
-    stores.old.set_available(false);
-    assert_eq!(kind(stores.client(MOVING).cutover("pay/").run().await), ErrorKind::Unavailable);
+    stores.reopen_only().await;
     stores.abandon_half().await;
     assert_eq!(token(&stores.client(MOVING), "pay/2").await >> 56, 0);
     assert!(stores.client(MOVING).try_lock("pay/1").await?.is_none());
@@ -222,13 +236,20 @@ async fn a_bar_that_outlives_several_abandoned_attempts_stops_no_moving_client()
 }
 
 #[tokio::test]
-async fn a_new_store_that_lost_its_record_counts_attempts_on_from_the_bar() -> Result<()> {
+async fn a_new_store_that_lost_its_record_goes_on_with_an_attempt_above_all_before() -> Result<()> {
     let stores = Stores::default();
     let _straggler = stores.client(OLD).lock("pay/1").await?;
     stores.client(MOVING).cutover("pay/").abandon().await?;
     stores.bar().await;
+    // The bar does not tell of these.
+    for _ in 0..3 {
+        stores.abandon_half().await;
+        stores.reopen_only().await;
+    }
+    let last = stores.attempt().await;
     stores.lose_record(&stores.new).await;
     token(&stores.client(MOVING), "pay/2").await;
+    assert!(stores.attempt().await > last);
     stores.abandon_half().await;
     assert_eq!(token(&stores.client(MOVING), "pay/2").await >> 56, 0);
     Ok(())

@@ -73,7 +73,7 @@ pub(crate) struct Entry {
     /// Names the move. Moving clients tag their claims in the old store with it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub(crate) id: String,
-    /// Counts how often the move was reopened, so that no cutover outlives an abandon.
+    /// Rises whenever the move is reopened, so that no cutover outlives an abandon.
     #[serde(default)]
     pub(crate) attempt: u32,
     /// The configured name of the move's other store.
@@ -93,8 +93,8 @@ impl Entry {
         Self { state, ..self.clone() }
     }
 
-    pub(crate) fn reopened(&self) -> Self {
-        Self { state: State::Incoming, attempt: self.attempt.wrapping_add(1), ..self.clone() }
+    pub(crate) fn reopened(&self, attempts_later: u32) -> Self {
+        Self { state: State::Incoming, attempt: self.attempt.wrapping_add(attempts_later), ..self.clone() }
     }
 
     pub(crate) fn is_bar(&self) -> bool {

@@ -48,7 +48,7 @@ impl<'a> Move<'a> {
                 return Ok(None);
             }
             ledger.admit_move(&entry.scope, entry.generation)?;
-            Ok(Some(entry.reopened()))
+            Ok(Some(entry.reopened(1)))
         })
         .await
     }

@@ -11,6 +11,9 @@ use crate::{Error, Result};
 /// How often a record may change under one step of a move.
 pub(super) const CONFLICTS: usize = 32;
 
+/// More attempts than can have followed a bar's, and been lost with the new store's record.
+const UNRECORDED: u32 = 1 << 16;
+
 pub(super) fn conflicts() -> Error {
     Error::unavailable("the record of the move keeps changing")
 }
@@ -46,7 +49,7 @@ pub(crate) fn opening(route: &Route, old: &Store, old_ledger: &Ledger, new_ledge
     let bar = old_ledger.find_move(scope, *generation).filter(|bar| bar.is_bar() && *bar.peer == *store.name);
     let mut entry = match bar {
         Some(bar) if bar.state == State::Left => bar.with_state(State::Arrived),
-        Some(bar) => bar.reopened(),
+        Some(bar) => bar.reopened(UNRECORDED),
         None => Entry::new(scope, *generation, State::Incoming),
     };
     if bar.is_none() {
