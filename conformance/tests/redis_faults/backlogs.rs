@@ -28,20 +28,26 @@ async fn cycle(locks: &Locks, name: String) {
 async fn redlock_sends_nothing_but_a_release_for_a_call_that_has_ended() {
     let scene = Scene::new(Topology::redlock(3)).await;
     let ((locks, link), node) = (scene.linked(LONG, "request_timeout = '5m'").await, scene.redis.member(0));
-    cycle(&locks, "first".into()).await;
-    sleep(MOMENT).await;
+    // An acquire and a fence each set one field.
+    let until_fields_are = async |count| {
+        let is_there = || async { Ok((calls(node, "hsetnx").await >= count).then_some(())) };
+        eventually("an acquire to arrive", PATIENCE, is_there).await.unwrap();
+    };
+    let first = locks.lock("first").await.unwrap();
+    until_fields_are(2).await;
 
-    // An acquire and a fence each set one field, if it is new.
-    let before = calls(node, "hsetnx").await;
+    // A node gets one batch at a time, so no reply that is held may be the fence's.
+    sleep(MOMENT * 3).await;
     link.hold_replies();
-    for count in [1, 20] {
-        let tries =
-            (0..count).map(|number| locks.request(format!("{count}/{number}")).wait(MOMENT).acquire());
-        assert!(join_all(tries).await.iter().all(Result::is_err));
-    }
+    let under_way = tokio::spawn(locks.request("under way").acquire());
+    until_fields_are(3).await;
+    under_way.abort();
+    let tries = (0..20).map(|number| locks.request(format!("job{number}")).wait(MOMENT).acquire());
+    assert!(join_all(tries).await.iter().all(Result::is_err));
     link.heal();
+    drop(first);
     locks.close().await.unwrap();
-    assert_eq!(calls(node, "hsetnx").await - before, 1);
+    assert_eq!(calls(node, "hsetnx").await, 3);
 }
 
 #[tokio::test]

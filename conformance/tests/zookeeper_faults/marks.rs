@@ -41,20 +41,17 @@ async fn a_mark_is_collected_by_its_client_or_by_the_next_that_sets_one() -> Out
 #[tokio::test]
 async fn a_mark_that_is_replaced_while_it_is_cleared_leaves_nothing() -> Outcome {
     let (servers, namespace) = (shared_server().await?, unique_namespace());
-    let (locks, link) = (client(&servers.store_table(&namespace, LONG_TTL)).await?, servers.link()?);
-    let tap = Tap::open(link.address_of(0), None).await?;
+    let locks = client(&servers.store_table(&namespace, LONG_TTL)).await?;
+    let tap = Tap::open(servers.member(0).address(), None).await?;
     let operator = client(&(tap.table(&namespace) + "request_timeout = '30s'")).await?;
     assert!(run(&locks, "job", DAY).await?);
     tokio::time::sleep(TTL).await;
 
-    link.delay_replies(TTL / 6);
+    let resumed = tap.pause_after(GET_DATA);
     let replace = async {
         until("the mark to be read", async || Ok(tap.take().contains(&GET_DATA))).await?;
-        tokio::time::sleep(TTL / 30).await;
-        link.hold_replies();
         assert!(run(&locks, "job", TTL).await?);
-        link.heal();
-        Outcome::Ok(())
+        Outcome::Ok(resumed.set(())?)
     };
     let (cleared, replaced) = tokio::join!(operator.clear_mark("job"), replace);
     assert!(replaced.and(Ok(cleared?))?);

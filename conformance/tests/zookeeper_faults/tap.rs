@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::SetOnce;
 
 use crate::scene::*;
 
@@ -28,6 +29,8 @@ struct Seen {
     codes: Vec<i32>,
     /// The most requests that a connection has had without an answer.
     most_under_way: i32,
+    /// After a request with this code, no other is passed on until that is set.
+    pause: Option<(i32, Arc<SetOnce<()>>)>,
 }
 
 impl Tap {
@@ -59,6 +62,11 @@ impl Tap {
         }
         seen.retain(|code| *code != PING);
         seen
+    }
+
+    /// Holds back the requests after the next with this code, until the result is set.
+    pub fn pause_after(&self, code: i32) -> Arc<SetOnce<()>> {
+        self.seen.lock().pause.insert((code, Arc::default())).1.clone()
     }
 
     /// The most requests that were without an answer at once, since the last call.
@@ -104,16 +112,20 @@ async fn carry(client: TcpStream, server: String, unknown: Option<i32>, seen: Ar
     };
     let ask = async {
         for index in 0.. {
-            let mut frame = read_frame(&mut requests).await?;
+            let (mut frame, mut pause) = (read_frame(&mut requests).await?, None);
             if index > 0 {
                 let (code, counts) = (number_at(&frame, 4)?, i32::from(number_at(&frame, 0)? > 0));
                 let seen = &mut *seen.lock();
                 seen.codes.push(code);
+                pause = seen.pause.take_if(|(after, _)| *after == code);
                 seen.most_under_way = seen.most_under_way.max(under_way.fetch_add(counts, Relaxed) + counts);
                 frame[4..8]
                     .copy_from_slice(&if unknown == Some(code) { UNKNOWN } else { code }.to_be_bytes());
             }
             write_frame(&mut to_server, &frame).await?;
+            if let Some((_, resumed)) = pause {
+                resumed.wait().await;
+            }
         }
         Ok(())
     };

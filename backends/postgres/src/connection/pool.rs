@@ -247,7 +247,9 @@ impl Pool {
             }
             Err(error) => {
                 let _ = request.send(Err(error));
-                runtime.sleep(REST).await;
+                if self.has_connections() {
+                    runtime.sleep(REST).await;
+                }
             }
         }
     }
