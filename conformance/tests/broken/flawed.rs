@@ -22,6 +22,8 @@ pub enum Flaw {
     GrantsToDeadWaiters,
     /// Only holders are released.
     CancelLeavesClaim,
+    /// A claim that arrives after its call has ended stays, as it would on a shared lease that nobody sweeps.
+    KeepsLateClaims,
     /// Names that differ in case share a lock.
     NamesCollide,
     /// A new waiter goes ahead of the others.
@@ -67,6 +69,7 @@ impl Flawed {
             }
             (Flaw::LastComeOrder, Placement::Queued(_)) => queue[1..].rotate_right(1),
             (Flaw::GrantsToDeadWaiters, Placement::Queued(_)) => queue[last].expires = far_off(),
+            (Flaw::KeepsLateClaims, _) if !claim.is_wanted() => queue[last].expires = far_off(),
             (Flaw::IgnoresLimits, Placement::Granted(sequence) | Placement::Queued(sequence)) => {
                 queue[last].claim.limit = Limit::SHARED;
                 return Placement::Granted(sequence);

@@ -15,7 +15,7 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use table::Table;
 
 /// Each flaw, the case that catches it, and a part of what that case says.
-const CATCHES: [(Flaw, &str, &str); 15] = [
+const CATCHES: [(Flaw, &str, &str); 16] = [
     (Flaw::NoRenewal, "renewal::a_lock_outlasts_its_ttl", "granted while another held it"),
     (
         Flaw::ReleaseWithoutOwnerCheck,
@@ -26,6 +26,11 @@ const CATCHES: [(Flaw, &str, &str); 15] = [
     (Flaw::TokenResets, "fencing::tokens_rise_after_the_lock_sat_idle", "was granted after token"),
     (Flaw::GrantsToDeadWaiters, "recovery::a_dead_waiter_is_not_granted_the_lock", "a dead waiter's claim"),
     (Flaw::CancelLeavesClaim, "cancel_safety::a_cancelled_waiter_leaves_no_claim", "to have 1 claims"),
+    (
+        Flaw::KeepsLateClaims,
+        "cancel_safety::an_acquire_that_arrives_after_its_clean_up_is_gone_within_the_ttl",
+        "a late claim to go",
+    ),
     (Flaw::NamesCollide, "names::similar_names_are_independent", "\"A/B\" is busy"),
     (Flaw::LastComeOrder, "order::clients_are_served_first_come", "waiter 3 was served when waiter 0"),
     (Flaw::OverstatedLease, "loss::a_silenced_holder_knows_first", "still reported it held"),
