@@ -14,6 +14,8 @@ use crate::{Guard, Outcome, Request, Result, Token};
 ///   succeeded and was granted less than a period ago;
 /// - as [`Unsupported`](crate::ErrorKind::Unsupported) if the store keeps no marks, as with Redlock;
 /// - as [`InvalidInput`](crate::ErrorKind::InvalidInput) unless it is exclusive, with a period of up to 366 days.
+///
+/// The mark is read after the grant, which can add up to one `request_timeout` to a wait limit.
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is acquired or run"]
 pub struct Once(Request);
