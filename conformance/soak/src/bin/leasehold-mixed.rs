@@ -35,13 +35,18 @@ struct Arguments {
 async fn main() -> Result<()> {
     let Arguments { old, new } = Arguments::parse();
     let (old, new) = (old.canonicalize()?, new.canonicalize()?);
-    for (name, topology, modes) in [
+    let mut stores = vec![
         ("Redis", Topology::redis(), &MODES[..]),
         ("Redis Cluster", Topology::redis_cluster(0), &MODES),
         ("Redlock", Topology::redlock(3), &MODES[..1]),
         ("etcd", Topology::etcd(1), &MODES),
         ("ZooKeeper", Topology::zookeeper(1), &MODES),
-    ] {
+    ];
+    // The first release has neither this command nor that store.
+    if Command::new(&old).args(["sql", "postgres"]).output().await?.status.success() {
+        stores.push(("PostgreSQL", Topology::postgres(), &MODES));
+    }
+    for (name, topology, modes) in stores {
         let servers = Deployment::start(topology).await?;
         // Each build is once the first to use a namespace.
         for (first, second) in [(&old, &new), (&new, &old)] {
