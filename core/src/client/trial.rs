@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join;
 
-use super::Store;
+use super::{Phase, Store};
 use crate::backend::{LockBackend, Placement, Record, Remains};
 use crate::claim::{Claim, ClaimId, Details, Limit};
 use crate::ledger::Ledger;
@@ -36,7 +36,9 @@ impl Store {
             };
             let tried = async {
                 let text = Ledger::default().text()?;
-                store.step("set up a namespace", backend.write_record(None, &text)).await?;
+                // This opens the scratch backend's connection, which a sound store may refuse once, as it may any.
+                let set_up = || store.step("set up a namespace", backend.write_record(None, &text));
+                store.retry(Phase::Closing, set_up).await?;
                 let record = store.step("set up a namespace", backend.read_record()).await?;
                 store
                     .cycle(&*backend, &name, record.ok_or_else(|| Error::unavailable("a record vanished"))?)
