@@ -33,11 +33,11 @@ fn open(config: Config, service: Duration) -> (Locks, Locks, Arc<Judge>) {
 }
 
 /// Tasks ask for `names` free locks at a time, far more often than stores of this `capacity` can grant them.
-async fn flood(config: Config, names: u32, capacity: u32, wait: Duration) -> Result<()> {
+async fn flood(config: Config, task_count: u32, names: u32, capacity: u32, wait: Duration) -> Result<()> {
     let (locks, ..) = open(config, SECOND / capacity);
     let (peak, guard) = (f64::from(capacity / 2 / names), locks.request("held").acquire().await?);
     let (end, mut tasks) = (Instant::now() + TTL * 2, JoinSet::new());
-    for task in 0..(peak * 4.0 * wait.as_secs_f64()) as u32 {
+    for task in 0..task_count {
         let locks = locks.clone();
         tasks.spawn(async move {
             let mut outcomes = Vec::new();
@@ -67,22 +67,22 @@ async fn flood(config: Config, names: u32, capacity: u32, wait: Duration) -> Res
 
 #[tokio::test(start_paused = true)]
 async fn a_flood_costs_no_guard_and_keeps_half_of_the_peak_rate() -> Result<()> {
-    flood(Config::Old, 1, CAPACITY, SECOND / 2).await
+    flood(Config::Old, 3000, 1, CAPACITY, SECOND / 2).await
 }
 
 #[tokio::test(start_paused = true)]
 async fn so_does_a_flood_of_calls_for_several_names() -> Result<()> {
-    flood(Config::Old, 3, CAPACITY * 2, SECOND * 3 / 2).await
+    flood(Config::Old, 4000, 3, CAPACITY * 2, SECOND * 3 / 2).await
 }
 
 #[tokio::test(start_paused = true)]
 async fn so_does_a_flood_during_a_move() -> Result<()> {
-    flood(Config::Moving, 1, CAPACITY * 2, SECOND).await
+    flood(Config::Moving, 8000, 1, CAPACITY * 2, SECOND).await
 }
 
 #[tokio::test(start_paused = true)]
 async fn so_does_a_flood_on_a_route_with_also() -> Result<()> {
-    flood(Config::Also, 1, CAPACITY * 2, SECOND).await
+    flood(Config::Also, 8000, 1, CAPACITY * 2, SECOND).await
 }
 
 fn pair(locks: &Locks, task: usize, wait: Duration) -> impl Future<Output = Result<MultiGuard>> + use<> {
@@ -135,7 +135,7 @@ async fn ten_thousand_waiters_are_all_busy_and_write_a_few_claims() -> Result<()
         let written = judge.stores[0].table().counter;
         assert!(written <= 40, "{config:?}: {written} claims were written");
         guard.release().await?;
-        locks.request("a").wait(SECOND / 2).acquire().await?.release().await?;
+        locks.request("a").wait(SECOND / 4).acquire().await?.release().await?;
     }
     Ok(())
 }
