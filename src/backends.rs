@@ -10,7 +10,7 @@ use crate::backend::{LockBackend, Runtime, Settings};
 type Open = fn(Settings, Runtime) -> Result<Arc<dyn LockBackend>>;
 
 /// Takes the values of `protocol` and `key`.
-type OpenProtocol = fn(Settings, Runtime, &str, &str) -> Result<Arc<dyn leasehold_core::Protocol>>;
+type OpenProtocol = fn(Settings, Runtime, &str, &str) -> Result<Arc<dyn LockBackend>>;
 
 /// The backends of this build that can hold locks the way another library does.
 pub(crate) const PROTOCOLS: &[(&str, OpenProtocol)] = &[

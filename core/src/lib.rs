@@ -10,7 +10,7 @@
 //! | `locks` | What users call: requests, guards, owners, elections and the operator's tools |
 //! | `route` | Which store serves a name, and holding a lock in two: during a move, or with `also` |
 //! | `client` | One store's driver, which does the effects, renews, tracks health and closes |
-//! | `line`, `ledger`, `protocol` | One name's calls in this process, a namespace's record, and other libraries' locks |
+//! | `line`, `ledger` | One name's calls in this process, and a namespace's record |
 //! | `backend` | The trait, and the kit that backends are built from |
 //! | `claim` | The life of one claim |
 //! | `runtime` | The client's thread and clock |
@@ -27,7 +27,6 @@ mod line;
 mod locks;
 mod mode;
 mod name;
-mod protocol;
 mod route;
 mod runtime;
 mod telemetry;
@@ -50,6 +49,5 @@ pub use locks::owner::Owner;
 pub use locks::request::Request;
 pub use mode::{MAX_PERMITS, Mode};
 pub use name::{MAX_LABEL_BYTES, MAX_LOCKS_PER_REQUEST, MAX_NAME_BYTES};
-pub use protocol::Protocol;
 pub use route::RouteSpec;
 pub use token::{MAX_GENERATION, Token};

@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use leasehold::backend::{
-    Claim, ClaimId, Limit, LockBackend, Page, Placement, Record, Runtime, Scan, Schedule, StoredClaim,
-    async_trait,
+    Claim, ClaimId, Limit, LockBackend, Page, Placement, Record, Runtime, Scan, StoredClaim, async_trait,
 };
 use leasehold::{Consistency, Guarantees, Result};
 use tokio::time::{Instant, sleep_until};
@@ -43,7 +42,6 @@ pub struct Backend {
     pub network: Network,
     pub runtime: Runtime,
     pub request_timeout: Duration,
-    pub on_caller: bool,
     pub flaw: Option<Flaw>,
     /// Each claim that was answered, with its sequence. A repeated request can put a removed claim back under
     /// another sequence, and that is not the claim which was granted.
@@ -218,11 +216,5 @@ impl LockBackend for Backend {
 
     async fn erase(&self) -> Result<()> {
         self.network.send(("erase", ""), self.request_timeout, |table| table.record = None).await
-    }
-
-    fn schedule(&self) -> Schedule {
-        let mut schedule = Schedule::default();
-        schedule.on_caller = self.on_caller;
-        schedule
     }
 }

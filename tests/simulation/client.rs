@@ -38,7 +38,6 @@ impl Client {
                 network: Network::new(way, store.clone(), judge.clone(), weather, random.fork()),
                 runtime: builder.runtime(),
                 request_timeout,
-                on_caller: random.bool(),
                 flaw,
                 placed: Default::default(),
             });

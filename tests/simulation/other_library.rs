@@ -3,21 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leasehold::backend::{Claim, Diagnosis, LockBackend, Placement, Remains, Scan, async_trait};
+use leasehold::backend::{Claim, Diagnosis, LockBackend, Page, Placement, Record, Scan, async_trait};
 use leasehold::{Guarantees, Result};
-use leasehold_core::Protocol;
 
 use crate::backend::Backend;
 
 pub struct OtherLibrary(pub Arc<Backend>);
 
 #[async_trait]
-impl Protocol for OtherLibrary {
+impl LockBackend for OtherLibrary {
     fn guarantees(&self) -> Guarantees {
         self.0.guarantees()
     }
 
-    async fn acquire(&self, claim: &Arc<Claim>) -> Result<Placement> {
+    async fn acquire(&self, claim: &Arc<Claim>, _: &Arc<Record>) -> Result<Placement> {
         self.0.place(claim, None).await
     }
 
@@ -33,14 +32,12 @@ impl Protocol for OtherLibrary {
         self.0.release(claim).await
     }
 
-    async fn holders(&self, scan: &Scan) -> Result<(Vec<(String, String)>, Option<String>)> {
+    async fn inspect(&self, scan: &Scan) -> Result<Page> {
         let queues = self.0.inspect(scan).await?.queues;
-        Ok((queues.into_iter().map(|queue| (queue.name, "somebody".into())).collect(), None))
+        Ok(Page::of_holders(queues.into_iter().map(|queue| (queue.name, "somebody".into())), None))
     }
 
     async fn diagnose(&self) -> Result<Diagnosis> {
         self.0.diagnose().await
     }
-
-    async fn close(&self, _remains: Remains) {}
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold_core::backend::{
-    Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
-    Settings, async_trait,
+    Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Runtime, Scan, Settings,
+    async_trait,
 };
 use leasehold_core::{Consistency, Guarantees, Result};
 use tokio_util::sync::DropGuard;
@@ -107,12 +107,5 @@ impl LockBackend for EtcdBackend {
             self.namespace.lanes.revoke_all().await;
         }
         self.namespace.cluster.disconnect();
-    }
-
-    fn schedule(&self) -> Schedule {
-        // `acquire`, `wait` and `release` only hand their work to a background task, and await its answer.
-        let mut schedule = Schedule::default();
-        schedule.on_caller = true;
-        schedule
     }
 }

@@ -11,9 +11,9 @@ use etcd_client::{GetOptions, KeyValue, SortOrder, SortTarget};
 use futures_util::future::try_join_all;
 use leasehold_core::backend::kit::KeyTemplate;
 use leasehold_core::backend::{
-    Claim, Diagnosis, LockBackend, Placement, Record, Remains, Runtime, Scan, Schedule, Settings, async_trait,
+    Claim, Diagnosis, LockBackend, Page, Placement, Record, Remains, Runtime, Scan, Settings, async_trait,
 };
-use leasehold_core::{Error, ErrorKind, Guarantees, Protocol, Result};
+use leasehold_core::{Error, ErrorKind, Guarantees, Result};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
 use crate::backend::EtcdBackend;
@@ -21,19 +21,18 @@ use crate::layout::{after, read_claim, series_in};
 use crate::namespace::Namespace;
 
 /// Locks that are held the way the library `name` holds them, each under the `key` that has its name for `{name}`.
-pub fn protocol(settings: Settings, runtime: Runtime, name: &str, key: &str) -> Result<Arc<dyn Protocol>> {
+pub fn protocol(settings: Settings, runtime: Runtime, name: &str, key: &str) -> Result<Arc<dyn LockBackend>> {
     if name != "etcd-mutex" {
         return Err(Error::misconfigured("protocol: the only one on etcd is etcd-mutex"));
     }
     let template = KeyTemplate::new(key)?;
     let backend = EtcdBackend::of(Namespace::new(settings, runtime, Some(template.clone()))?);
-    Ok(Arc::new(EtcdMutex { backend, template, no_record: Arc::new(Record::new(0, "")) }))
+    Ok(Arc::new(EtcdMutex { backend, template }))
 }
 
 struct EtcdMutex {
     backend: EtcdBackend,
     template: KeyTemplate,
-    no_record: Arc<Record>,
 }
 
 impl EtcdMutex {
@@ -57,7 +56,7 @@ fn described(name: &str, holder: &KeyValue) -> (String, String) {
 }
 
 #[async_trait]
-impl Protocol for EtcdMutex {
+impl LockBackend for EtcdMutex {
     fn guarantees(&self) -> Guarantees {
         self.backend.guarantees()
     }
@@ -74,8 +73,8 @@ impl Protocol for EtcdMutex {
         Ok(())
     }
 
-    async fn acquire(&self, claim: &Arc<Claim>) -> Result<Placement> {
-        self.backend.acquire(claim, &self.no_record).await
+    async fn acquire(&self, claim: &Arc<Claim>, record: &Arc<Record>) -> Result<Placement> {
+        self.backend.acquire(claim, record).await
     }
 
     async fn wait(&self, claim: &Arc<Claim>) -> Result<()> {
@@ -90,10 +89,13 @@ impl Protocol for EtcdMutex {
         self.backend.release(claim).await
     }
 
-    async fn holders(&self, scan: &Scan) -> Result<(Vec<(String, String)>, Option<String>)> {
+    async fn inspect(&self, scan: &Scan) -> Result<Page> {
         let (prefix, cursor, size) = match scan {
             Scan::Name(name) => {
-                return Ok((Vec::from_iter(self.holder(name).await?.map(|it| described(name, &it))), None));
+                return Ok(Page::of_holders(
+                    Vec::from_iter(self.holder(name).await?.map(|it| described(name, &it))),
+                    None,
+                ));
             }
             Scan::Prefix { prefix, cursor, size, .. } => (prefix, cursor, (*size).clamp(1, 1_000) as i64),
             other => return Err(other.unsupported()),
@@ -123,7 +125,7 @@ impl Protocol for EtcdMutex {
             .zip(holders)
             .filter_map(|(name, holder)| Some(described(name, &holder.filter(is_on_page)?)));
         let next = page.kvs().last().filter(|_| page.more());
-        Ok((held.collect(), next.map(|last| percent_encode(last.key(), NON_ALPHANUMERIC).to_string())))
+        Ok(Page::of_holders(held, next.map(|last| percent_encode(last.key(), NON_ALPHANUMERIC).to_string())))
     }
 
     async fn diagnose(&self) -> Result<Diagnosis> {
@@ -132,9 +134,5 @@ impl Protocol for EtcdMutex {
 
     async fn close(&self, remains: Remains) {
         self.backend.close(remains).await;
-    }
-
-    fn schedule(&self) -> Schedule {
-        self.backend.schedule()
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use leasehold_core::backend::{
-    Claim, ClaimId, Diagnosis, Finding, LockBackend, Marks, Page, Placement, Record, Runtime, Scan, Schedule,
-    Severity, StoredMark, StoredQueue,
+    Claim, ClaimId, Diagnosis, Finding, LockBackend, Marks, Page, Placement, Record, Runtime, Scan, Severity,
+    StoreTime, StoredMark, StoredQueue,
 };
 use leasehold_core::{Guarantees, Result};
 
@@ -160,17 +160,15 @@ impl LockBackend for MemoryBackend {
         Ok(())
     }
 
+    async fn time(&self) -> Result<Option<StoreTime>> {
+        Ok(Some(StoreTime::new(self.store.reach()?.date(), Duration::ZERO)))
+    }
+
     async fn diagnose(&self) -> Result<Diagnosis> {
         let mut diagnosis = Diagnosis::default();
         let message = "memory excludes within one process only; use any other backend for more";
         diagnosis.findings.push(Finding::new(Severity::Warning, message));
         Ok(diagnosis)
-    }
-
-    fn schedule(&self) -> Schedule {
-        let mut schedule = Schedule::default();
-        schedule.on_caller = true;
-        schedule
     }
 }
 

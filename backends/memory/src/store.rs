@@ -22,6 +22,8 @@ pub(crate) struct State {
     pub(crate) record: Option<Record>,
     pub(crate) consistency: Consistency,
     clock: Clock,
+    /// When the store was made, on its own clock and on the calendar.
+    made: (Moment, SystemTime),
     sequence: u64,
     available: bool,
 }
@@ -42,6 +44,7 @@ impl MemoryStore {
             record: None,
             consistency: Consistency::BestEffort,
             clock,
+            made: (clock.now(), SystemTime::now()),
             sequence: micros.try_into().unwrap_or(0),
             available: true,
         })))
@@ -89,6 +92,12 @@ impl MemoryStore {
 impl State {
     pub(crate) fn now(&self) -> Moment {
         self.clock.now()
+    }
+
+    /// The date, which moves with the store's clock, and so stands still while a test has paused that.
+    pub(crate) fn date(&self) -> SystemTime {
+        let (moment, date) = self.made;
+        date + (self.now() - moment)
     }
 
     pub(crate) fn next_sequence(&mut self) -> u64 {

@@ -62,7 +62,7 @@ impl Step {
 /// the releases.
 pub(crate) fn window(patience: Duration) -> Window {
     let mut window = Window::new(BATCH, patience);
-    (window.full, window.inline) = (window.partial, true);
+    window.full = window.partial;
     window
 }
 

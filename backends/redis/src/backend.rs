@@ -100,7 +100,7 @@ impl LockBackend for Queues {
 
     fn schedule(&self) -> Schedule {
         let mut schedule = Schedule::default();
-        (schedule.on_caller, schedule.partitions) = (true, self.servers.layout.shards());
+        schedule.partitions = self.servers.layout.shards();
         schedule
     }
 }

@@ -28,8 +28,7 @@ pub(crate) struct Queues {
 impl Queues {
     pub(crate) fn new(servers: Arc<Servers>) -> Self {
         let claims = Arc::new(Claims::new(servers.ttl));
-        let mut window = Window::new(BATCH_SIZE, servers.request_timeout);
-        window.inline = true;
+        let window = Window::new(BATCH_SIZE, servers.request_timeout);
         let keyspace = Keyspace::new(servers.clone(), &script::QUEUE, window, claims.clone());
         Self { servers, keyspace, claims }
     }

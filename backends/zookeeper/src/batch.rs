@@ -57,7 +57,7 @@ impl Carrier for Transactions {
 impl Transactions {
     pub fn batcher(ensemble: Arc<Ensemble>) -> Batcher<Self> {
         let mut window = Window::new(BATCH_BYTES, ensemble.dialer.settings.request_timeout);
-        (window.full, window.inline) = (MOST_UNDER_WAY, true);
+        window.full = MOST_UNDER_WAY;
         let runtime = ensemble.runtime.clone();
         Batcher::new(Self(ensemble), window, runtime)
     }

@@ -20,7 +20,7 @@ pub const RENEWALS_PER_TTL: u32 = 15;
 /// Callers may poll their own requests, which hold nothing that a renewal needs.
 pub fn schedule() -> Schedule {
     let mut schedule = Schedule::default();
-    (schedule.renewals_per_ttl, schedule.on_caller) = (RENEWALS_PER_TTL, true);
+    schedule.renewals_per_ttl = RENEWALS_PER_TTL;
     schedule
 }
 

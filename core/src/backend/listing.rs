@@ -1,6 +1,7 @@
 //! Claims as read back from a store.
 
 use super::{ClaimId, Limit};
+use crate::claim::Details;
 use crate::{Error, ErrorKind};
 
 /// Which claims to list.
@@ -44,6 +45,16 @@ impl Page {
     /// A page of queues, and the cursor of the next.
     pub fn new(queues: Vec<StoredQueue>, next: Option<String>) -> Self {
         Self { queues, next, strays: Vec::new() }
+    }
+
+    /// A page of another library's locks: each name that its clients hold, with what it says of the holder.
+    #[doc(hidden)]
+    pub fn of_holders(holders: impl IntoIterator<Item = (String, String)>, next: Option<String>) -> Self {
+        let queue = |(name, holder): (String, String)| {
+            let details = Details { label: Some(holder.into()), ..Details::default() }.text();
+            StoredQueue::new(name, vec![StoredClaim::new(ClaimId::random(), Limit::EXCLUSIVE, 1, details)])
+        };
+        Self::new(holders.into_iter().map(queue).collect(), next)
     }
 }
 

@@ -8,6 +8,7 @@ pub mod kit;
 mod listing;
 mod mark;
 mod name;
+mod review;
 mod secret;
 mod settings;
 
@@ -19,6 +20,7 @@ pub use diagnosis::{Diagnosis, Finding, Severity};
 pub use listing::{Page, Scan, StoredClaim, StoredQueue};
 pub use mark::{Marks, StoredMark};
 pub use name::{decode_name, encode_name};
+pub use review::{AfterDataLoss, DataLoss, Review, Signals, StoreTime};
 pub use secret::Secret;
 #[doc(hidden)]
 pub use settings::Value;
@@ -28,15 +30,14 @@ pub use crate::claim::{Claim, ClaimId, Limit, granted_count};
 #[doc(hidden)]
 pub use crate::runtime::Clock;
 pub use crate::runtime::{Moment, Runtime};
-use crate::{Guarantees, Result};
+use crate::{Error, ErrorKind, Guarantees, Result};
 
 /// One client's connection to one namespace of a store.
 ///
 /// # What a backend can count on
 ///
-/// - Calls run on the client's own [`Runtime`], which the application cannot block, unless
-///   [`Schedule::on_caller`] is set. They run concurrently, also for one name, and any of them may be
-///   dropped midway.
+/// - Calls run on the client's own [`Runtime`], which the application cannot block. They run concurrently, also
+///   for one name, and any of them may be dropped midway.
 /// - Every claim given to [`acquire`](Self::acquire) is later given to [`release`](Self::release), after
 ///   that call has ended, with two exceptions: a claim whose only answer was [`Placement::Busy`], and one
 ///   that is left to expire at [`close`](Self::close).
@@ -53,6 +54,9 @@ use crate::{Guarantees, Result};
 /// - A claim that it has [confirmed](Claim::confirm) stays in the store until that lease ends or it is
 ///   released. A claim that is not renewed, or whose release failed, is gone within one TTL.
 /// - No error holds a secret.
+/// - It has [`evict`](Self::evict), [`read_record`](Self::read_record), [`write_record`](Self::write_record) and
+///   [`erase`](Self::erase). Their defaults refuse, and are for a store of another library's locks, which a route
+///   names in `also`. Such a store has no record, and its sequences are not used.
 #[async_trait]
 pub trait LockBackend: Send + Sync + 'static {
     /// What this store promises. It must be known without a connection.
@@ -89,7 +93,9 @@ pub trait LockBackend: Send + Sync + 'static {
     async fn inspect(&self, scan: &Scan) -> Result<Page>;
 
     /// Removes any client's claim by its id, and wakes whoever is granted by that. Returns whether it existed.
-    async fn evict(&self, name: &str, id: ClaimId) -> Result<bool>;
+    async fn evict(&self, _name: &str, _id: ClaimId) -> Result<bool> {
+        Err(not_ours())
+    }
 
     /// Replaces the details of a claim that is granted, if the store still has it, and changes nothing else of it. That
     /// lets a listing show when a long wait ended. The default does nothing.
@@ -103,7 +109,9 @@ pub trait LockBackend: Send + Sync + 'static {
     }
 
     /// Reads the namespace's record, no older than the call. Writes nothing.
-    async fn read_record(&self) -> Result<Option<Record>>;
+    async fn read_record(&self) -> Result<Option<Record>> {
+        Err(not_ours())
+    }
 
     /// Replaces the record if its version is `expected`, or creates it if there is none and none is expected.
     /// Returns whether it did.
@@ -111,10 +119,32 @@ pub trait LockBackend: Send + Sync + 'static {
     /// Every write makes a version that the namespace never had, also of the same text or after an
     /// [`erase`](Self::erase). Once it has returned `true`, no later [`acquire`](Self::acquire) of any name
     /// accepts an earlier version.
-    async fn write_record(&self, expected: Option<u64>, text: &str) -> Result<bool>;
+    async fn write_record(&self, _expected: Option<u64>, _text: &str) -> Result<bool> {
+        Err(not_ours())
+    }
 
     /// Removes all that the store keeps for a namespace that has no claims: its record, counters and parents.
-    async fn erase(&self) -> Result<()>;
+    async fn erase(&self) -> Result<()> {
+        Err(not_ours())
+    }
+
+    /// Reads the store's clock, if it shows one. Otherwise each client goes by its own.
+    async fn time(&self) -> Result<Option<StoreTime>> {
+        Ok(None)
+    }
+
+    /// Looks for a sign that the store has lost writes. `noted` is the [note](Review::note) that the record holds.
+    ///
+    /// It is called after the record is read: before a client's first claim, after [`Placement::Stale`], and after
+    /// [`Signals::doubt`]. A record or a claim that is gone is noticed without it.
+    async fn review(&self, _noted: Option<&str>) -> Result<Review> {
+        Ok(Review::default())
+    }
+
+    /// Fails as [invalid input](ErrorKind::InvalidInput) if another library's store cannot express the name.
+    fn check_name(&self, _name: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// Reports the server's version, the TTL that it grants, and whatever endangers locks there.
     async fn diagnose(&self) -> Result<Diagnosis> {
@@ -129,10 +159,17 @@ pub trait LockBackend: Send + Sync + 'static {
         0
     }
 
-    /// When and where this backend wants to be called.
+    /// How often this backend wants renewals, and how many parts its store has.
     fn schedule(&self) -> Schedule {
         Schedule::default()
     }
+}
+
+fn not_ours() -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        "the store keeps no record, and leasehold changes only its own claims there",
+    )
 }
 
 /// The store's answer to a new claim.
@@ -154,7 +191,7 @@ pub enum Placement {
 }
 
 /// The one small record of a namespace: the layout version, generations and moves. Backends do not read its text.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Record {
     /// The backend's stamp for this write of the record.
@@ -180,19 +217,13 @@ pub enum Remains {
     LeaveToExpire,
 }
 
-/// When and where a backend is called.
+/// How often a backend is asked to renew, and how many parts its store has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Schedule {
     /// How many renewals are made per granted TTL. The default and the least is 4, so that a removed claim
     /// is noticed within a third of the TTL.
     pub renewals_per_ttl: u32,
-    /// Saves two thread hops a call: `acquire` and `release` may be polled by the calling task.
-    ///
-    /// That task's runtime may block, end, lack timers or not be tokio's, and an `acquire` whose caller gave
-    /// up is finished on the client's runtime. So these futures may hold nothing that `renew` needs, take
-    /// their timers from [`Runtime`] only, and must bound their own time. Off by default.
-    pub on_caller: bool,
     /// How many parts of the store can fail apart, such as the shards of a cluster. Each has a circuit breaker and a
     /// share of the calls under way of its own. The default is 1.
     pub partitions: usize,
@@ -200,6 +231,6 @@ pub struct Schedule {
 
 impl Default for Schedule {
     fn default() -> Self {
-        Self { renewals_per_ttl: 4, on_caller: false, partitions: 1 }
+        Self { renewals_per_ttl: 4, partitions: 1 }
     }
 }

@@ -16,7 +16,7 @@ use futures_util::FutureExt;
 use serde::de::DeserializeOwned;
 pub use value::Value;
 
-use super::Secret;
+use super::{AfterDataLoss, Secret, Signals};
 use crate::{Error, Result};
 
 /// The validated settings that every backend takes. `Debug` shows no secret.
@@ -39,6 +39,10 @@ pub struct Settings {
     pub password: Option<Secret>,
     /// Set if connections use TLS, with the certificates as they were when the client was made.
     pub tls: Option<Tls>,
+    /// What the client does when the store has lost data.
+    pub after_data_loss: AfterDataLoss,
+    /// The way to tell the client that the store may have lost data.
+    pub signals: Signals,
     /// The id, in letters, digits and `-`, of a throwaway namespace to use inside `namespace`. Only built-in
     /// backends get one. The least rights for `namespace` cover it, no client of `namespace` sees it, and
     /// `erase` removes all of it.
@@ -119,6 +123,8 @@ impl Default for Settings {
             username: None,
             password: None,
             tls: None,
+            after_data_loss: AfterDataLoss::default(),
+            signals: Signals::default(),
             scratch: None,
             source: None,
             options: Arc::default(),

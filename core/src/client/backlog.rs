@@ -96,11 +96,6 @@ impl<C> Backlog<C> {
         }
     }
 
-    /// Whether a task that may never be polled again can have a turn, and leave enough for the rest.
-    pub(super) fn is_quiet(&self) -> bool {
-        self.under_way < self.turns / 2
-    }
-
     pub(super) fn was_full_since(&self, moment: Moment) -> bool {
         self.full_at >= Some(moment) || self.under_way == self.turns
     }

@@ -81,7 +81,7 @@ async fn probe(store: Weak<Store>, partition: Arc<Partition>, name: Arc<str>) {
         };
         let request = async {
             match store.whole() {
-                Some(_) if store.protocol.is_none() => store.backend.read_record().await.map(drop),
+                Some(_) if !store.is_foreign => store.backend.read_record().await.map(drop),
                 _ => store.backend.inspect(&Scan::Name(name.to_string())).await.map(drop),
             }
         };

@@ -5,21 +5,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
-use futures_util::FutureExt;
 use tokio::task::coop::cooperative;
 
-use super::caller::{Caller, Ticket};
+use super::caller::Caller;
 use super::turn::overloaded;
 use super::{Ask, Patience, Stake, Store, busy, closed};
-use crate::line::{Effect, Event};
-use crate::runtime::Unfinished;
+use crate::line::Event;
 use crate::{Error, ErrorKind, Result};
 
 impl Store {
     /// Returns a claim that is granted. Every way out but that, a cancellation too, takes the claim back.
     pub(crate) async fn acquire(self: &Arc<Self>, ask: Ask) -> Result<Stake> {
         let caller = Arc::new(Caller::new(ask, self.calls.fetch_add(1, Relaxed) + 1, self.runtime.now()));
-        let mut visit = Visit { store: self, caller: &caller, in_line: false, waiting: false, errand: None };
+        let mut visit = Visit { store: self, caller: &caller, in_line: false, waiting: false };
         let result = tokio::select! {
             biased;
             result = visit.run() => result.inspect_err(|error| {
@@ -55,8 +53,6 @@ struct Visit<'a> {
     in_line: bool,
     /// It is counted among the store's waiters.
     waiting: bool,
-    /// The placing of a claim that could be sent at once, which this task does itself.
-    errand: Option<Unfinished<()>>,
 }
 
 impl Visit<'_> {
@@ -81,11 +77,6 @@ impl Visit<'_> {
     }
 
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Stake>>> {
-        if let Some(errand) = &mut self.errand {
-            // A task that wakes itself has tokio wake another thread too.
-            self.caller.stop_reading();
-            _ = errand.poll_unpin(context);
-        }
         self.caller.read(self.waiting, context.waker())
     }
 
@@ -93,19 +84,9 @@ impl Visit<'_> {
         let (store, caller) = (self.store, self.caller);
         let mut state = store.state.lock();
         state.ensure_open()?;
-        let mut effects = state.step(store, &caller.ask.name, Event::Join(caller.clone()));
-        let is_quiet = state.backlogs[store.partition(&caller.ask.name).index].is_quiet();
-        let is_own =
-            store.schedule.on_caller && is_quiet && matches!(effects.last(), Some(Effect::Place(..)));
-        let own = match is_own.then(|| effects.pop()).flatten() {
-            Some(Effect::Place(caller, Ticket(claim))) if state.line_up(store, &caller, &claim) => {
-                Some((caller, claim))
-            }
-            _ => None,
-        };
+        let effects = state.step(store, &caller.ask.name, Event::Join(caller.clone()));
         drop(state);
         self.in_line = true;
-        self.errand = own.map(|(caller, claim)| Unfinished::new(&store.runtime, store.errand(caller, claim)));
         store.perform(effects, closed);
         Ok(())
     }

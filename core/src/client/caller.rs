@@ -130,11 +130,6 @@ impl Caller {
         Poll::Pending
     }
 
-    /// Nobody is woken until the next [`read`](Self::read).
-    pub(super) fn stop_reading(&self) {
-        self.inbox.lock().reader = None;
-    }
-
     pub(super) fn ticket(&self, id: ClaimId) -> Ticket {
         let Ask { name, limit, patience, metrics, .. } = &self.ask;
         Ticket(Arc::new(Claim::new(id, name.clone(), *limit, *patience != Patience::None, metrics.clone())))

@@ -146,7 +146,7 @@ impl Errand {
         let Self { store, claim, .. } = self;
         // A repeat may put the claim in another place.
         claim.ahead.store(0, Relaxed);
-        let placement = store.bounded(store.backend.acquire(claim, record)).await;
+        let placement = store.backstopped(store.backend.acquire(claim, record)).await;
         store.watch_over(claim);
         // The backend may have failed it just because nobody wants it, which says nothing of the store.
         if placement.is_ok() || claim.is_wanted() {
@@ -159,7 +159,7 @@ impl Errand {
             Ok(Placement::Queued(_)) => !claim.waits(),
             _ => false,
         };
-        let undone = in_the_way && store.bounded(store.backend.release(claim)).await.is_ok();
+        let undone = in_the_way && store.backstopped(store.backend.release(claim)).await.is_ok();
         (placement, if undone { Trace::None } else { Trace::Possible })
     }
 

@@ -81,7 +81,7 @@ impl Store {
                 host: details.host.into(),
                 pid: details.pid,
                 since: UNIX_EPOCH.checked_add(Duration::from_millis(details.since)).unwrap_or(UNIX_EPOCH),
-                foreign: self.protocol.is_some(),
+                foreign: self.is_foreign,
                 waited: Duration::from_millis(details.waited.unwrap_or(0)),
                 id: claim.id,
                 moving: details.moving.map(Into::into),

@@ -46,14 +46,14 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 pub(crate) use trial::SCRATCH;
 pub(crate) use turn::overloaded;
 
+use crate::backend::LockBackend;
 use crate::backend::kit::shrink;
-use crate::backend::{LockBackend, Schedule};
 use crate::claim::life::{self, Order};
 use crate::claim::{Claim, ClaimId};
 use crate::ledger::Load;
 use crate::line::{self, Effect, Event, Line, WINDOW};
 use crate::runtime::{Engine, Runtime};
-use crate::{Error, ErrorKind, Guarantees, Protocol, Result};
+use crate::{Error, ErrorKind, Guarantees, Result};
 
 /// Opens the throwaway namespace with this id, inside a store's own.
 pub(crate) type Scratch = Box<dyn Fn(&str) -> Result<Arc<dyn LockBackend>> + Send + Sync>;
@@ -64,10 +64,9 @@ pub(crate) struct Store {
     pub(crate) guarantees: Guarantees,
     pub(crate) runtime: Runtime,
     /// Set if its locks are another library's.
-    pub(crate) protocol: Option<Arc<dyn Protocol>>,
+    pub(crate) is_foreign: bool,
     pub(crate) scratch: OnceLock<Scratch>,
-    backend: Arc<dyn LockBackend>,
-    schedule: Schedule,
+    pub(crate) backend: Arc<dyn LockBackend>,
     engine: Arc<Engine>,
     state: Mutex<State>,
     partitions: Vec<Arc<Partition>>,
@@ -131,7 +130,7 @@ impl State {
 
     /// A name has a line only while that is not idle.
     fn step(&mut self, store: &Store, name: &Arc<str>, event: Event<Arc<Caller>, Ticket>) -> Effects {
-        let window = if store.guarantees.fair && store.protocol.is_none() { WINDOW } else { 1 };
+        let window = if store.guarantees.fair && !store.is_foreign { WINDOW } else { 1 };
         let mut line = match self.lines.entry(name.clone()) {
             Entry::Occupied(line) => line,
             Entry::Vacant(place) => place.insert_entry(Line::new(window)),
@@ -150,7 +149,7 @@ impl Store {
     pub(crate) fn start(
         name: &str,
         backend: Arc<dyn LockBackend>,
-        protocol: Option<Arc<dyn Protocol>>,
+        is_foreign: bool,
         policy: StorePolicy,
         engine: Arc<Engine>,
     ) -> Arc<Self> {
@@ -163,7 +162,11 @@ impl Store {
         _ = (guards.close(), departures.close());
         let store = Arc::new(Self {
             name: name.into(),
-            guarantees: backend.guarantees(),
+            guarantees: Guarantees {
+                shared: backend.guarantees().shared && !is_foreign,
+                permits: backend.guarantees().permits && !is_foreign,
+                ..backend.guarantees()
+            },
             state: Mutex::new(State {
                 lines,
                 claims,
@@ -176,12 +179,11 @@ impl Store {
                 timetable,
             }),
             partitions,
-            protocol,
+            is_foreign,
             scratch: OnceLock::new(),
             policy,
             runtime,
             backend,
-            schedule,
             engine,
             record,
             reads,

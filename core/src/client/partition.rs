@@ -64,11 +64,6 @@ impl Partition {
         (0..count.max(1)).map(partition).collect()
     }
 
-    /// Whether a task that may never be polled again can have room for its release, and leave enough for the rest.
-    pub(super) fn has_room_to_spare(&self) -> bool {
-        self.releases.available_permits() > self.acquires * RELEASES_PER_ACQUIRE / 2
-    }
-
     /// Takes note of a request's result. Any answer, a refusal too, shows that the store is there. Returns whether
     /// that closed the breaker.
     pub(super) fn note<T>(&self, result: &Result<T>, now: Moment) -> bool {

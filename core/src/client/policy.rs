@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::backend::{AfterDataLoss, Signals};
+
 /// How a client treats a store, whatever its backend.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -24,6 +26,10 @@ pub struct StorePolicy {
     pub warn_after_wait: Option<Duration>,
     /// A hold that lasts this long is logged.
     pub warn_after_hold: Option<Duration>,
+    /// What the client does when the store has lost data.
+    pub after_data_loss: AfterDataLoss,
+    /// Those of the backend's settings.
+    pub signals: Signals,
 }
 
 impl Default for StorePolicy {
@@ -39,6 +45,8 @@ impl Default for StorePolicy {
             max_waiters: None,
             warn_after_wait: None,
             warn_after_hold: None,
+            after_data_loss: settings.after_data_loss,
+            signals: settings.signals,
         }
     }
 }

@@ -56,7 +56,7 @@ impl Store {
         scope: &Scope,
         role: &Role,
     ) -> Result<(Arc<Known>, u8)> {
-        if self.protocol.is_some() {
+        if self.is_foreign {
             return Ok((
                 Arc::new(Known { record: Arc::new(Record::new(0, "")), ledger: Ledger::default() }),
                 0,
@@ -85,6 +85,9 @@ impl Store {
 
     /// Reads the record as it is now. Creates nothing.
     pub(super) async fn read_record(self: &Arc<Self>) -> Result<Option<Record>> {
+        if self.is_foreign {
+            return Ok(Some(Record::new(0, Ledger::default().text()?)));
+        }
         let attempt = || {
             let (store, backend) = (self.clone(), self.backend.clone());
             let read = async move { store.remote(async move { backend.read_record().await }).await };

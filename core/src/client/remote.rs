@@ -29,11 +29,6 @@ impl Store {
         self.runtime.timeout(self.policy.request_timeout.saturating_mul(3), contained(call)).await
     }
 
-    /// Bounds an acquire or a release, unless the backend has undertaken to.
-    pub(super) async fn bounded<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        if self.schedule.on_caller { contained(call).await } else { self.backstopped(call).await }
-    }
-
     /// Makes one call on the client's runtime, and sees it through: cut short, it could cost a backend its connection.
     pub(super) fn remote<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         self: &Arc<Self>,

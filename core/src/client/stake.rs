@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::FutureExt;
-use futures_util::future::Either;
 
 use super::{Phase, Store, Topic, closed};
 use crate::claim::life::{self, Order};
 use crate::claim::{Claim, Details, Limit, millis};
 use crate::line::Event;
-use crate::runtime::Unfinished;
 use crate::{Error, Result, Token};
 
 /// After a wait of this length, a listing would be noticeably wrong about how long a lock has been held.
@@ -74,11 +72,7 @@ impl Stake {
         let Some(departure) = store.vacate(claim, claim.step(life::Event::Leave), true) else {
             return Ok(true);
         };
-        let departure = if store.schedule.on_caller && store.partition(claim.name()).has_room_to_spare() {
-            Either::Left(Unfinished::new(&store.runtime, departure.boxed()))
-        } else {
-            Either::Right(store.runtime.spawn(departure).map(|ended| ended.map_err(Error::unavailable)?))
-        };
+        let departure = store.runtime.spawn(departure).map(|ended| ended.map_err(Error::unavailable)?);
         let answer = store.runtime.timeout(store.policy.request_timeout.saturating_mul(2), departure).await;
         answer.map_err(|error| error.in_store(&store.name))
     }
@@ -124,7 +118,7 @@ impl Store {
         loop {
             let turn = partition.releases.acquire().await;
             let answer = match self.ensure_before(Phase::Closed) {
-                Ok(()) => self.bounded(self.backend.release(&claim)).await,
+                Ok(()) => self.backstopped(self.backend.release(&claim)).await,
                 Err(closed) => Err(closed),
             };
             drop(turn);

@@ -24,7 +24,7 @@ impl Store {
     pub(crate) async fn try_out(self: &Arc<Self>, prefix: &str) -> Result<bool> {
         let (store, id) = (self.clone(), ClaimId::random().to_string());
         let name: Arc<str> = format!("{prefix}{SCRATCH}{id}").into();
-        let expressible = self.protocol.iter().try_for_each(|protocol| protocol.check_name(&name));
+        let expressible = self.backend.check_name(&name);
         expressible.map_err(|error| Error::misconfigured(error).in_store(&self.name))?;
         // A task of its own, so that it cleans up even if this is cancelled.
         let trial = self.runtime.spawn(async move {

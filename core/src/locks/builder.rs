@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use crate::backend::LockBackend;
 use crate::client::Store;
-use crate::protocol::{Foreign, Protocol};
 use crate::route::Routes;
 use crate::runtime::{Engine, Runtime};
 use crate::{Client, Result, RouteSpec, StorePolicy};
@@ -33,7 +32,7 @@ impl ClientBuilder {
 
     /// Adds a store.
     pub fn store(&mut self, name: &str, backend: Arc<dyn LockBackend>, policy: StorePolicy) {
-        self.stores.push(Store::start(name, backend, None, policy, self.engine.clone()));
+        self.stores.push(Store::start(name, backend, false, policy, self.engine.clone()));
     }
 
     /// Says how to open a throwaway namespace inside that of the store that was added last, given its id. `check`
@@ -43,9 +42,8 @@ impl ClientBuilder {
     }
 
     /// Adds a store whose locks are another library's, for routes to name in `also`.
-    pub fn foreign_store(&mut self, name: &str, protocol: Arc<dyn Protocol>, policy: StorePolicy) {
-        let backend = Arc::new(Foreign(protocol.clone()));
-        self.stores.push(Store::start(name, backend, Some(protocol), policy, self.engine.clone()));
+    pub fn foreign_store(&mut self, name: &str, backend: Arc<dyn LockBackend>, policy: StorePolicy) {
+        self.stores.push(Store::start(name, backend, true, policy, self.engine.clone()));
     }
 
     /// Makes the client. An error starts with the config key at fault.

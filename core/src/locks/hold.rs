@@ -123,7 +123,7 @@ impl Hold {
     /// Leaves the mark of a run that succeeded, if it was asked for once per period.
     pub(super) async fn mark(&self, period: Option<Duration>) -> Result<()> {
         let Some(period) = period else { return Ok(()) };
-        for Stake { store, claim } in self.stakes.iter().filter(|stake| stake.store.protocol.is_none()) {
+        for Stake { store, claim } in self.stakes.iter().filter(|stake| !stake.store.is_foreign) {
             self.loss().map_or(Ok(()), |loss| Err(self.error(loss)))?;
             let set = store.set_mark(claim, self.since, period).await.inspect_err(|error| {
                 self.route.metrics.unmarked(&self.name, error.clone());

@@ -119,7 +119,7 @@ impl Client {
 
     /// Removes all that each store keeps for its namespace, unless any has claims.
     pub async fn erase_namespace(&self) -> Result<()> {
-        let stores = || self.stores().iter().filter(|store| store.protocol.is_none());
+        let stores = || self.stores().iter().filter(|store| !store.is_foreign);
         for store in stores() {
             store.runtime.within(store.policy.request_timeout, store.releases_ended()).await;
             if let Some(claim) = store.search("", 1, |_| true).await?.claims.first() {

@@ -108,12 +108,11 @@ impl Terms {
     fn check_route(&self, name: &str, limit: Limit) -> Result<()> {
         let route = self.client.routes().of(name)?;
         self.period.iter().try_for_each(|_| route.own_stores().try_for_each(|store| store.ensure_marks()))?;
-        if let Some((other, protocol)) = route.also.as_ref().and_then(|it| Some((it, it.protocol.as_ref()?)))
-        {
+        if let Some(other) = &route.also {
             let cause = format_args!("lock {name:?} is shared with another library, so it is exclusive only");
             let refusal = (limit != Limit::EXCLUSIVE).then(|| Error::new(ErrorKind::Unsupported, cause));
             refusal
-                .map_or_else(|| protocol.check_name(name), Err)
+                .map_or_else(|| other.backend.check_name(name), Err)
                 .map_err(|error| error.in_store(&other.name))?;
         }
         let max_hold = self.max_hold.into_iter().chain(route.max_hold).min();
@@ -215,7 +214,7 @@ impl Terms {
 /// Keeps the grant unless a run has succeeded within the period. Under the lock, no other can succeed meanwhile.
 async fn if_due(grant: Grant, name: &str, period: Duration, patience: Patience) -> Result<Grant> {
     let look = async {
-        for store in grant.stakes.iter().map(|stake| &stake.store).filter(|store| store.protocol.is_none()) {
+        for store in grant.stakes.iter().map(|stake| &stake.store).filter(|store| !store.is_foreign) {
             let limit =
                 if patience == Patience::Endless { Duration::MAX } else { store.policy.request_timeout };
             let (marks, _) = store

@@ -44,7 +44,7 @@ impl Routes {
     pub(crate) fn new(specs: &[RouteSpec], stores: &[Arc<Store>]) -> Result<Self> {
         let stores: BTreeMap<_, _> = stores.iter().map(|store| (&*store.name, store)).collect();
         let default = RouteSpec { store: DEFAULT_STORE.into(), ..RouteSpec::default() };
-        let has_default = stores.get(DEFAULT_STORE).is_some_and(|store| store.protocol.is_none())
+        let has_default = stores.get(DEFAULT_STORE).is_some_and(|store| !store.is_foreign)
             && specs.iter().all(|it| !it.prefix.is_empty());
         let mut specs: Vec<_> = specs.iter().chain(has_default.then_some(&default)).enumerate().collect();
         if specs.is_empty() {
@@ -97,7 +97,7 @@ fn route(
     let find = |key, name: &str| {
         let unknown = || (key, format!("there is no store {name:?}; the stores are {:?}", stores.keys()));
         let store = stores.get(name).copied().ok_or_else(unknown)?;
-        match (key, store.protocol.is_some()) {
+        match (key, store.is_foreign) {
             ("also", false) => {
                 Err((key, format!("store {name:?} has no `protocol`; name the other library's there")))
             }

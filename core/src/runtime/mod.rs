@@ -5,14 +5,11 @@ mod relay;
 
 use std::future::pending;
 use std::ops::{Add, Sub};
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -165,38 +162,6 @@ impl Runtime {
             let (done, written) = oneshot::channel::<()>();
             self.report(|| drop(done));
             self.within(Duration::from_millis(100), written.map(drop)).await;
-        }
-    }
-}
-
-/// Work that its caller polls for as long as it cares to. Dropped unfinished, it goes on as a background task.
-pub(crate) struct Unfinished<T: Send + 'static> {
-    work: Option<BoxFuture<'static, T>>,
-    runtime: Runtime,
-}
-
-impl<T: Send> Unfinished<T> {
-    pub(crate) fn new(runtime: &Runtime, work: BoxFuture<'static, T>) -> Self {
-        Self { work: Some(work), runtime: runtime.clone() }
-    }
-}
-
-impl<T: Send> Future for Unfinished<T> {
-    type Output = T;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
-        // Taken out meanwhile, so that work which panics is not polled again.
-        let Some(mut work) = self.work.take() else { return Poll::Pending };
-        let polled = work.as_mut().poll(context);
-        self.work = polled.is_pending().then_some(work);
-        polled
-    }
-}
-
-impl<T: Send> Drop for Unfinished<T> {
-    fn drop(&mut self) {
-        if let Some(work) = self.work.take() {
-            self.runtime.spawn(work);
         }
     }
 }

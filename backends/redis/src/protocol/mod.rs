@@ -13,9 +13,10 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use leasehold_core::backend::kit::KeyTemplate;
 use leasehold_core::backend::{
-    Claim, Diagnosis, Finding, Placement, Remains, Runtime, Scan, Schedule, Settings, Severity, async_trait,
+    Claim, Diagnosis, Finding, LockBackend, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
+    Settings, Severity, async_trait,
 };
-use leasehold_core::{Consistency, Error, ErrorKind, Guarantees, Protocol, Result};
+use leasehold_core::{Consistency, Error, ErrorKind, Guarantees, Result};
 use library::Library;
 use locks::{ForeignLocks, OURS};
 use redis::Value;
@@ -32,7 +33,7 @@ use crate::scan::walk;
 /// library's key for a lock, with `{name}` in it. It connects when it is first used.
 ///
 /// Fails as misconfigured for an unknown protocol, and for Redlock.
-pub fn protocol(settings: Settings, runtime: Runtime, name: &str, key: &str) -> Result<Arc<dyn Protocol>> {
+pub fn protocol(settings: Settings, runtime: Runtime, name: &str, key: &str) -> Result<Arc<dyn LockBackend>> {
     let (library, options): (_, Options) = (Library::named(name)?, settings.options()?);
     options.check(&settings)?;
     if options.mode == Topology::Redlock {
@@ -48,12 +49,12 @@ pub fn protocol(settings: Settings, runtime: Runtime, name: &str, key: &str) -> 
 }
 
 #[async_trait]
-impl Protocol for ForeignLocks {
+impl LockBackend for ForeignLocks {
     fn guarantees(&self) -> Guarantees {
         Guarantees::unqueued(Consistency::BestEffort)
     }
 
-    async fn acquire(&self, claim: &Arc<Claim>) -> Result<Placement> {
+    async fn acquire(&self, claim: &Arc<Claim>, _: &Arc<Record>) -> Result<Placement> {
         let reply = self.act(&self.pool, "acquire", claim, self.servers.request_timeout).await?;
         match decode(reply.value)? {
             0 => Ok(Placement::Busy),
@@ -107,7 +108,7 @@ impl Protocol for ForeignLocks {
         }
     }
 
-    async fn holders(&self, scan: &Scan) -> Result<(Vec<(String, String)>, Option<String>)> {
+    async fn inspect(&self, scan: &Scan) -> Result<Page> {
         let (names, next) = match scan {
             Scan::Name(name) => (BTreeSet::from([name.clone()]), None),
             Scan::Prefix { prefix, cursor, size, .. } => {
@@ -128,7 +129,7 @@ impl Protocol for ForeignLocks {
         let holders =
             try_join_all(asked).await?.into_iter().map(|it| Some(String::from_utf8_lossy(&it?).into_owned()));
         let held = names.into_iter().zip(holders).filter_map(|(name, holder)| Some((name, holder?)));
-        Ok((held.filter(|(_, holder)| !holder.starts_with(OURS)).collect(), next))
+        Ok(Page::of_holders(held.filter(|(_, holder)| !holder.starts_with(OURS)), next))
     }
 
     async fn diagnose(&self) -> Result<Diagnosis> {

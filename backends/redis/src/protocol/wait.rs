@@ -4,7 +4,8 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
-use leasehold_core::{Error, Protocol, Result};
+use leasehold_core::backend::LockBackend;
+use leasehold_core::{Error, Result};
 use redis::Value;
 
 use super::library::Library;

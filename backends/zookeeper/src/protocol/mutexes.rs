@@ -1,13 +1,14 @@
-//! The [`Protocol`] itself.
+//! The mutexes of another library, as a backend.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold_core::backend::kit::KeyTemplate;
 use leasehold_core::backend::{
-    Claim, Diagnosis, Finding, Placement, Remains, Runtime, Scan, Schedule, Settings, Severity, async_trait,
+    Claim, Diagnosis, Finding, LockBackend, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
+    Settings, Severity, async_trait,
 };
-use leasehold_core::{Consistency, Error, Guarantees, Protocol, Result};
+use leasehold_core::{Consistency, Error, Guarantees, Result};
 
 use super::contend::Contender;
 use super::recipe::{self, Library};
@@ -16,7 +17,7 @@ use crate::layout::Layout;
 use crate::{diagnose, keeper, queue, renew};
 
 /// The mutexes of `curator` or `kazoo`, at the path `key` with `{name}` filled in. It connects on first use.
-pub fn protocol(settings: Settings, runtime: Runtime, name: &str, key: &str) -> Result<Arc<dyn Protocol>> {
+pub fn protocol(settings: Settings, runtime: Runtime, name: &str, key: &str) -> Result<Arc<dyn LockBackend>> {
     let (library, key) = (Library::named(name)?, key.trim_start_matches('/'));
     let mut layout = Layout::new(&settings)?;
     let template = KeyTemplate::new(&format!("/{key}"))?;
@@ -46,7 +47,7 @@ impl Mutexes {
 }
 
 #[async_trait]
-impl Protocol for Mutexes {
+impl LockBackend for Mutexes {
     fn guarantees(&self) -> Guarantees {
         Guarantees::queued(Consistency::Cp)
     }
@@ -55,7 +56,7 @@ impl Protocol for Mutexes {
         recipe::check_path(&self.template.fill(name))
     }
 
-    async fn acquire(&self, claim: &Arc<Claim>) -> Result<Placement> {
+    async fn acquire(&self, claim: &Arc<Claim>, _: &Arc<Record>) -> Result<Placement> {
         self.contender(claim).acquire().await
     }
 
@@ -72,7 +73,7 @@ impl Protocol for Mutexes {
     }
 
     /// Names with slashes nest, so this walks the tree. The cursor is the paths that are left, one a line.
-    async fn holders(&self, scan: &Scan) -> Result<(Vec<(String, String)>, Option<String>)> {
+    async fn inspect(&self, scan: &Scan) -> Result<Page> {
         let (start, cursor, size, descends) = match scan {
             Scan::Name(name) => (self.template.fill(name), None, 1, false),
             Scan::Prefix { prefix, cursor, size, .. } => {
@@ -82,7 +83,7 @@ impl Protocol for Mutexes {
         };
         let top = if descends { folder(&start) } else { &start };
         if recipe::check_path(top).is_err() {
-            return Ok((Vec::new(), None));
+            return Ok(Page::of_holders(Vec::new(), None));
         }
         let mut left: Vec<_> = cursor.unwrap_or(top).split('\n').map(String::from).collect();
         let locks = left.split_off(left.len().saturating_sub(size));
@@ -110,7 +111,7 @@ impl Protocol for Mutexes {
                 *holder = String::from_utf8_lossy(&data).chars().take(200).collect();
             }
         }
-        Ok((held, (!left.is_empty()).then(|| left.join("\n"))))
+        Ok(Page::of_holders(held, (!left.is_empty()).then(|| left.join("\n"))))
     }
 
     async fn diagnose(&self) -> Result<Diagnosis> {

@@ -7,12 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::backend::{Claim, Moment, Runtime};
-use crate::runtime::Unfinished;
 use crate::{Error, Result};
 
 /// A batch that takes longer may be stuck, and no longer makes requests gather behind it.
@@ -52,14 +50,12 @@ pub struct Window {
     pub full: usize,
     /// A request fails as unavailable, and is not sent, once it has waited this long with no batch done in less time.
     pub patience: Duration,
-    /// Whether a request that finds nothing under way is carried by its own task, on whatever executor that has.
-    pub inline: bool,
 }
 
 impl Window {
-    /// A window with the defaults, and nothing inline.
+    /// A window with the defaults.
     pub fn new(batch: usize, patience: Duration) -> Self {
-        Self { batch, partial: 2, full: 16, patience, inline: false }
+        Self { batch, partial: 2, full: 16, patience }
     }
 }
 
@@ -165,24 +161,10 @@ impl<C: Carrier> Batcher<C> {
         let (reply, answer) = oneshot::channel();
         let job = Job { request, placing, since: runtime.now(), reply };
         let mut state = state.lock();
-        let inline = (window.inline && state.couriers == 0).then(|| {
-            state.couriers += 1;
-            job.board();
-            Courier::new(&self.0)
-        });
-        let inline = match inline {
-            Some(courier) => Some(Unfinished::new(runtime, courier.carry_own(job).boxed())),
-            None => {
-                state.waiting[usize::from(job.placing.is_some())].push_back(job);
-                state.pressing |= state.count_waiting() >= window.batch;
-                self.0.summon(state);
-                None
-            }
-        };
+        state.waiting[usize::from(job.placing.is_some())].push_back(job);
+        state.pressing |= state.count_waiting() >= window.batch;
+        self.0.summon(state);
         async move {
-            if let Some(flight) = inline {
-                flight.await;
-            }
             answer.await.unwrap_or_else(|_| Err(Error::unavailable("the request could not be sent in time")))
         }
     }
@@ -291,13 +273,6 @@ impl<C: Carrier> Courier<C> {
                 shared.state.lock().moved = now;
             }
             batch = shared.board(load, again);
-        }
-    }
-
-    async fn carry_own(self, job: Job<C>) {
-        if job.is_wanted() {
-            let again = self.shared.carrier.carry(vec![job]).await;
-            self.shared.state.lock().put_back(again);
         }
     }
 }

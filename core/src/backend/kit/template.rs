@@ -2,7 +2,7 @@
 
 use crate::{Error, Result};
 
-/// A key or path with `{name}` in it, as a [`Protocol`](crate::Protocol)'s store is configured with.
+/// A key or path with `{name}` in it, as a store with a `protocol` is configured with.
 #[derive(Clone, Debug)]
 pub struct KeyTemplate {
     prefix: String,

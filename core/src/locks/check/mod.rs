@@ -116,7 +116,7 @@ async fn check_store(store: &Arc<Store>) -> (StoreReport, Option<Ledger>) {
     let ttl = diagnosis.granted_ttl.unwrap_or(store.policy.ttl);
     report.findings = diagnosis.findings;
     // Another library's store is tried by each route that names it, as the login's rights may go by prefix.
-    if store.protocol.is_none() {
+    if !store.is_foreign {
         report.error = try_out(store, &mut report.findings).await.err();
     }
     if latency > ttl / 12 {

@@ -61,9 +61,7 @@ impl Check<'_> {
         {
             self.final_bar(entry, old, old_ledger);
         }
-        for (other, _) in
-            all.0.iter().filter(|(other, _)| !self.route.uses(other) && other.protocol.is_none())
-        {
+        for (other, _) in all.0.iter().filter(|(other, _)| !self.route.uses(other) && !other.is_foreign) {
             let tag = arrived.map(|entry| entry.id.as_str());
             let Some(stray) = self.claim_in(other, tag).await else { continue };
             // Two stores of a config may be one namespace of one server.

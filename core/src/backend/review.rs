@@ -1,0 +1,79 @@
+//! How a backend tells that its store may have forgotten claims, and what time it is there.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::watch;
+
+/// A reading of the store's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StoreTime {
+    /// What the clock showed during the call, rounded down.
+    pub at: SystemTime,
+    /// How much may have been rounded off.
+    pub resolution: Duration,
+}
+
+impl StoreTime {
+    /// A reading that is short of the store's time by less than `resolution`.
+    pub fn new(at: SystemTime, resolution: Duration) -> Self {
+        Self { at, resolution }
+    }
+}
+
+/// What a backend has found by comparing its server with the note in the namespace's record.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Review {
+    /// The note that the record is to hold from now on, such as the server's identity. `None` leaves it as it is.
+    pub note: Option<String>,
+    /// Set if claims or renewals that the store acknowledged may be gone.
+    pub loss: Option<DataLoss>,
+    /// Set if sequences count the store's writes and do not follow its clock: no later claim gets a lower one
+    /// than this. leasehold then adds what it takes for tokens to follow the clock.
+    pub counter: Option<u64>,
+}
+
+/// A sign that a store has lost writes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DataLoss {
+    /// What was seen, as in "the server restarted".
+    pub cause: String,
+    /// The loss is at least this long ago. That much is taken off the pause.
+    pub ago: Duration,
+}
+
+impl DataLoss {
+    /// A loss that is at least `ago` in the past.
+    pub fn new(cause: impl Into<String>, ago: Duration) -> Self {
+        Self { cause: cause.into(), ago }
+    }
+}
+
+/// What a client does when its store has lost data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum AfterDataLoss {
+    /// Grant nothing until every lease that may have been lost has ended.
+    #[default]
+    Wait,
+    /// Go on granting, although a lock may then have two holders.
+    Grant,
+}
+
+/// A backend's way to its client. Its clones are the same.
+#[derive(Clone, Debug, Default)]
+pub struct Signals(Arc<watch::Sender<u64>>);
+
+impl Signals {
+    /// Reports that a connection broke, or that the server may not be the one that was last
+    /// [reviewed](super::LockBackend::review). Call it before any reply of such a server is used.
+    ///
+    /// The client renews its claims at once, and grants nothing until it has read the record and had another review.
+    pub fn doubt(&self) {
+        self.0.send_modify(|doubts| *doubts += 1);
+    }
+}
