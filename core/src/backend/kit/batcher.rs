@@ -1,20 +1,26 @@
-//! Lets the calls that are waiting share a request. With nothing under way, a call is sent at once.
+//! Merges the requests that are waiting into batches. With nothing under way, a request is sent at once.
+//!
+//! Callers put jobs in a queue. One worker task, which lives while there is work, takes batches from that queue and
+//! drives them. The client has already ordered and bounded its calls, so the queue has neither priorities nor a limit.
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::pin::pin;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
-use crate::backend::{Claim, Moment, Runtime};
-use crate::{Error, Result};
+use crate::claim::Claim;
+use crate::error::{Error, Result};
+use crate::runtime::{Moment, Runtime};
 
-/// A batch that takes longer may be stuck, and no longer makes requests gather behind it.
-const BRISK: Duration = Duration::from_millis(5);
+/// How long requests gather behind a batch while the window has room. A batch that takes longer may be stuck.
+const GATHER: Duration = Duration::from_millis(5);
 
 /// What a [`Batcher`] sends its batches with.
 pub trait Carrier: Send + Sync + Sized + 'static {
@@ -43,12 +49,12 @@ pub trait Carrier: Send + Sync + Sized + 'static {
 pub struct Window {
     /// The most [weight](Carrier::weight) in a batch of several requests.
     pub batch: usize,
-    /// With this many batches under way, further requests gather. The default is 2. With fewer, they still gather
-    /// until they are as many as those under way, or those have taken 5 ms.
+    /// How many batches may be under way before only full ones are sent. The default is 2. More hide a network's
+    /// delay better, and make each batch smaller.
     pub partial: usize,
-    /// With this many, they wait even if one batch cannot take them all. The default is 16.
+    /// How many batches may be under way in all. The default is 16.
     pub full: usize,
-    /// A request fails as unavailable, and is not sent, once it has waited this long with no batch done in less time.
+    /// A job that [`Carrier::carry`] returns is sent again only if it is younger than this.
     pub patience: Duration,
 }
 
@@ -63,9 +69,9 @@ impl Window {
 pub struct Job<C: Carrier> {
     /// What is asked for.
     pub request: C::Request,
-    /// The claim that it would place, unless it is urgent.
+    /// The claim that it would place, if it came through [`Batcher::place`].
     placing: Option<Arc<Claim>>,
-    since: Moment,
+    queued_at: Moment,
     reply: oneshot::Sender<Result<C::Reply>>,
 }
 
@@ -75,53 +81,53 @@ impl<C: Carrier> Job<C> {
         let _ = self.reply.send(reply);
     }
 
-    /// Whether it is still to be sent. An urgent job always is.
+    /// Whether it is still to be sent. An [urgent](Batcher::urgent) job always is.
     pub fn is_wanted(&self) -> bool {
         self.placing.as_ref().is_none_or(|claim| claim.is_wanted() && !self.reply.is_closed())
     }
-
-    fn board(&self) {
-        self.placing.iter().for_each(|claim| claim.was_batched.store(true, Relaxed));
-    }
 }
 
-/// Sends requests in batches, urgent ones first. Its clones are the same batcher.
+/// Sends requests in batches, in the order of their arrival. Its clones are the same batcher.
 pub struct Batcher<C: Carrier>(Arc<Shared<C>>);
 
 struct Shared<C: Carrier> {
     carrier: C,
     window: Window,
     runtime: Runtime,
-    state: Mutex<State<C>>,
+    queue: Mutex<Queue<C>>,
+    /// Tells the worker of a new job.
+    arrived: Notify,
 }
 
-struct State<C: Carrier> {
-    /// The urgent jobs, and the rest.
-    waiting: [VecDeque<Job<C>>; 2],
-    /// Tasks that carry a batch, or are about to.
-    couriers: usize,
-    /// How many jobs they have boarded, in batches that are still [brisk](BRISK).
-    carried: usize,
-    /// A courier has yet to take its first batch, and will take what arrives until then.
-    summoned: bool,
-    /// One batch cannot take all that waits.
-    pressing: bool,
-    /// When a batch was last done within the patience. Requests that wait behind such batches are in no outage.
-    moved: Moment,
+struct Queue<C: Carrier> {
+    jobs: VecDeque<Job<C>>,
+    has_worker: bool,
+}
+
+/// What the worker knows of the batches that it has sent.
+struct Load {
+    /// The batches under way.
+    batches: usize,
+    /// The jobs in them.
+    jobs: usize,
+    last_sent: Moment,
+    /// The last batch could not take all that was waiting.
+    left_some: bool,
+}
+
+/// When the next batch may be sent.
+enum Next {
+    Now,
+    At(Moment),
+    /// Not before a job arrives or a batch ends.
+    Later,
 }
 
 impl<C: Carrier> Batcher<C> {
     /// A batcher whose batches are carried on `runtime`.
     pub fn new(carrier: C, window: Window, runtime: Runtime) -> Self {
-        let state = State {
-            waiting: Default::default(),
-            couriers: 0,
-            carried: 0,
-            summoned: false,
-            pressing: false,
-            moved: Moment::START,
-        };
-        Self(Arc::new(Shared { carrier, window, runtime, state: Mutex::new(state) }))
+        let queue = Mutex::new(Queue { jobs: VecDeque::new(), has_worker: false });
+        Self(Arc::new(Shared { carrier, window, runtime, queue, arrived: Notify::new() }))
     }
 
     /// What it sends with.
@@ -139,16 +145,16 @@ impl<C: Carrier> Batcher<C> {
         self.submit(Some(claim.clone()), request)
     }
 
-    /// Queues a request ahead of all that place claims, such as a release. It is sent even if the future is dropped.
+    /// Queues a request that is sent even if the future is dropped, such as a release.
     pub fn urgent(&self, request: C::Request) -> impl Future<Output = Result<C::Reply>> + Send + use<C> {
         self.submit(None, request)
     }
 
-    /// Whether a request that [places](Self::place) the claim was ever sent. If not, its release should send nothing:
-    /// releases go first, and those of a flood would crowd out every acquire.
+    /// Whether a request that [places](Self::place) the claim was ever sent. If not, its release should send nothing,
+    /// or the releases of a flood of calls that gave up would crowd out the acquires.
     pub fn has_sent(&self, claim: &Claim) -> bool {
-        // A batch that is being put together may have seen the claim while it was still wanted.
-        let _state = self.0.state.lock();
+        // Waits for a batch that is being put together, which may have seen the claim while it was still wanted.
+        let _queue = self.0.queue.lock();
         claim.was_batched.load(Relaxed)
     }
 
@@ -157,141 +163,138 @@ impl<C: Carrier> Batcher<C> {
         placing: Option<Arc<Claim>>,
         request: C::Request,
     ) -> impl Future<Output = Result<C::Reply>> + Send + use<C> {
-        let Shared { window, runtime, state, .. } = &*self.0;
+        let shared = &self.0;
         let (reply, answer) = oneshot::channel();
-        let job = Job { request, placing, since: runtime.now(), reply };
-        let mut state = state.lock();
-        state.waiting[usize::from(job.placing.is_some())].push_back(job);
-        state.pressing |= state.count_waiting() >= window.batch;
-        self.0.summon(state);
-        async move {
-            answer.await.unwrap_or_else(|_| Err(Error::unavailable("the request could not be sent in time")))
+        let had_worker = {
+            let mut queue = shared.queue.lock();
+            queue.jobs.push_back(Job { request, placing, queued_at: shared.runtime.now(), reply });
+            std::mem::replace(&mut queue.has_worker, true)
+        };
+        if had_worker {
+            shared.arrived.notify_one();
+        } else {
+            shared.runtime.spawn(shared.clone().work());
         }
+        answer.map(|answer| {
+            answer.unwrap_or_else(|_| Err(Error::unavailable("the request could not be sent in time")))
+        })
     }
 }
 
 impl<C: Carrier> Shared<C> {
-    fn has_room(&self, state: &State<C>, others: usize) -> bool {
-        if state.pressing {
-            return others < self.window.full;
-        }
-        // The callers of a large batch come back one by one. The first must not take a request for itself.
-        others < self.window.partial && state.count_waiting() >= state.carried
-    }
-
-    /// Starts a courier if jobs wait, and the window has room for one.
-    fn summon(self: &Arc<Self>, mut state: parking_lot::MutexGuard<'_, State<C>>) {
-        if state.count_waiting() > 0 && !state.summoned && self.has_room(&state, state.couriers) {
-            (state.summoned, state.couriers) = (true, state.couriers + 1);
-            drop(state);
-            self.runtime.spawn(Courier::new(self).serve());
-        }
-    }
-
-    /// Lets the jobs go that have gathered behind a batch of this size.
-    fn lag(self: &Arc<Self>, load: &mut usize) {
-        let mut state = self.state.lock();
-        state.carried -= std::mem::take(load);
-        self.summon(state);
-    }
-
-    /// Takes the next batch, after putting back the jobs that are to go again. `load` is the size of the last.
-    fn board(self: &Arc<Self>, load: &mut usize, again: Vec<Job<C>>) -> Vec<Job<C>> {
-        let (now, mut state) = (self.runtime.now(), self.state.lock());
-        let (mut batch, mut weight) = (Vec::new(), 0);
-        state.put_back(again);
-        state.carried -= std::mem::take(load);
-        if !self.has_room(&state, state.couriers - 1) {
-            return batch;
-        }
-        let moved = state.moved;
-        for jobs in &mut state.waiting {
-            jobs.retain(|job| job.is_wanted() && now - job.since.max(moved) < self.window.patience);
-            let mut next = 0;
-            while let Some(Job { request, .. }) = jobs.get(next) {
-                let with_it = weight + self.carrier.weight(request);
-                if !batch.is_empty() && with_it > self.window.batch {
-                    break;
-                } else if batch.is_empty() || self.carrier.fits(&batch, request) {
-                    batch.extend(jobs.remove(next));
-                    weight = with_it;
-                } else {
-                    next += 1;
+    /// The worker. It ends when nothing waits and nothing is under way.
+    async fn work(self: Arc<Self>) {
+        let mut under_way = FuturesUnordered::new();
+        let mut load = Load { batches: 0, jobs: 0, last_sent: Moment::START, left_some: false };
+        loop {
+            let send_at = {
+                let mut queue = self.queue.lock();
+                if queue.jobs.is_empty() && under_way.is_empty() {
+                    // This frees the queue's memory too, as a backend may have many idle batchers.
+                    *queue = Queue { jobs: VecDeque::new(), has_worker: false };
+                    return;
                 }
-            }
-        }
-        batch.iter().for_each(Job::board);
-        state.pressing = state.count_waiting() > 0;
-        *load = batch.len();
-        state.carried += *load;
-        self.summon(state);
-        batch
-    }
-}
-
-impl<C: Carrier> State<C> {
-    fn count_waiting(&self) -> usize {
-        self.waiting.iter().map(VecDeque::len).sum()
-    }
-
-    fn put_back(&mut self, jobs: Vec<Job<C>>) {
-        for job in jobs.into_iter().rev() {
-            self.waiting[usize::from(job.placing.is_some())].push_front(job);
-        }
-    }
-}
-
-/// A place in the window.
-struct Courier<C: Carrier> {
-    shared: Arc<Shared<C>>,
-    /// Its part of [`State::carried`].
-    load: usize,
-}
-
-impl<C: Carrier> Courier<C> {
-    fn new(shared: &Arc<Shared<C>>) -> Self {
-        Self { shared: shared.clone(), load: 0 }
-    }
-
-    async fn serve(mut self) {
-        let Self { shared, load } = &mut self;
-        shared.state.lock().summoned = false;
-        let mut batch = shared.board(load, Vec::new());
-        while !batch.is_empty() {
-            let (began, mut carrying) = (shared.runtime.now(), pin!(shared.carrier.carry(batch)));
-            let again = tokio::select! {
-                biased;
-                again = &mut carrying => again,
-                () = async { shared.runtime.sleep(BRISK).await }, if *load > 1 => {
-                    shared.lag(load);
-                    carrying.await
+                match self.next(&queue.jobs, &load) {
+                    Next::Now => {
+                        let batch = self.take_batch(&mut queue.jobs);
+                        load.left_some = !queue.jobs.is_empty();
+                        if !batch.is_empty() {
+                            load.batches += 1;
+                            load.jobs += batch.len();
+                            load.last_sent = self.runtime.now();
+                            under_way.push(self.carry(batch));
+                        }
+                        continue;
+                    }
+                    Next::At(moment) => Some(moment),
+                    Next::Later => None,
                 }
             };
-            let now = shared.runtime.now();
-            // Jobs that keep coming back must not keep themselves alive.
-            if again.is_empty() && now - began < shared.window.patience {
-                shared.state.lock().moved = now;
+            tokio::select! {
+                biased;
+                Some((size, again)) = under_way.next() => {
+                    load.batches -= 1;
+                    load.jobs -= size;
+                    self.put_back(again);
+                }
+                () = self.arrived.notified() => {}
+                () = self.runtime.reach(send_at) => {}
             }
-            batch = shared.board(load, again);
         }
     }
-}
 
-impl<C: Carrier> Drop for Courier<C> {
-    fn drop(&mut self) {
-        let mut state = self.shared.state.lock();
-        state.couriers -= 1;
-        state.carried -= self.load;
-        // Only a runtime that has ended drops a courier that is summoned and the last. Nothing is sent any more.
-        if state.summoned && state.couriers == 0 {
-            state.waiting = Default::default();
-            state.summoned = false;
+    fn next(&self, waiting: &VecDeque<Job<C>>, load: &Load) -> Next {
+        if waiting.is_empty() || load.batches >= self.window.full.max(1) {
+            return Next::Later;
         }
-        // A backend may have many batchers, so one that is idle keeps no memory.
-        if state.couriers == 0 {
-            state.waiting.iter_mut().for_each(VecDeque::shrink_to_fit);
+        if load.batches == 0 || load.left_some || self.fill_a_batch(waiting) {
+            return Next::Now;
         }
-        self.shared.summon(state);
+        if load.batches >= self.window.partial {
+            return Next::Later;
+        }
+        // The callers of a large batch come back one by one. If the first took a place in the window for itself, the
+        // rest would wait a whole round trip. So jobs gather until they match the average batch under way.
+        let gathered_until = load.last_sent + GATHER;
+        if waiting.len() * load.batches >= load.jobs || self.runtime.now() >= gathered_until {
+            Next::Now
+        } else {
+            Next::At(gathered_until)
+        }
+    }
+
+    fn fill_a_batch(&self, waiting: &VecDeque<Job<C>>) -> bool {
+        let mut weight = 0;
+        waiting.iter().any(|job| {
+            weight += self.carrier.weight(&job.request);
+            weight >= self.window.batch
+        })
+    }
+
+    /// Takes the oldest jobs that can go together, and drops those on the way that are no longer wanted.
+    fn take_batch(&self, waiting: &mut VecDeque<Job<C>>) -> Vec<Job<C>> {
+        let mut batch = Vec::new();
+        let mut passed_over = Vec::new();
+        let mut weight = 0;
+        while let Some(job) = waiting.pop_front() {
+            if !job.is_wanted() {
+                continue;
+            }
+            let weight_with_job = weight + self.carrier.weight(&job.request);
+            if !batch.is_empty() && weight_with_job > self.window.batch {
+                passed_over.push(job);
+                break;
+            }
+            if !batch.is_empty() && !self.carrier.fits(&batch, &job.request) {
+                passed_over.push(job);
+                continue;
+            }
+            if let Some(claim) = &job.placing {
+                claim.was_batched.store(true, Relaxed);
+            }
+            weight = weight_with_job;
+            batch.push(job);
+        }
+        for job in passed_over.into_iter().rev() {
+            waiting.push_front(job);
+        }
+        batch
+    }
+
+    /// Returns the size of the batch, and its jobs that are to be sent again.
+    async fn carry(&self, batch: Vec<Job<C>>) -> (usize, Vec<Job<C>>) {
+        let size = batch.len();
+        // A carrier that panics fails its own batch, and must not take the worker with it.
+        let carried = AssertUnwindSafe(async { self.carrier.carry(batch).await }).catch_unwind().await;
+        (size, carried.unwrap_or_default())
+    }
+
+    fn put_back(&self, jobs: Vec<Job<C>>) {
+        for job in jobs.into_iter().rev() {
+            if self.runtime.now() - job.queued_at < self.window.patience {
+                self.queue.lock().jobs.push_front(job);
+            }
+        }
     }
 }
 
