@@ -48,6 +48,8 @@ pub use leasehold_core::{
     Result, RouteReport, StoreReport, Token, Tokens, backend,
     backend::{Finding, Severity},
 };
+#[doc(hidden)]
+pub use leasehold_duration::parse_duration;
 /// Runs an async function or method under a lock.
 ///
 /// The function returns a `Result` whose error converts from [`Error`]. It returns that error if the lock is not
@@ -86,8 +88,6 @@ pub use leasehold_core::{
 pub use leasehold_macros::locked;
 pub use locks::Locks;
 
-#[doc(hidden)]
-pub use crate::config::parse_duration;
 pub use crate::config::{Config, ConfigBuilder, RouteConfig, StoreConfig};
 
 /// Compiles the manual's snippets.

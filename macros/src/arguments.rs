@@ -1,7 +1,6 @@
 //! Reads the arguments of the attribute.
 
-use std::time::Duration;
-
+use leasehold_duration::parse_duration;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::Parser;
@@ -74,15 +73,19 @@ fn lock_name(name: Expr) -> Result<TokenStream> {
 }
 
 fn duration(value: Expr) -> Result<TokenStream> {
-    let parsed: std::result::Result<Duration, _> = match &value {
+    let duration = match &value {
         Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => {
-            humantime::parse_duration(&text.value()).map_err(drop)
+            parse_duration(&text.value()).map_err(|cause| Error::new(text.span(), cause))?
         }
-        Expr::Lit(_) => Err(()),
+        Expr::Lit(_) => {
+            return Err(Error::new_spanned(
+                value,
+                "write a duration with a unit, such as \"2s\" or \"500ms\"",
+            ));
+        }
         other => return Ok(other.to_token_stream()),
     };
-    let hint = |()| Error::new_spanned(&value, "write a duration with a unit, such as \"2s\" or \"500ms\"");
-    let (seconds, nanos) =
-        parsed.map(|duration| (duration.as_secs(), duration.subsec_nanos())).map_err(hint)?;
+    let seconds = duration.as_secs();
+    let nanos = duration.subsec_nanos();
     Ok(quote!(::core::time::Duration::new(#seconds, #nanos)))
 }

@@ -90,6 +90,7 @@ mod tests {
             ("locks = l, name = \"a\", timeout = \"1s\"", function, "unknown argument `timeout`"),
             ("locks = l, name = \"a\", wait = 5", function, "with a unit"),
             ("locks = l, name = \"a\", max_hold = \"soon\"", function, "with a unit"),
+            ("locks = l, name = \"a\", once_per = \"5M\"", function, "m for minutes"),
             ("locks = l, name = \"a\", shared, permits = 2", function, "not both"),
         ] {
             let error = expand(arguments.parse().unwrap(), item.parse().unwrap()).unwrap_err().to_string();

@@ -75,7 +75,7 @@ fn text(value: impl Display) -> Value {
 }
 
 fn span(duration: Duration) -> Value {
-    text(humantime::format_duration(duration))
+    text(format_args!("{}s {}ns", duration.as_secs(), duration.subsec_nanos()))
 }
 
 fn file(path: impl AsRef<Path>) -> Value {

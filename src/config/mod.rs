@@ -30,7 +30,6 @@ use leasehold_core::RouteSpec;
 use origin::Origin;
 use route::RouteTable;
 pub(crate) use store::{StoreTable, check_ttl, namespace_beside};
-pub use values::parse_duration;
 
 use crate::backend::encode_name;
 use crate::{Error, Result};

@@ -1,6 +1,7 @@
 //! Configs as people write and save them.
 
 mod credentials;
+mod durations;
 mod hostile;
 mod urls;
 
@@ -119,7 +120,7 @@ fn a_mistake_is_named_with_its_file_key_and_cause_but_no_secret() {
         (String::new(), &["stores.default", "missing"][..]),
         (format!("{memory}tll = '3s'"), &["stores.default", "tll"]),
         (format!("{memory}[store.x]"), &["`store`"]),
-        (format!("{memory}ttl = 'soon'"), &["stores.default.ttl", "\"soon\" is not a duration"]),
+        (format!("{memory}ttl = 'soon'"), &["stores.default.ttl", "write a duration"]),
         (format!("{memory}ttl = 30"), &["stores.default.ttl", "unit"]),
         (format!("{memory}ttl = '500ms'"), &["stores.default.ttl", "from 1s"]),
         (format!("{memory}generation = 128"), &["stores.default.generation", "127"]),

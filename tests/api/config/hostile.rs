@@ -127,12 +127,9 @@ proptest! {
     }
 
     #[test]
-    fn a_duration_is_what_its_parser_says(text in soup("0·1·25·1.5·.· ·s·m·ms·ns·µs·h·years·x·999999999·18446744073709551614", 7)) {
-        let ours = leasehold::parse_duration(&text).ok();
-        if let Ok(theirs) = std::panic::catch_unwind(|| humantime::parse_duration(&text).ok()) {
-            // Its own sum of nanoseconds overflows at 584 years.
-            let is_beyond_it = theirs.is_none() && ours > Some(std::time::Duration::from_nanos(u64::MAX));
-            prop_assert!(ours == theirs || is_beyond_it, "{:?} is not {:?}", ours, theirs);
+    fn any_text_is_a_duration_or_is_refused(text in soup("0·1·25·1.5·.· ·s·m·M·ms·ns·µs·h·years·x·999999999·18446744073709551614", 7)) {
+        if let Ok(duration) = leasehold::parse_duration(&text) {
+            prop_assert!(!text.contains("years") && (duration.is_zero() || text.contains(char::is_alphabetic)));
         }
     }
 }
