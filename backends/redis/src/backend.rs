@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use leasehold_core::backend::{
     Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
-    Settings, async_trait,
+    Settings, StoreTime, async_trait,
 };
 use leasehold_core::{Consistency, Guarantees, Result};
 
@@ -14,7 +14,7 @@ use crate::connection::Servers;
 use crate::options::{Options, Topology};
 use crate::queues::Queues;
 use crate::redlock::Redlock;
-use crate::{diagnose, inspect, record};
+use crate::{clock, diagnose, inspect, record};
 
 /// One client's backend for one namespace on Redis. It connects when it is first used.
 ///
@@ -83,6 +83,10 @@ impl LockBackend for Queues {
     async fn erase(&self) -> Result<()> {
         self.erase_marks().await?;
         record::erase(&self.keyspace.pool).await
+    }
+
+    async fn time(&self) -> Result<Option<StoreTime>> {
+        clock::read(&self.keyspace.pool).await.map(Some)
     }
 
     async fn diagnose(&self) -> Result<Diagnosis> {

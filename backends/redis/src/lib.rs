@@ -15,6 +15,7 @@ mod backend;
 mod batch;
 mod bells;
 mod claims;
+mod clock;
 mod connection;
 mod diagnose;
 mod error;

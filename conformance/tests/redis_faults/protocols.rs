@@ -171,14 +171,28 @@ async fn a_hold_stops_every_kind_of_redissons_locks_and_its_release_wakes_each()
 }
 
 #[tokio::test]
-async fn a_release_wakes_springs_waiters() {
+async fn a_release_wakes_the_waiters_of_older_and_newer_springs() {
     let scene = Scene::single().await;
-    let mut listener = listen(scene.redis.member(0), "lock-channel").await;
-    client(&scene, "set-nx", LONG).await.lock(NAME).await.unwrap().release().await.unwrap();
-    assert_eq!(
-        timeout(PATIENCE, listener.next()).await.unwrap().unwrap().get_payload_bytes(),
-        KEY.as_bytes()
-    );
+    for channel in ["lock-channel".to_owned(), format!("lock-channel:{KEY}")] {
+        let mut listener = listen(scene.redis.member(0), &channel).await;
+        client(&scene, "set-nx", LONG).await.lock(NAME).await.unwrap().release().await.unwrap();
+        let message = timeout(PATIENCE, listener.next()).await.unwrap().unwrap();
+        assert_eq!(message.get_payload_bytes(), KEY.as_bytes());
+    }
+}
+
+#[tokio::test]
+async fn neither_a_listing_nor_a_busy_error_shows_what_a_key_holds() {
+    for (protocol, command) in [("set-nx", "SET"), ("redisson", "HSET")] {
+        let scene = Scene::single().await;
+        let value = if command == "HSET" { " 1" } else { "" };
+        scene.command(&format!("{command} {KEY} ab-cd:1-session-token{value}")).await;
+        let locks = client(&scene, protocol, LONG).await;
+        let busy = locks.request(NAME).wait(Duration::from_millis(300)).acquire().await.unwrap_err();
+        assert_eq!(busy.kind(), ErrorKind::Busy);
+        let shown = format!("{busy} {busy:?} {:?}", locks.list("").next_page().await.unwrap());
+        assert!(!shown.contains("session-token"), "{shown}");
+    }
 }
 
 /// Redis 6 has no sharded channels, so there Redisson publishes as it does elsewhere.
@@ -236,7 +250,8 @@ async fn a_listing_shows_the_other_librarys_holders_and_nothing_else() {
             seen.extend(page.into_iter().map(|claim| (claim.name, claim.foreign, claim.label)));
         }
         seen.sort();
-        assert_eq!(seen, [(NAME.into(), true, Some(peer.owner.clone())), ("coupon/own".into(), false, None)]);
+        let holder = if protocol == "redisson" { peer.owner.clone() } else { "a set-nx client".into() };
+        assert_eq!(seen, [(NAME.into(), true, Some(holder)), ("coupon/own".into(), false, None)]);
         peer.unlock().await;
         own.release().await.unwrap();
     }

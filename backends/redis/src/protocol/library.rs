@@ -35,10 +35,13 @@ impl Library {
                 let channels = [("redisson_lock__channel", "0"), ("redisson_rwlock", "1")];
                 channels.map(|(prefix, message)| (beside(prefix, key), message.to_owned())).into()
             }
-            // Spring's keys are `REGISTRY:NAME`, and it is the only one that may listen.
+            // Only Spring may listen, whose keys are `REGISTRY:NAME`. From 6.4.8 and 6.5.3 on, it does so on
+            // `REGISTRY-channel:*`, and before that on `REGISTRY-channel`.
             Self::SetNx => {
                 let registry = key.strip_suffix(name).and_then(|rest| rest.strip_suffix(':'));
-                registry.map(|registry| (format!("{registry}-channel"), key.to_owned())).into_iter().collect()
+                let Some(registry) = registry else { return Vec::new() };
+                let channels = [format!("{registry}-channel"), format!("{registry}-channel:{key}")];
+                channels.map(|channel| (channel, key.to_owned())).into()
             }
         }
     }

@@ -29,6 +29,9 @@ use crate::options::{Options, Topology};
 use crate::renew::RENEWALS_PER_CALL;
 use crate::scan::walk;
 
+/// What a listing says in place of a string's content, which may be a secret.
+const UNNAMED_HOLDER: &str = "a set-nx client";
+
 /// One client's access to the locks of another library on Redis. `name` is the protocol's, and `key` is the other
 /// library's key for a lock, with `{name}` in it. It connects when it is first used.
 ///
@@ -122,14 +125,13 @@ impl LockBackend for ForeignLocks {
             }
             other => return Err(other.unsupported()),
         };
-        let asked: Vec<_> = names
-            .iter()
-            .map(|it| self.pool.query::<Option<Vec<u8>>>(self.request("holder", it, OURS)))
-            .collect();
-        let holders =
-            try_join_all(asked).await?.into_iter().map(|it| Some(String::from_utf8_lossy(&it?).into_owned()));
-        let held = names.into_iter().zip(holders).filter_map(|(name, holder)| Some((name, holder?)));
-        Ok(Page::of_holders(held.filter(|(_, holder)| !holder.starts_with(OURS)), next))
+        let ask = |name: &String| self.pool.query::<Option<String>>(self.request("holder", name, OURS));
+        let holders = try_join_all(names.iter().map(ask).collect::<Vec<_>>()).await?;
+        let held = names.into_iter().zip(holders).filter_map(|(name, holder)| match holder? {
+            holder if holder.is_empty() => Some((name, UNNAMED_HOLDER.to_owned())),
+            holder => Some((name, holder)),
+        });
+        Ok(Page::of_holders(held, next))
     }
 
     async fn diagnose(&self) -> Result<Diagnosis> {

@@ -15,7 +15,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use leasehold_core::backend::{
-    Claim, ClaimId, Diagnosis, LockBackend, Page, Placement, Record, Remains, Scan, async_trait,
+    Claim, ClaimId, Diagnosis, LockBackend, Page, Placement, Record, Remains, Scan, StoreTime, async_trait,
 };
 use leasehold_core::{Consistency, Guarantees, Result};
 pub(crate) use nodes::Redlock;
@@ -85,6 +85,15 @@ impl LockBackend for Redlock {
         let votes = self.ask(|node| async move { crate::record::erase(&node.pool).await });
         votes.majority().await?.linger(&self.runtime, |_| false).await;
         Ok(())
+    }
+
+    /// The median, so that one wrong clock decides nothing.
+    async fn time(&self) -> Result<Option<StoreTime>> {
+        let mut votes =
+            self.ask(|node| async move { crate::clock::read(&node.pool).await }).majority().await?;
+        votes.linger(&self.runtime, |_| false).await;
+        votes.answers.sort_by_key(|time| time.at);
+        Ok(votes.answers.get((votes.answers.len() - 1) / 2).copied())
     }
 
     async fn diagnose(&self) -> Result<Diagnosis> {

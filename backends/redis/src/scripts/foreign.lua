@@ -4,7 +4,8 @@
 -- ARGV    the key's type: `string` for set-nx, `hash` for Redisson; the verb; this claim's owner; the TTL in
 --         milliseconds; then for a release the list of fair waiters or '', and pairs of a channel and a message
 -- Result  acquire, renew, release: 1, or 0 if the lock is not this claim's; acquire: -1 for a key of another type
---         holder: what the key says of its holder, or nil
+--         holder: nil unless the other library holds the lock; then Redisson's name for the holder, or ''. For
+--         this verb, the owner is what all of leasehold's owners begin with
 
 local key, is_hash, verb, owner = KEYS[1], ARGV[1] == 'hash', ARGV[2], ARGV[3]
 
@@ -16,14 +17,18 @@ if not fits then
   return verb == 'acquire' and -1 or verb ~= 'holder' and 0
 end
 
-if verb == 'holder' then
+if verb == 'holder' and not is_hash then
+  -- The string may be no lock at all, but a session's token, so none of it leaves the server.
+  return value and string.sub(value, 1, #owner) ~= owner and ''
+elseif verb == 'holder' then
   -- Redisson's fields are "UUID:THREAD", and a lock has few. Any other hash is the application's own.
-  if is_hash and call('HLEN', key) <= 1000 then
-    for _, field in ipairs(call('HKEYS', key)) do
-      value = value or string.find(field, '^%x+%-[%x-]+:%d+') and field
+  for _, field in ipairs(call('HLEN', key) <= 1000 and call('HKEYS', key) or {}) do
+    local holder = string.match(field, '^%x+%-%x+%-%x+%-%x+%-%x+:%d+')
+    if holder and (field == holder or field == holder .. ':write') then
+      return holder
     end
   end
-  return value and string.sub(value, 1, 100) or false
+  return false
 end
 
 local is_own = is_hash and value or value == owner
