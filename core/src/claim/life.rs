@@ -8,7 +8,11 @@
 //!                   Abandoned ───────────▶ Leaving ◀─────────┘   Leaving ─────────▶ Gone
 //! ```
 //!
-//! A loss is no stage. It can come in any, is final, and leaves the claim in the store until its owner lets go.
+//! A loss is not a stage. It can happen in any stage and is final. A lost claim is no longer renewed, but it stays in
+//! the store until its owner lets go or its lease ends, because work may still be running under it.
+
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -26,67 +30,70 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
+    /// The earliest time at which the store may drop the claim.
     fn end(self) -> Moment {
         self.sent + self.ttl
     }
 
+    /// When the client stops counting on the claim.
     fn deadline(self) -> Moment {
         self.sent + (self.ttl - self.ttl / MARGIN_DIVISOR)
     }
 }
 
+/// How far a claim has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Stage {
-    /// A call waits for it, and no acquire is under way.
+    /// A call waits for the claim, and no acquire is under way.
     #[default]
     Wanted,
     /// An acquire is under way.
     Sending,
-    /// Nobody wants it any more. Its release must not overtake the acquire that is still under way.
+    /// Nobody wants the claim any more, but an acquire is still under way, which the release must not overtake.
     Abandoned,
-    /// Work may run under it.
+    /// Work may run under the claim.
     Held,
-    /// A release is under way.
+    /// A release is under way. It is `repeated` if an earlier one got no answer.
     Leaving { repeated: bool },
-    /// Nothing more is sent for it.
+    /// Nothing more is sent for the claim.
     Gone,
 }
 
 /// What an acquire that has ended may have left in the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Trace {
-    /// The claim.
+    /// The store may have the claim.
     Possible,
-    /// Nothing, though an earlier acquire may have.
+    /// This acquire left nothing, though an earlier one may have.
     NoneNew,
-    /// Nothing: it was taken out again.
+    /// The store does not have the claim, because it was taken out again.
     None,
 }
 
+/// What can happen to a claim. An event that does not fit the claim's stage changes nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Event {
-    /// Time has passed.
+    /// Time has passed, so the deadline may have.
     Look,
-    /// An acquire could be sent now.
+    /// The driver is ready to send an acquire.
     Send,
-    /// It has ended.
+    /// The acquire has ended, with an answer or without.
     Answered(Trace),
     /// The store has acknowledged this lease.
     Confirmed(Lease),
-    /// It is granted, and work is to run under it.
+    /// The claim is granted, and work is to run under it.
     Hold,
-    /// It may be held no longer than this.
+    /// The claim may be held until this time and no longer, which is its `max_hold`.
     Cap(Moment),
+    /// The claim no longer counts, for this reason.
     Lose(Loss),
     /// A round of renewals begins.
     Review,
-    /// Its call has given up, or its guard has ended.
+    /// The claim's call has given up, or its guard has ended.
     Leave,
     /// A release has ended, with the store's answer or without.
-    Released {
-        answered: bool,
-    },
-    /// The client's grace period is over.
+    Released { answered: bool },
+    /// The client is closing, and its grace period is over.
     Close,
 }
 
@@ -96,25 +103,29 @@ pub(crate) enum Order {
     Acquire,
     Renew,
     Release,
-    /// Nothing of it is left to release.
+    /// Drop the claim from the client's books. Nothing of it is left to release.
     Forget,
 }
 
+/// What follows from one event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Effects {
     pub(crate) order: Option<Order>,
-    /// It was lost just now, under a guard.
+    /// Set if the claim was held, and is lost as of this event. Each loss is so reported once.
     pub(crate) lost: Option<Loss>,
-    /// It is lost or [settled](Life::is_settled), or its deadline is new or nearer.
+    /// Whoever watches the claim must look again: it is lost or [settled](Life::is_settled), or its deadline is new or
+    /// nearer. A later deadline wakes nobody, as a watcher finds that when its timer fires.
     pub(crate) wake: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Life {
     stage: Stage,
-    /// How many acquires may have put it in the store, counted up to 2.
-    traces: u8,
+    /// An acquire that has ended may have left the claim in the store, so it needs a release.
+    may_be_stored: bool,
+    /// The confirmed lease with the latest deadline.
     lease: Option<Lease>,
+    /// When `max_hold` ends the hold.
     cap: Option<Moment>,
     loss: Option<Loss>,
 }
@@ -122,76 +133,30 @@ pub(crate) struct Life {
 impl Life {
     pub(crate) fn step(&mut self, event: Event, now: Moment) -> Effects {
         let before = *self;
-        // First, so that no renewal can revive a claim whose deadline has passed.
-        if let Some((_, loss)) = self.deadline().filter(|(deadline, _)| now >= *deadline) {
-            self.loss.get_or_insert(loss);
+        // The deadline is checked before the event, so that a late renewal cannot revive a claim that has expired.
+        if let Some((deadline, loss)) = self.deadline()
+            && now >= deadline
+        {
+            self.lose(loss);
         }
-        let order = self.apply(event, now);
-        let lost = self.loss.filter(|_| before.loss.is_none());
-        let nearer = self.cap != before.cap || before.lease.is_none() && self.lease.is_some();
-        let wake = lost.is_some() || nearer || self.is_settled() != before.is_settled();
-        Effects { order, lost: lost.filter(|_| before.stage == Stage::Held), wake }
-    }
+        let order = self.handle_event(event, now);
 
-    fn apply(&mut self, event: Event, now: Moment) -> Option<Order> {
-        use Stage::*;
-        match (event, self.stage) {
-            (Event::Send, Wanted) => {
-                (self.stage, self.traces) = (Sending, (self.traces + 1).min(2));
-                return Some(Order::Acquire);
-            }
-            (Event::Answered(trace), Sending | Abandoned) => {
-                self.traces = match trace {
-                    Trace::Possible => self.traces,
-                    Trace::NoneNew => self.traces - 1,
-                    Trace::None => 0,
-                };
-                if self.stage == Abandoned {
-                    return self.depart();
-                }
-                self.stage = Wanted;
-            }
-            (Event::Confirmed(lease), _) if self.loss.is_none() => {
-                self.lease = self.lease.filter(|known| known.deadline() >= lease.deadline()).or(Some(lease));
-            }
-            (Event::Hold, Wanted) => self.stage = Held,
-            (Event::Cap(cap), Held) => self.cap = Some(cap),
-            (Event::Lose(loss), _) => _ = self.loss.get_or_insert(loss),
-            (Event::Review, Wanted | Sending | Held) if self.loss.is_none() => {
-                return self.lease.map(|_| Order::Renew);
-            }
-            // Its work has had the rest of the lease to stop. On a shared lease the claim would stay for good.
-            (Event::Review, Held) if self.lease.is_some_and(|lease| now >= lease.end()) => {
-                return self.depart();
-            }
-            (Event::Leave, Sending) => self.stage = Abandoned,
-            (Event::Leave, Wanted | Held) => return self.depart(),
-            (Event::Released { answered }, Leaving { repeated }) => {
-                // Once its lease has ended, the store drops the claim by itself.
-                let again = !answered && self.lease.map_or(!repeated, |lease| now < lease.end());
-                self.stage = if again { Leaving { repeated: true } } else { Gone };
-                return Some(if again { Order::Release } else { Order::Forget });
-            }
-            // Work may still run under it, so it is neither renewed nor released.
-            (Event::Close, Wanted | Held) => {
-                self.stage = Gone;
-                self.loss.get_or_insert(Loss::Closed);
-            }
-            _ => {}
+        let new_loss = if before.loss.is_none() { self.loss } else { None };
+        let got_first_lease = before.lease.is_none() && self.lease.is_some();
+        let got_cap = self.cap != before.cap;
+        let got_settled = self.is_settled() && !before.is_settled();
+        Effects {
+            order,
+            lost: if before.stage == Stage::Held { new_loss } else { None },
+            wake: new_loss.is_some() || got_first_lease || got_cap || got_settled,
         }
-        None
-    }
-
-    fn depart(&mut self) -> Option<Order> {
-        self.stage = if self.traces > 0 { Stage::Leaving { repeated: false } } else { Stage::Gone };
-        Some(if self.traces > 0 { Order::Release } else { Order::Forget })
     }
 
     pub(crate) fn stage(&self) -> Stage {
         self.stage
     }
 
-    /// Whether placing it, or waiting for its turn, is over.
+    /// Whether placing the claim, and waiting for its turn, are over.
     pub(crate) fn is_settled(&self) -> bool {
         !matches!(self.stage, Stage::Wanted | Stage::Sending | Stage::Abandoned)
     }
@@ -204,11 +169,108 @@ impl Life {
         self.loss
     }
 
-    /// When it is lost unless it is renewed, and how.
+    /// When the claim is lost unless it is renewed, and for what reason.
     pub(crate) fn deadline(&self) -> Option<(Moment, Loss)> {
         let expiry = self.lease?.deadline();
-        Some(
-            self.cap.filter(|cap| *cap <= expiry).map_or((expiry, Loss::Expired), |cap| (cap, Loss::MaxHold)),
-        )
+        match self.cap {
+            Some(cap) if cap <= expiry => Some((cap, Loss::MaxHold)),
+            _ => Some((expiry, Loss::Expired)),
+        }
+    }
+
+    fn handle_event(&mut self, event: Event, now: Moment) -> Option<Order> {
+        use Stage::{Abandoned, Gone, Held, Leaving, Sending, Wanted};
+        match (event, self.stage) {
+            (Event::Send, Wanted) => {
+                self.stage = Sending;
+                return Some(Order::Acquire);
+            }
+            (Event::Answered(trace), Sending) => {
+                self.note_trace(trace);
+                self.stage = Wanted;
+            }
+            (Event::Answered(trace), Abandoned) => {
+                self.note_trace(trace);
+                return Some(self.leave());
+            }
+            (Event::Confirmed(lease), _) => self.extend_lease(lease),
+            (Event::Hold, Wanted) => self.stage = Held,
+            (Event::Cap(cap), Held) => self.cap = Some(cap),
+            (Event::Lose(loss), _) => self.lose(loss),
+            (Event::Review, Wanted | Sending | Held) => return self.review(now),
+            (Event::Leave, Sending) => self.stage = Abandoned,
+            (Event::Leave, Wanted | Held) => return Some(self.leave()),
+            (Event::Released { answered }, Leaving { repeated }) => {
+                if !answered && self.is_worth_another_release(repeated, now) {
+                    self.stage = Leaving { repeated: true };
+                    return Some(Order::Release);
+                }
+                self.stage = Gone;
+                return Some(Order::Forget);
+            }
+            // Work may still run under the claim, so it is left to expire and not released.
+            (Event::Close, Wanted | Held) => {
+                self.stage = Gone;
+                self.lose(Loss::Closed);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// Keeps the first reason.
+    fn lose(&mut self, loss: Loss) {
+        if self.loss.is_none() {
+            self.loss = Some(loss);
+        }
+    }
+
+    fn note_trace(&mut self, trace: Trace) {
+        match trace {
+            Trace::Possible => self.may_be_stored = true,
+            Trace::NoneNew => {}
+            Trace::None => self.may_be_stored = false,
+        }
+    }
+
+    /// Replies can arrive out of order, and an older one must not shorten the lease.
+    fn extend_lease(&mut self, lease: Lease) {
+        let is_later = self.lease.is_none_or(|known| lease.deadline() > known.deadline());
+        if is_later && self.loss.is_none() {
+            self.lease = Some(lease);
+        }
+    }
+
+    /// Decides what a round of renewals does with the claim.
+    fn review(&mut self, now: Moment) -> Option<Order> {
+        let lease = self.lease?;
+        if self.loss.is_none() {
+            return Some(Order::Renew);
+        }
+        // The guard is lost but still exists, and its work has had the rest of the lease to stop. Where claims share
+        // one lease, as on etcd, the renewals of the others would keep this one in the store for good.
+        if self.stage == Stage::Held && now >= lease.end() {
+            return Some(self.leave());
+        }
+        None
+    }
+
+    fn leave(&mut self) -> Order {
+        if self.may_be_stored {
+            self.stage = Stage::Leaving { repeated: false };
+            Order::Release
+        } else {
+            self.stage = Stage::Gone;
+            Order::Forget
+        }
+    }
+
+    /// A release that got no answer is repeated until the lease ends, when the store drops the claim by itself. With
+    /// no lease to go by, it is repeated once.
+    fn is_worth_another_release(&self, repeated: bool, now: Moment) -> bool {
+        match self.lease {
+            Some(lease) => now < lease.end(),
+            None => !repeated,
+        }
     }
 }
