@@ -103,6 +103,7 @@ pub struct Error {
     loss: Option<Loss>,
     due_in: Option<Duration>,
     after_work: bool,
+    is_server_full: bool,
     source: Option<Arc<Source>>,
 }
 
@@ -112,8 +113,17 @@ type Source = AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>;
 impl Error {
     /// Makes an error. The message must hold no secret.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        let (store, lock, loss, due_in, after_work, source) = Default::default();
-        Self { kind, message: message.to_string().into(), store, lock, loss, due_in, after_work, source }
+        Self {
+            kind,
+            message: message.to_string().into(),
+            store: None,
+            lock: None,
+            loss: None,
+            due_in: None,
+            after_work: false,
+            is_server_full: false,
+            source: None,
+        }
     }
 
     /// Gives it a [source](std::error::Error::source), which must hold no secret either.
@@ -125,6 +135,18 @@ impl Error {
     /// Makes an error of kind [`ErrorKind::Unavailable`].
     pub fn unavailable(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Unavailable, message)
+    }
+
+    /// Makes the error of a server that has no connection to spare. It is of kind [`ErrorKind::Unavailable`], but a
+    /// call for a lock goes on trying for as long as it would wait for the lock.
+    pub fn server_full(message: impl fmt::Display) -> Self {
+        Self { is_server_full: true, ..Self::unavailable(message) }
+    }
+
+    /// Whether it was made by [`server_full`](Self::server_full).
+    #[doc(hidden)]
+    pub fn is_server_full(&self) -> bool {
+        self.is_server_full
     }
 
     /// Makes an error of kind [`ErrorKind::Misconfigured`].

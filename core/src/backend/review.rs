@@ -43,12 +43,14 @@ pub struct DataLoss {
     pub cause: String,
     /// The loss is at least this long ago. That much is taken off the pause.
     pub ago: Duration,
+    /// How much longer a server that was replaced may go on renewing the lost claims. That is added to the pause.
+    pub ongoing: Duration,
 }
 
 impl DataLoss {
     /// A loss that is at least `ago` in the past.
     pub fn new(cause: impl Into<String>, ago: Duration) -> Self {
-        Self { cause: cause.into(), ago }
+        Self { cause: cause.into(), ago, ongoing: Duration::ZERO }
     }
 }
 
@@ -64,16 +66,32 @@ pub enum AfterDataLoss {
     Grant,
 }
 
-/// A backend's way to its client. Its clones are the same.
+/// What a backend and its client tell each other between calls. Its clones are the same.
 #[derive(Clone, Debug, Default)]
-pub struct Signals(Arc<watch::Sender<u64>>);
+pub struct Signals(Arc<watch::Sender<Shared>>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    doubts: u64,
+    longest_ttl: Duration,
+}
 
 impl Signals {
-    /// Reports that a connection broke, or that the server may not be the one that was last
-    /// [reviewed](super::LockBackend::review). Call it before any reply of such a server is used.
+    /// Reports that a connection broke. The client renews its claims at once, to learn whether they still exist.
+    pub fn disconnected(&self) {
+        self.0.send_modify(|_| {});
+    }
+
+    /// Reports that the server may not be the one that was last [reviewed](super::LockBackend::review). Call it
+    /// before any reply of such a server is used.
     ///
     /// The client renews its claims at once, and grants nothing until it has read the record and had another review.
     pub fn doubt(&self) {
-        self.0.send_modify(|doubts| *doubts += 1);
+        self.0.send_modify(|shared| shared.doubts += 1);
+    }
+
+    /// The longest TTL that the namespace's clients use, as of the record that was read last. Zero before that.
+    pub fn longest_ttl(&self) -> Duration {
+        self.0.borrow().longest_ttl
     }
 }
