@@ -18,6 +18,7 @@ use crate::{keeper, queue, record};
 pub async fn acquire(batcher: &Batcher<Transactions>, claim: &Arc<Claim>, record: u64) -> Result<Placement> {
     let Transactions(ensemble) = batcher.carrier();
     let (link, stage) = board(ensemble, claim, ensemble.layout.footprint(claim.name())).await?;
+    ensemble.anchor.ensure(&ensemble.layout, &link).await?;
     let create = || batcher.place(claim, Change::new(ensemble, &link, claim, Aim::Create { record }));
     let earlier = match stage {
         Stage::Unsent => None,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use leasehold_core::backend::kit::Batcher;
 use leasehold_core::backend::{
     Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
-    Settings, async_trait,
+    Settings, StoreTime, async_trait,
 };
 use leasehold_core::{Consistency, Guarantees, Result};
 
@@ -15,7 +15,7 @@ use crate::batch::Transactions;
 use crate::ensemble::Ensemble;
 use crate::layout::Layout;
 use crate::marks::MarkNodes;
-use crate::{acquire, diagnose, inspect, record, release, renew, wait};
+use crate::{acquire, clock, diagnose, inspect, keeper, record, release, renew, wait};
 
 /// Locks in one namespace of a ZooKeeper ensemble.
 pub struct ZooKeeperBackend {
@@ -84,6 +84,11 @@ impl LockBackend for ZooKeeperBackend {
 
     async fn erase(&self) -> Result<()> {
         record::erase(&self.ensemble).await
+    }
+
+    async fn time(&self) -> Result<Option<StoreTime>> {
+        let link = keeper::link(&self.ensemble).await?;
+        clock::store_time(&self.ensemble.layout, &link).await
     }
 
     async fn diagnose(&self) -> Result<Diagnosis> {

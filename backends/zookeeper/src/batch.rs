@@ -11,7 +11,7 @@ use leasehold_core::backend::kit::{Batcher, Carrier, Job, Window};
 
 use crate::change::{Change, Outcome};
 use crate::claims::Stage;
-use crate::connection::{Link, Verdict};
+use crate::connection::{Link, Verdict, last_stat};
 use crate::ensemble::Ensemble;
 use crate::queue::{self, Queue};
 
@@ -74,6 +74,10 @@ impl Transactions {
             job.request.write(ensemble, &mut writes, &mut checked);
             ends.push(writes.len());
         }
+        let anchor_index = writes.len();
+        if batch.iter().any(|job| job.request.creates()) {
+            writes.extend(ensemble.anchor.touch());
+        }
         let sent = ensemble.runtime.now();
         let verdict = link.commit(&writes);
         let listings: Vec<_> =
@@ -81,12 +85,19 @@ impl Transactions {
         let (verdict, queues) = join(verdict, join_all(listings)).await;
         match verdict {
             Ok(Verdict::Applied(results)) => {
+                if anchor_index < writes.len() {
+                    ensemble.anchor.verify(last_stat(&results).ok());
+                }
                 for ((job, end), queue) in batch.into_iter().zip(ends).zip(queues.into_iter().flatten()) {
                     let outcome =
                         job.request.applied(ensemble, results.get(..end).unwrap_or_default(), queue, sent);
                     job.answer(outcome);
                 }
                 Vec::new()
+            }
+            Ok(Verdict::Refused(index, _)) if index == anchor_index => {
+                ensemble.anchor.verify(None);
+                vec![batch]
             }
             Ok(Verdict::Refused(index, error)) => {
                 let at = ends.partition_point(|end| *end <= index);

@@ -4,6 +4,7 @@ use leasehold_core::Result;
 use leasehold_core::backend::{Runtime, Settings};
 use tokio::sync::Semaphore;
 
+use crate::anchor::Anchor;
 use crate::claims::Claims;
 use crate::connection::{Dialer, Sessions};
 use crate::hints::Hints;
@@ -20,6 +21,7 @@ pub struct Ensemble {
     pub sessions: Sessions,
     pub claims: Claims,
     pub hints: Hints,
+    pub anchor: Anchor,
     /// The turns of the waiters that have requests to make.
     pub looks: Semaphore,
     pub runtime: Runtime,
@@ -33,6 +35,7 @@ impl Ensemble {
             dialer: Dialer::new(settings, runtime.clone())?,
             claims: Claims::default(),
             hints: Hints::new(),
+            anchor: Anchor::default(),
             looks: Semaphore::new(LOOKS),
             runtime,
         })

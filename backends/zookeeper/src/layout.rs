@@ -6,6 +6,7 @@
 //! /NAMESPACE/locks/NAME/ID_LIMIT_NUMBER   a claim's details; the server appends NUMBER
 //! /NAMESPACE/locks/NAME%FFmark            a mark's stamp, length in milliseconds and details
 //! /NAMESPACE/locks/NAME%FFmark-STAMP      its seal
+//! /NAMESPACE/locks/%FFmark-acl-NUMBER     the anchor of an ACL that `locks` does not have
 //! /NAMESPACE/scratch-ID                   a throwaway namespace, or a node by which `check` knows the ensemble
 //! ```
 
@@ -113,6 +114,19 @@ impl Layout {
 
     pub fn mark(&self, name: &str) -> String {
         self.container(name) + MARK
+    }
+
+    /// Where an ACL can be anchored, the best first. A throwaway namespace would take its own anchor along.
+    pub fn anchor_folders(&self) -> Vec<String> {
+        let mut folders = vec![format!("{}/locks", self.namespace), self.locks.clone()];
+        folders.dedup();
+        folders
+    }
+
+    /// The path of an anchor in such a folder, without its number. Every release passes over a name with [`MARK`] in
+    /// its middle.
+    pub fn anchor_stem(folder: &str) -> String {
+        format!("{folder}/{MARK}-acl-")
     }
 
     /// The version is in the path because a node's own version starts again when the node is made anew.

@@ -7,10 +7,12 @@
 //! has. `docs/stores/zookeeper.md` has the whole argument.
 
 mod acquire;
+mod anchor;
 mod backend;
 mod batch;
 mod change;
 mod claims;
+mod clock;
 mod connection;
 mod diagnose;
 mod ensemble;
@@ -21,6 +23,7 @@ mod keeper;
 mod layout;
 mod marks;
 mod members;
+mod probe;
 mod protocol;
 mod queue;
 mod record;

@@ -8,12 +8,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join_all;
 use leasehold_core::backend::{Claim, ClaimId, Marks, Moment, Scan, StoredMark, async_trait, decode_name};
-use leasehold_core::{Error, ErrorKind, Result};
+use leasehold_core::{ErrorKind, Result};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
-use zookeeper_client::{Client, CreateMode, Error as ZkError, MultiWriteResult};
+use zookeeper_client::{Client, CreateMode, Error as ZkError};
 
 use crate::claims::Stage;
+use crate::clock::{self, since_epoch};
 use crate::connection::{Link, Verdict, Write};
 use crate::ensemble::Ensemble;
 use crate::layout::{Layout, MARK, Node, seal};
@@ -43,6 +44,7 @@ impl Marks for MarkNodes {
         let Ensemble { layout, claims, runtime, .. } = &*self.ensemble;
         let Some((_, Stage::Placed { number, .. })) = claims.find(claim.id()) else { return Ok(false) };
         let (link, path) = (keeper::link(&self.ensemble).await?, layout.mark(claim.name()));
+        self.ensemble.anchor.ensure(layout, &link).await?;
         let (stamp, node) =
             (ClaimId::random(), Node::of(claim, number).path(&layout.container(claim.name())));
         let data = format!("{stamp} {} {details}", keep.as_millis());
@@ -115,7 +117,7 @@ async fn read(layout: &Layout, link: &Link, children: &[String], decisive: bool)
     if contents.iter().all(Option::is_none) {
         return Ok(Vec::new());
     }
-    let now = match leaders_time(layout, link).await {
+    let now = match clock::now(layout, link).await {
         // A login that may only read gets its listing by its own clock, and can delete nothing by that.
         Err(error) if !decisive && error.kind() == ErrorKind::Denied => None,
         now => Some(now?),
@@ -139,21 +141,6 @@ async fn read(layout: &Layout, link: &Link, children: &[String], decisive: bool)
     }
     join_all(deletes).await;
     Ok(marks)
-}
-
-async fn leaders_time(layout: &Layout, link: &Link) -> Result<Duration> {
-    let touch = [Write::Set(layout.locks.clone(), String::new(), None)];
-    match link.commit(&touch).await? {
-        Verdict::Applied(results) => match results.first() {
-            Some(MultiWriteResult::SetData { stat }) => Ok(since_epoch(stat.mtime)),
-            _ => Err(Error::unavailable("ZooKeeper's answer to a write lacks its time")),
-        },
-        Verdict::Refused(_, error) => Err(touch[0].refusal(error)),
-    }
-}
-
-fn since_epoch(millis: i64) -> Duration {
-    Duration::from_millis(millis.try_into().unwrap_or(0))
 }
 
 /// Deletes the marks that have ended, and returns how long each of the others lasts.

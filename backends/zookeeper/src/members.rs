@@ -8,10 +8,10 @@ use futures_util::future::join_all;
 use leasehold_core::backend::Endpoint;
 use leasehold_core::backend::kit::Endpoints;
 use leasehold_core::{Error, Result};
-use zookeeper_client::CreateMode;
 
-use crate::connection::{Link, Write};
+use crate::connection::Link;
 use crate::ensemble::Ensemble;
+use crate::probe::Probe;
 
 /// What an address has answered.
 pub struct Member<'a> {
@@ -67,19 +67,10 @@ async fn compare(ensemble: &Ensemble, members: &[Member<'_>], links: &[Link]) ->
     if others.is_empty() {
         return Ok(None);
     }
-    let (layout, mut missing) = (&ensemble.layout, None);
-    for path in layout.descent(&layout.namespace).into_iter().rev() {
-        if link.check(path).await.unwrap_or(true) {
-            break;
-        }
-        missing = Some(path);
-    }
-    let probe = layout.probe(missing);
-    if let Err(error) =
-        link.write(Write::Create(probe.clone(), CreateMode::Ephemeral, String::new()), &[]).await
-    {
-        return Ok(Some(error));
-    }
+    let probe = match Probe::create(&ensemble.layout, link).await {
+        Ok(probe) => probe.path,
+        Err(error) => return Ok(Some(error)),
+    };
     for (other, link) in others.iter().zip(their_links) {
         if !link.check(&probe).await? {
             return Err(Error::misconfigured(format_args!(

@@ -7,7 +7,7 @@ use leasehold_core::backend::Record;
 use leasehold_core::{Error, ErrorKind, Result};
 use zookeeper_client::{Client, CreateMode, Error as ZkError};
 
-use crate::connection::{Link, Verdict, Write};
+use crate::connection::{Link, Verdict, Write, refusal};
 use crate::ensemble::Ensemble;
 
 use crate::layout::Layout;
@@ -36,6 +36,7 @@ pub async fn read(ensemble: &Arc<Ensemble>) -> Result<Option<Record>> {
 
 pub async fn write(ensemble: &Arc<Ensemble>, expected: Option<u64>, text: &str) -> Result<bool> {
     let (link, layout) = (keeper::link(ensemble).await?, &ensemble.layout);
+    ensemble.anchor.ensure(layout, &link).await?;
     let condition = match expected {
         Some(version) => Write::Delete(layout.record(version)),
         None => {
@@ -54,7 +55,7 @@ pub async fn write(ensemble: &Arc<Ensemble>, expected: Option<u64>, text: &str) 
     match link.commit(&writes).await? {
         Verdict::Applied(_) => Ok(true),
         Verdict::Refused(_, ZkError::NoNode | ZkError::BadVersion) => Ok(false),
-        Verdict::Refused(index, error) => Err(writes[index.min(1)].refusal(error)),
+        Verdict::Refused(index, error) => Err(refusal(&writes, index, error)),
     }
 }
 

@@ -17,9 +17,10 @@ use crate::{keeper, queue};
 
 pub async fn release(batcher: &Batcher<Transactions>, claim: &Arc<Claim>) -> Result<bool> {
     let Transactions(ensemble) = batcher.carrier();
-    let delete = async |link, number, announces| {
+    let delete = async |link: Arc<Link>, number, announces| {
         // The announcement takes a number, and would hide that two later claims of this client are adjacent.
-        let aim = Aim::Delete { number, announce: announces && ensemble.claims.count(claim) <= 2 };
+        let announce = announces && ensemble.claims.count(claim) <= 2 && ensemble.anchor.holds(&link.acl);
+        let aim = Aim::Delete { number, announce };
         Ok(matches!(batcher.urgent(Change::new(ensemble, &link, claim, aim)).await?, Outcome::Deleted))
     };
     remove(ensemble, claim, || stem(&ensemble.layout.container(claim.name()), claim), delete).await

@@ -12,10 +12,6 @@ use crate::scene::*;
 
 const PASSWORD: &str = Credentials::CLIENT.password;
 
-fn login(password: &str) -> String {
-    format!("username = \"app\"\npassword = {password:?}\n")
-}
-
 /// The error that a client with this table gets for a lock.
 async fn refusal(table: &str, kind: ErrorKind, cause: &str) -> Outcome<Error> {
     let locks = client(table).await?;

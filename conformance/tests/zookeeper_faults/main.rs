@@ -9,4 +9,5 @@ mod members;
 mod requests;
 mod scene;
 mod sessions;
+mod snapshots;
 mod tap;

@@ -2,10 +2,13 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::time::SystemTime;
 
 use futures_util::future::try_join_all;
 use leasehold::Locks;
+use leasehold::backend::{Endpoint, LockBackend, Settings};
 use leasehold_testbed::{Deployment, Topology, unique_namespace};
+use leasehold_zookeeper::ZooKeeperBackend;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use zookeeper_client::{Acls, CreateMode};
@@ -202,5 +205,25 @@ async fn waiters_on_many_names_have_few_requests_under_way_on_a_new_connection()
     assert!((2..500).contains(&under_way), "{under_way} requests were under way");
     drop(held);
     assert!(timeout(PATIENCE, waiters.join_all()).await?.iter().all(Result::is_ok));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_stores_time_is_read_without_leaving_a_node() -> Outcome {
+    let (servers, namespace) = (shared_server().await?, unique_namespace());
+    let locks = client(&servers.store_table(&namespace, LONG_TTL)).await?;
+    let mut settings = Settings::default();
+    settings.endpoints = vec![Endpoint::new("127.0.0.1", servers.member(0).port())];
+    settings.namespace = namespace.clone();
+    let backend = ZooKeeperBackend::new(settings, locks.runtime().clone())?;
+    for nodes in [0, 3] {
+        let before = SystemTime::now();
+        let time = backend.time().await?.ok_or("it shows no time")?;
+        assert!(before < time.at + time.resolution && time.at <= SystemTime::now(), "{time:?}");
+        let tops = servers.keys_from(&namespace).await?;
+        assert_eq!(tops.iter().filter(|top| **top != namespace).count(), 0, "{tops:?}");
+        assert_eq!(servers.keys(&namespace).await?.len(), nodes);
+        locks.lock("stock").await?.release().await?;
+    }
     Ok(())
 }

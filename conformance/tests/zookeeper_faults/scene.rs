@@ -29,6 +29,11 @@ pub fn bare_table(endpoints: &[String], namespace: &str) -> String {
     format!("backend = \"zookeeper\"\nendpoints = {endpoints:?}\nnamespace = {namespace:?}\n")
 }
 
+/// The keys of a store table for the user `app`.
+pub fn login(password: &str) -> String {
+    format!("username = \"app\"\npassword = {password:?}\n")
+}
+
 pub async fn until(what: &str, condition: impl AsyncFn() -> Outcome<bool>) -> Outcome {
     eventually(what, PATIENCE, || async { Ok(condition().await?.then_some(())) }).await
 }

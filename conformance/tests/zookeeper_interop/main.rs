@@ -184,7 +184,8 @@ async fn a_foreign_lock_is_renewed_and_its_removal_is_a_loss() -> Result<()> {
 
 #[tokio::test]
 async fn only_kazoos_paths_outlast_their_locks_and_check_leaves_none() -> Result<()> {
-    for (protocol, left) in [("curator", 0), ("kazoo", 3)] {
+    // Both leave the anchor of their ACL, and the folder of that.
+    for (protocol, left) in [("curator", 2), ("kazoo", 4)] {
         let fleet = Fleet::new(protocol).await?;
         let (locks, _link) = fleet.client().await?;
         locks.lock(NAME).await?.release().await?;

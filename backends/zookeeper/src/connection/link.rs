@@ -4,45 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
+use leasehold_core::Result;
 use leasehold_core::backend::{Moment, Runtime};
-use leasehold_core::{Error, Result};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use zookeeper_client::{Acl, Acls, Client, CreateMode, Error as ZkError, MultiWriteError, MultiWriteResult};
+use zookeeper_client::{Acl, Acls, Client, CreateMode, Error as ZkError, MultiWriteError, Stat};
 
 use super::lease::Lease;
 use super::pump::Pump;
+use super::transaction::{Verdict, Write, last_stat};
 use crate::error::{blame, ends_connection, translate};
-
-/// One operation of a transaction, with the path of its node.
-#[derive(Clone)]
-pub enum Write {
-    /// Fails unless the node exists.
-    Check(String),
-    Create(String, CreateMode, String),
-    /// Replaces the node's data, if its version is this one or none is given, and is answered with its stat.
-    Set(String, String, Option<i32>),
-    Delete(String),
-}
-
-impl Write {
-    /// The error for a refusal of this write.
-    pub fn refusal(&self, error: ZkError) -> Error {
-        match self {
-            Self::Check(path) => blame(error, "read", path),
-            Self::Create(path, ..) => blame(error, "create", path),
-            Self::Set(path, ..) => blame(error, "write", path),
-            Self::Delete(path) => blame(error, "delete", path),
-        }
-    }
-}
-
-/// What became of a transaction that the ensemble agreed on.
-pub enum Verdict {
-    Applied(Vec<MultiWriteResult>),
-    /// The write with this index failed, so none was applied.
-    Refused(usize, ZkError),
-}
 
 pub struct Link {
     /// Lives as long as the link, because the client's futures panic if it is dropped under them. It is dropped
@@ -144,6 +115,25 @@ impl Link {
             Verdict::Refused(_, error) if expected.contains(&error) => Ok(false),
             Verdict::Refused(_, error) => Err(write.refusal(error)),
         }
+    }
+
+    /// Queues a [touch](Write::touch) at once. Gives the node's stat, or `None` if the node is missing.
+    pub fn touch<'a>(&'a self, path: &'a str) -> impl Future<Output = Result<Option<Stat>>> {
+        let verdict = self.commit(&[Write::touch(path)]);
+        async move {
+            match verdict.await? {
+                Verdict::Applied(results) => last_stat(&results).map(Some),
+                Verdict::Refused(_, ZkError::NoNode) => Ok(None),
+                Verdict::Refused(_, error) => Err(blame(error, "write", path)),
+            }
+        }
+    }
+
+    /// Creates an ephemeral node outside a transaction, where servers before 3.8.2 would not answer with its stat.
+    pub async fn create_ephemeral(&self, path: &str, acl: Acls<'_>) -> Result<Stat> {
+        let options = CreateMode::Ephemeral.with_acls(acl);
+        let created = self.answer(self.runtime.now(), self.client.create(path, &[], &options)).await;
+        created.map(|(stat, _)| stat).map_err(|error| blame(error, "create", path))
     }
 
     /// Learns through a quorum whether a node exists. The leader checks the session for it, and reads that are

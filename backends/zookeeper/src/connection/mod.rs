@@ -8,9 +8,11 @@ mod pump;
 mod session;
 #[cfg(feature = "tls")]
 mod tls;
+mod transaction;
 #[cfg(feature = "tls")]
 mod tunnel;
 
 pub use dial::Dialer;
-pub use link::{Link, Verdict, Write};
+pub use link::Link;
 pub use session::{Berth, Phase, Session, Sessions};
+pub use transaction::{Verdict, Write, last_stat, refusal};

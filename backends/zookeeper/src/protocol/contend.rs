@@ -4,19 +4,21 @@ use std::sync::Arc;
 
 use futures_util::future::try_join;
 use leasehold_core::backend::{Claim, Placement};
-use leasehold_core::{Error, Result};
-use zookeeper_client::{Acls, Client, CreateMode, Error as ZkError, MultiWriteResult};
+use leasehold_core::{Error, ErrorKind, Result};
+use zookeeper_client::{Acl, Acls, Client, CreateMode, Error as ZkError, MultiWriteResult};
 
 use super::recipe::{self, Library};
 use crate::acquire::board;
 use crate::claims::Stage;
-use crate::connection::{Link, Verdict, Write};
+use crate::connection::{Link, Verdict, Write, last_stat, refusal};
 use crate::ensemble::Ensemble;
 use crate::wait::SHORTEST_RECHECK;
 use crate::{queue, record, release};
 
 /// What the names of the locks contain that `check` tries. No other client ever asks for them.
 const TRIAL: &str = "leasehold-check-";
+/// What the name of an [anchor](crate::anchor) starts with.
+const ANCHOR: &str = "leasehold-acl-";
 /// How often the server may refuse a guess of which parents are missing.
 const MOST_GUESSES: usize = 300;
 
@@ -25,6 +27,8 @@ pub struct Contender<'a> {
     pub ensemble: &'a Arc<Ensemble>,
     pub library: Library,
     pub claim: &'a Arc<Claim>,
+    /// The path that all locks are below.
+    pub folder: &'a str,
     /// The lock's path.
     pub lock: String,
 }
@@ -68,38 +72,75 @@ impl Contender<'_> {
     /// Creates the node and the parents that are missing, and returns its number and the lock's children.
     async fn create(&self, link: &Link) -> Result<(i64, Vec<String>)> {
         let Self { ensemble, claim, lock, .. } = self;
+        let acl = self.anchored_acl(link).await?;
         let parents = ensemble.layout.descent(lock);
-        // kazoo makes a lock's path once, and counts on it from then on.
-        let mode = |path: &str| match self.library {
-            Library::Kazoo if !path.contains(TRIAL) => CreateMode::Persistent,
-            _ => CreateMode::Container,
-        };
         let mut existing = parents.len();
         for _ in 0..MOST_GUESSES {
-            let missing = parents
-                .iter()
-                .skip(existing)
-                .map(|path| Write::Create((*path).into(), mode(path), String::new()));
-            let node = Write::Create(self.stem(), CreateMode::EphemeralSequential, claim.details().into());
-            let writes: Vec<_> = missing.chain([node]).collect();
+            let mut writes: Vec<_> =
+                parents.iter().skip(existing).map(|path| self.create_parent(path)).collect();
+            let node_index = writes.len();
+            writes.push(Write::Create(self.stem(), CreateMode::EphemeralSequential, claim.details().into()));
+            writes.extend(ensemble.anchor.touch());
             ensemble.claims.advance(claim.id(), Stage::Unsure);
-            // The other library's clients must be able to read the node, and to queue beside it.
-            let verdict = link.commit_with(Acls::anyone_all(), &writes);
-            match try_join(verdict, queue::children(link, lock)).await? {
-                (Verdict::Applied(results), children) => {
-                    let Some(MultiWriteResult::Create { path, .. }) = results.last() else { break };
+            let verdict = link.commit_with(Acls::new(&acl), &writes);
+            let (verdict, children) = try_join(verdict, queue::children(link, lock)).await?;
+            match verdict {
+                Verdict::Applied(results) => {
+                    ensemble.anchor.verify(last_stat(&results).ok());
+                    let Some(MultiWriteResult::Create { path, .. }) = results.get(node_index) else { break };
                     let Some(number) = recipe::number(path) else { break };
                     return Ok((number, children));
                 }
-                (Verdict::Refused(_, ZkError::NoNode), _) if existing > 0 => existing -= 1,
-                (Verdict::Refused(index, ZkError::NodeExists), _) => existing += index + 1,
-                (Verdict::Refused(index, error), _) => {
+                Verdict::Refused(index, _) if index > node_index => ensemble.anchor.verify(None),
+                Verdict::Refused(_, ZkError::NoNode) if existing > 0 => existing -= 1,
+                Verdict::Refused(index, ZkError::NodeExists) => existing += index + 1,
+                Verdict::Refused(index, error) => {
                     record::require_chroot(&ensemble.layout, link).await?;
-                    return Err(writes[index.min(writes.len() - 1)].refusal(error));
+                    return Err(refusal(&writes, index, error));
                 }
             }
         }
         Err(Error::unavailable(format_args!("no node could be made in {lock}")))
+    }
+
+    fn create_parent(&self, path: &str) -> Write {
+        let mode = match self.library {
+            // kazoo makes a lock's path once, and counts on it from then on.
+            Library::Kazoo if !path.contains(TRIAL) => CreateMode::Persistent,
+            _ => CreateMode::Container,
+        };
+        Write::Create(path.into(), mode, String::new())
+    }
+
+    /// The ACL for new nodes. It is open to all, since the other library's clients must be able to queue beside them.
+    ///
+    /// A login that may not anchor that ACL has had its lock's path made for it, and uses the ACL of that.
+    async fn anchored_acl(&self, link: &Link) -> Result<Vec<Acl>> {
+        let open = Acls::anyone_all().to_vec();
+        match self.anchor(link, &open).await {
+            Err(error) if error.kind() == ErrorKind::Denied => {
+                let own = link.ask(&self.lock, Client::get_acl).await?.map(|(acl, _)| acl);
+                // Without the right to administer a node, a login is shown `x` in place of a digest.
+                let is_whole = |acl: &Vec<Acl>| !acl.iter().any(|entry| entry.id().ends_with(":x"));
+                Ok(own.filter(is_whole).unwrap_or(open))
+            }
+            anchored => anchored.map(|()| open),
+        }
+    }
+
+    async fn anchor(&self, link: &Link, acl: &[Acl]) -> Result<()> {
+        let Ensemble { layout, anchor, .. } = &**self.ensemble;
+        let stem = format!("{}/{ANCHOR}", self.folder);
+        anchor.ensure_at(link, acl, &stem).await?;
+        // `check` leaves nothing where no lock was ever taken.
+        if anchor.holds(acl) || self.lock.contains(TRIAL) {
+            return Ok(());
+        }
+        for path in layout.descent(self.folder) {
+            // A parent that is refused exists already, or fails the claim too.
+            link.commit_with(Acls::new(acl), &[self.create_parent(path)]).await?;
+        }
+        anchor.ensure_at(link, acl, &stem).await
     }
 
     /// The path of the contender directly ahead, if any. It is `None` if this one is not among the children.

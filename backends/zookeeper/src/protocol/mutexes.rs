@@ -24,12 +24,16 @@ pub fn protocol(settings: Settings, runtime: Runtime, name: &str, key: &str) -> 
     recipe::check_path(&template.fill("name"))
         .map_err(|cause| Error::misconfigured(format_args!("key: {cause}")))?;
     layout.give_up_namespace(folder(template.prefix()), recipe::own);
-    Ok(Arc::new(Mutexes { ensemble: Arc::new(Ensemble::new(layout, settings, runtime)?), library, template }))
+    let folder = format!("{}{}", layout.chroot, folder(template.prefix()));
+    let ensemble = Arc::new(Ensemble::new(layout, settings, runtime)?);
+    Ok(Arc::new(Mutexes { ensemble, library, folder, template }))
 }
 
 struct Mutexes {
     ensemble: Arc<Ensemble>,
     library: Library,
+    /// The path that all locks are below, with the chroot.
+    folder: String,
     /// Of paths below the chroot.
     template: KeyTemplate,
 }
@@ -42,7 +46,7 @@ fn folder(path: &str) -> &str {
 impl Mutexes {
     fn contender<'a>(&'a self, claim: &'a Arc<Claim>) -> Contender<'a> {
         let lock = format!("{}{}", self.ensemble.layout.chroot, self.template.fill(claim.name()));
-        Contender { ensemble: &self.ensemble, library: self.library, claim, lock }
+        Contender { ensemble: &self.ensemble, library: self.library, claim, folder: &self.folder, lock }
     }
 }
 

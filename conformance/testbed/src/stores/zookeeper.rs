@@ -121,7 +121,7 @@ pub(crate) async fn leads(member: &Member) -> Result<bool> {
     Ok(matches!(statistic(member, "Mode").await?.as_str(), "leader" | "standalone"))
 }
 
-/// Every node of a namespace, and whether it is a fixed parent: the namespace's own node or a lasting child of it.
+/// Every node of a namespace, and whether it is fixed: the namespace's own node, a lasting child of it, or an ACL's anchor.
 pub(crate) async fn nodes(member: &Member, namespace: &str) -> Result<BTreeMap<String, bool>> {
     let client = member.zookeeper().await?;
     client.sync("/").await?;
@@ -135,7 +135,8 @@ pub(crate) async fn nodes(member: &Member, namespace: &str) -> Result<BTreeMap<S
             match reply.await {
                 Ok((children, stat)) => {
                     next.extend(children.iter().map(|child| format!("{path}/{child}")));
-                    nodes.insert(path.clone(), depth <= 1 && stat.ephemeral_owner == 0);
+                    let is_anchor = path.contains("/%FFmark-acl-");
+                    nodes.insert(path.clone(), is_anchor || depth <= 1 && stat.ephemeral_owner == 0);
                 }
                 Err(Error::NoNode) => {}
                 Err(error) => return Err(error.into()),
