@@ -83,7 +83,7 @@ Examples:
 
 Exit status: the command's, or 128 + its signal; 126 or 127 if it could not be run;
 75 busy, 76 lock lost, 69 store unavailable, 77 credentials refused, 78 bad config, 2 bad usage.")]
-    Run(Terms),
+    Run(RunOptions),
     /// Show who holds and who awaits locks, and the marks of --once-per
     #[command(after_help = "\
 Examples:
@@ -175,9 +175,9 @@ Examples:
     },
 }
 
-/// What to run, and on what terms.
+/// The options of `run`.
 #[derive(Args)]
-pub struct Terms {
+pub struct RunOptions {
     /// Give up if the lock is not granted within this long, such as 30s [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     wait: Option<Duration>,
@@ -197,7 +197,7 @@ pub struct Terms {
     /// Keep the lock until this long after the grant, even if the command ends sooner
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub at_least: Option<Duration>,
-    /// Skip the command, as if the lock were busy, if a run that succeeded was granted less than this long ago
+    /// Skip the command, as if the lock were busy, if it succeeded within this period, less a tenth or 5m
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     #[arg(conflicts_with_all = ["shared", "permits", "at_least"])]
     pub once_per: Option<Duration>,
@@ -218,7 +218,7 @@ pub struct Terms {
     pub command: Vec<OsString>,
 }
 
-impl Terms {
+impl RunOptions {
     pub fn wait(&self) -> Option<Duration> {
         self.wait.or(self.no_wait.then_some(Duration::ZERO))
     }

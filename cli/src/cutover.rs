@@ -9,7 +9,7 @@ use crate::failure::{Failure, Result, status};
 use crate::list::claimant;
 use crate::output::{self, count};
 
-/// Progress is told at most this often, and only when it has changed.
+/// Progress is printed at most this often, and only when it has changed.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How many of the claims that are left get a line.
@@ -17,15 +17,16 @@ const NAMED: usize = 20;
 
 pub async fn close(locks: &Locks, prefix: &str, wait: Option<Duration>) -> Result<u8> {
     let (latest, left) = watch::channel(Vec::new());
-    let mut told: Option<(Instant, String)> = None;
+    let mut last_said: Option<(Instant, String)> = None;
     let mut cutover = locks.cutover(prefix).on_progress(move |CutoverProgress { remaining, .. }| {
         latest.send_replace(remaining.to_vec());
         let Some(first) = remaining.first() else { return };
         let claims = count(remaining.len(), "claim");
         let progress = format!("waiting for {claims} of the old config, first {}", describe(first));
-        if told.as_ref().is_none_or(|(at, last)| at.elapsed() >= PROGRESS_INTERVAL && *last != progress) {
+        if last_said.as_ref().is_none_or(|(at, last)| at.elapsed() >= PROGRESS_INTERVAL && *last != progress)
+        {
             output::say(&progress);
-            told = Some((Instant::now(), progress));
+            last_said = Some((Instant::now(), progress));
         }
     });
     if let Some(limit) = wait {

@@ -5,8 +5,6 @@ use std::io;
 
 use leasehold::{Error, ErrorKind};
 
-use crate::output;
-
 /// From 69 on these are the numbers of `sysexits.h`, and from 126 on the shell's.
 pub mod status {
     pub const NEGATIVE: u8 = 1;
@@ -45,12 +43,6 @@ impl Failure {
     /// The operating system refused what `attempt` names.
     pub fn system(attempt: &str, cause: impl Into<io::Error>) -> Self {
         Self::new(status::SYSTEM, format_args!("cannot {attempt}: {}", cause.into()))
-    }
-
-    /// Prints the message, and returns the status.
-    pub fn report(self) -> u8 {
-        output::say(self.message);
-        self.status
     }
 }
 

@@ -11,6 +11,7 @@ mod check;
 mod cutover;
 mod evict;
 mod failure;
+mod job;
 mod list;
 mod output;
 mod run;
@@ -44,34 +45,29 @@ use crate::stores::{Extend, Stores};
 /// }
 /// ```
 pub fn main(extend: impl Fn(LocksBuilder) -> LocksBuilder + Send + Sync + 'static) -> ExitCode {
-    start(Arc::new(extend))
-}
-
-fn start(extend: Extend) -> ExitCode {
-    if std::env::args_os().next().is_some_and(|name| name == run::guardian::NAME) {
-        run::guardian::serve();
-        return ExitCode::SUCCESS;
-    }
-    let arguments = Arguments::read();
     let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => runtime.block_on(perform(arguments, extend)),
+        Ok(runtime) => match job::guardian::own_socket() {
+            Some(socket) => runtime.block_on(job::guardian::serve(socket)),
+            None => runtime.block_on(load_and_run(Arguments::read(), Arc::new(extend))),
+        },
         Err(cause) => Err(Failure::system("start", cause)),
     };
-    ExitCode::from(outcome.unwrap_or_else(Failure::report))
+    ExitCode::from(outcome.unwrap_or_else(output::report))
 }
 
-async fn perform(Arguments { source, action }: Arguments, extend: Extend) -> Result<u8> {
+/// The config is loaded only for the actions that use it.
+async fn load_and_run(Arguments { source, action }: Arguments, extend: Extend) -> Result<u8> {
     let loaded = LazyCell::new(|| Stores::load(source, extend));
     let stores = || loaded.as_ref().map_err(Failure::clone);
-    act(action, stores).await.map_err(|failure| match stores() {
+    run_action(action, stores).await.map_err(|failure| match stores() {
         Ok(stores) => stores.explain(failure),
         Err(_) => failure,
     })
 }
 
-async fn act<'a>(action: Action, stores: impl Fn() -> Result<&'a Stores>) -> Result<u8> {
+async fn run_action<'a>(action: Action, stores: impl Fn() -> Result<&'a Stores>) -> Result<u8> {
     match action {
-        Action::Run(terms) => run::run(stores()?, &terms).await,
+        Action::Run(options) => run::run(stores()?, &options).await,
         Action::List { prefix, json } => {
             stores()?.with_client(async |locks| list::list(locks, &prefix, json).await).await
         }

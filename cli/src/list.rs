@@ -11,7 +11,8 @@ use crate::output::{self, cell};
 const HEADINGS: [&str; 9] = ["NAME", "STATE", "MODE", "TOKEN", "AGE", "STORE", "HOST", "PID", "LABEL"];
 
 pub async fn list(locks: &Locks, prefix: &str, json: bool) -> Result<u8> {
-    let (mut listing, mut claims) = (locks.list(prefix), Vec::new());
+    let mut listing = locks.list(prefix);
+    let mut claims = Vec::new();
     while let Some(page) = listing.next_page().await? {
         claims.extend(page);
     }

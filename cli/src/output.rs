@@ -48,6 +48,12 @@ pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("leasehold: {}\n", line(message)).as_bytes());
 }
 
+/// Says why the command gives up, and returns its exit status.
+pub fn report(failure: Failure) -> u8 {
+    say(failure.message);
+    failure.status
+}
+
 /// A message on one line. It may quote a server, so its control characters are escaped.
 pub fn line(message: impl Display) -> String {
     let shown =

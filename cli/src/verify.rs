@@ -14,10 +14,12 @@ type Verdicts = Vec<(&'static Case, Verdict)>;
 pub async fn verify(configured: &Stores) -> Result<u8> {
     // Each store is tested alone, which would pass over a fault in the routes.
     configured.client()?;
-    let mut signals = Signals::ending()?;
-    let (mut stores, mut unusable) = (Vec::new(), None);
+    let mut signals = Signals::catch()?;
+    let mut stores = Vec::new();
+    let mut unusable = None;
     for store in configured.config.stores().filter(|store| !configured.config.is_foreign(store)) {
-        let (mut verdicts, mut signal) = (Verdicts::new(), None);
+        let mut verdicts = Verdicts::new();
+        let mut signal = None;
         let stop = async {
             signal = Some(signals.next_ending().await);
             output::say("stopping, once the running cases have cleaned up");
@@ -36,11 +38,11 @@ pub async fn verify(configured: &Stores) -> Result<u8> {
                 verdicts.push((case, verdict));
             });
         match (ran.await, signal) {
-            (_, Some(signal)) => return Ok(status::of_signal(signal.as_raw())),
+            (_, Some(signal)) => return Ok(signals.die_or_return(status::of_signal(signal.as_raw()))),
             (Ok(()), None) => stores.push((store, verdicts)),
             (Err(error), None) => {
                 output::say(format_args!("store {store:?} is not tested"));
-                unusable = unusable.max(Some(configured.explain(error.into()).report()));
+                unusable = unusable.max(Some(output::report(configured.explain(error.into()))));
             }
         }
     }
@@ -84,7 +86,8 @@ fn tally(promise: &str, verdicts: &Verdicts) -> String {
 
 /// Counts the cases that did not run by their reason, and names those that failed.
 fn print_exceptions(store: &str, verdicts: &Verdicts) -> Result<()> {
-    let (mut reasons, mut failures) = (BTreeMap::<_, usize>::new(), Vec::new());
+    let mut reasons = BTreeMap::<_, usize>::new();
+    let mut failures = Vec::new();
     for (case, verdict) in verdicts {
         match verdict {
             Verdict::Passed => {}

@@ -1,93 +1,150 @@
 //! `leasehold run`: holds a lock around a command.
 
-mod clock;
-mod group;
-pub mod guardian;
-mod supervise;
-mod terminal;
-mod timing;
 mod wait;
 
+use std::fs::File;
 use std::pin::pin;
+use std::process::Stdio;
 use std::time::Duration;
 
 use leasehold::{Config, ErrorKind, Guard, Locks};
+use rustix::process::Signal;
 
-use self::guardian::Guardian;
-use self::supervise::{Ending, supervise};
-use self::timing::Timing;
-use crate::arguments::Terms;
+use crate::arguments::RunOptions;
 use crate::failure::{Failure, Result, status};
+use crate::job::{Command, Ending, Guardian, Job, Timing};
 use crate::output;
 use crate::signals::Signals;
 use crate::stores::Stores;
 
-pub async fn run(stores: &Stores, terms: &Terms) -> Result<u8> {
-    timing::check_terms(terms)?;
+pub async fn run(stores: &Stores, options: &RunOptions) -> Result<u8> {
+    check_options(options)?;
     let locks = stores.client()?;
-    let mut signals = Signals::ending()?;
+    let mut signals = Signals::catch()?;
     // It starts up while the store is being asked.
-    let guardian = Guardian::start()?;
+    let guardian = Guardian::start(Stdio::inherit())?;
 
-    let granted = tokio::select! {
+    let prepared = tokio::select! {
         biased;
-        signal = signals.next_ending() => Err(Ok(status::of_signal(signal.as_raw()))),
-        prepared = prepare(&stores.config, &locks, terms) => prepared.map_err(Err),
+        signal = signals.next_ending() => {
+            close(&locks).await;
+            return Ok(signals.die_or_return(status::of_signal(signal.as_raw())));
+        }
+        prepared = prepare(&stores.config, &locks, options) => prepared,
     };
-    let (guard, timing) = match granted {
+    let (guard, timing) = match prepared {
         Ok(granted) => granted,
-        Err(outcome) => {
-            // A claim whose removal goes unanswered expires, and the outcome matters more.
-            let _ = locks.close_within(Duration::ZERO).await;
-            return match outcome {
-                Err(Failure { status: status::BUSY, .. }) if terms.busy_exit_code == 0 => Ok(0),
-                Err(busy @ Failure { status: status::BUSY, .. }) => {
-                    busy.report();
-                    Ok(terms.busy_exit_code)
-                }
-                outcome => outcome,
-            };
+        Err(failure) => {
+            close(&locks).await;
+            return apply_busy_exit_code(failure, options.busy_exit_code);
         }
     };
 
-    let Ending { outcome, interrupted, survivors } =
-        supervise(terms, &guard, &timing, guardian, &mut signals).await;
-    if survivors {
+    let ending = supervise(guardian, options, &guard, &timing, &mut signals).await;
+    let exit_status = if ending.survivors {
         output::say("some of the command's processes could not be killed, so the lock is left to expire");
-        let _ = locks.close_within(Duration::ZERO).await;
-        return outcome;
-    }
-    let left = timing.left_of(terms.at_least.unwrap_or_default());
-    let lingers = outcome.is_ok() && !interrupted && !left.is_zero();
-    if lingers {
-        tokio::select! {
-            () = tokio::time::sleep(left) => {}
-            _ = signals.next_ending() => {}
-            _ = guard.lost() => {}
+        close(&locks).await;
+        ending.outcome?
+    } else {
+        let lingered = linger(options, &ending, &guard, &timing, &mut signals).await;
+        let succeeded = matches!(ending.outcome, Ok(0)) && !ending.interrupted;
+        let released = if succeeded && options.once_per.is_some() {
+            complete(&locks, guard).await
+        } else {
+            release(&locks, guard).await
+        };
+        let exit_status = ending.outcome?;
+        match released {
+            Ok(()) => {}
+            // A claim that turns out to be gone may have gone while the command ran.
+            Err(error) if error.kind() == ErrorKind::Lost && !lingered => {
+                let message = format!("{error}; the command had ended with status {exit_status}");
+                return Err(Failure::new(status::LOST, message));
+            }
+            Err(error) => output::say(format_args!("after the command had ended: {error}")),
         }
-    }
-    let succeeded = terms.once_per.is_some() && matches!(outcome, Ok(0));
-    let released = if succeeded { complete(&locks, guard).await } else { release(&locks, guard).await };
-    match (released, outcome) {
-        (Ok(()), outcome) | (_, outcome @ Err(_)) => outcome,
-        // A claim that turns out to be gone may have gone while the command ran.
-        (Err(error), Ok(ended)) if error.kind() == ErrorKind::Lost && !lingers => Err(Failure::new(
-            status::LOST,
-            format_args!("{error}; the command had ended with status {ended}"),
-        )),
-        (Err(error), Ok(ended)) => {
-            output::say(format_args!("after the command had ended: {error}"));
-            Ok(ended)
-        }
+        exit_status
+    };
+    Ok(signals.die_or_return(exit_status))
+}
+
+/// Refuses options that contradict each other.
+fn check_options(options: &RunOptions) -> Result<()> {
+    let Some(most) = options.max_hold else { return Ok(()) };
+    let fault = if options.at_least.is_some_and(|least| least > most) {
+        "--at-least must not be longer than --max-hold"
+    } else if options.kill_after.is_some_and(|grace| grace >= most) {
+        "--kill-after must be shorter than --max-hold, of which it is the last part"
+    } else {
+        return Ok(());
+    };
+    Err(Failure::new(status::USAGE, fault))
+}
+
+fn apply_busy_exit_code(failure: Failure, code: u8) -> Result<u8> {
+    match (failure.status, code) {
+        (status::BUSY, 0) => Ok(0),
+        (status::BUSY, status) => Err(Failure { status, ..failure }),
+        _ => Err(failure),
     }
 }
 
 /// Takes the lock, and makes sure that a command can be stopped in time under it.
-async fn prepare(config: &Config, locks: &Locks, terms: &Terms) -> Result<(Guard, Timing)> {
-    let guard = wait::acquire(locks, terms).await?;
-    refuse_memory(config, locks, &terms.name).await?;
-    let timing = Timing::settle(&guard, terms).await?;
+async fn prepare(config: &Config, locks: &Locks, options: &RunOptions) -> Result<(Guard, Timing)> {
+    let guard = wait::acquire(locks, options).await?;
+    refuse_memory(config, locks, &options.name).await?;
+    let timing = Timing::settle(&guard, options.kill_after, options.max_hold).await?;
     Ok((guard, timing))
+}
+
+async fn supervise(
+    guardian: Guardian,
+    options: &RunOptions,
+    guard: &Guard,
+    timing: &Timing,
+    signals: &mut Signals,
+) -> Ending {
+    // At a terminal the command stays in the shell's job, where it can read the keyboard and gets Ctrl-C and Ctrl-Z
+    // with the rest. Elsewhere it has a group of its own, so that a signal to this one reaches it only once.
+    let leads_group = File::open("/dev/tty").is_err();
+    let command = Command { words: &options.command, variables: Vec::new(), leads_group };
+    let mut job = Job::start(guardian, command, guard, timing).await;
+    loop {
+        tokio::select! {
+            // A signal that made the command exit must be seen before that exit.
+            biased;
+            caught = signals.next() => job.forward(caught).await,
+            () = job.ended() => return job.finish(),
+        }
+    }
+}
+
+/// Keeps the lock for what is left of `--at-least`. Returns whether it did.
+async fn linger(
+    options: &RunOptions,
+    ending: &Ending,
+    guard: &Guard,
+    timing: &Timing,
+    signals: &mut Signals,
+) -> bool {
+    let left = timing.left_of(options.at_least.unwrap_or_default());
+    let has_run = !matches!(ending.outcome, Err(_) | Ok(status::CANNOT_RUN | status::NOT_FOUND));
+    // To many programs HUP means to reload.
+    let is_asked_to_end = signals.last_ending().is_some_and(|signal| signal != Signal::HUP);
+    if left.is_zero() || !has_run || is_asked_to_end {
+        return false;
+    }
+    tokio::select! {
+        () = tokio::time::sleep(left) => {}
+        _ = signals.next_ending() => {}
+        _ = guard.lost() => {}
+    }
+    true
+}
+
+/// Closes the client. A claim that is still held, or whose removal goes unanswered, expires.
+async fn close(locks: &Locks) {
+    let _ = locks.close_within(Duration::ZERO).await;
 }
 
 /// The claim that was just granted shows which store serves the name. Most configs need no look at it.
@@ -108,13 +165,14 @@ async fn refuse_memory(config: &Config, locks: &Locks, name: &str) -> Result<()>
 /// Leaves the mark and releases. Closing comes after that, since it ends the guard.
 async fn complete(locks: &Locks, guard: Guard) -> leasehold::Result<()> {
     let completed = guard.complete().await;
-    let _ = locks.close_within(Duration::ZERO).await;
+    close(locks).await;
     completed
 }
 
 /// Releases while closing, so that both share the one `request_timeout` that closing takes at most.
 async fn release(locks: &Locks, guard: Guard) -> leasehold::Result<()> {
-    let (mut release, mut close) = (pin!(guard.release()), pin!(locks.close_within(Duration::ZERO)));
+    let mut release = pin!(guard.release());
+    let mut close = pin!(locks.close_within(Duration::ZERO));
     tokio::select! {
         biased;
         released = &mut release => {

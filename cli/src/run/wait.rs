@@ -5,54 +5,90 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::time::Duration;
 
-use leasehold::{ErrorKind, Guard, Locks, MAX_LABEL_BYTES};
+use leasehold::{ClaimInfo, ErrorKind, Guard, Locks, MAX_LABEL_BYTES, Mode};
 
-use crate::arguments::Terms;
+use crate::arguments::RunOptions;
 use crate::failure::{Failure, Result, status};
+use crate::job::nesting;
 use crate::list::claimant;
 use crate::output::{self, count, span};
 
 const LONG_WAIT: Duration = Duration::from_secs(1);
 
-pub async fn acquire(locks: &Locks, terms: &Terms) -> Result<Guard> {
-    let mut request = locks
-        .request(&terms.name)
-        .mode(terms.mode())
-        .label(terms.label.clone().unwrap_or_else(|| default_label(terms)));
-    if let Some(limit) = terms.wait() {
+/// The most by which a period of `--once-per` is cut short.
+const LONGEST_SLACK: Duration = Duration::from_secs(5 * 60);
+
+pub async fn acquire(locks: &Locks, options: &RunOptions) -> Result<Guard> {
+    let enclosing = nesting::enclosing_claims(locks, &options.name).await?;
+    let cannot_wait = might_wait_for_itself(options.mode(), &enclosing);
+    let wait = if cannot_wait { Some(Duration::ZERO) } else { options.wait() };
+
+    let label = options.label.clone().unwrap_or_else(|| default_label(options));
+    let mut request = locks.request(&options.name).mode(options.mode()).label(label);
+    if let Some(limit) = wait {
         request = request.wait(limit);
     }
-    if let Some(limit) = terms.max_hold {
+    if let Some(limit) = options.max_hold {
         request = request.max_hold(limit);
     }
     let acquire = async {
-        match terms.once_per {
-            Some(period) => request.once_per(period).acquire().await,
+        match options.once_per {
+            Some(period) => request.once_per(less_slack(period)).acquire().await,
             None => request.acquire().await,
         }
     };
     let acquired = tokio::select! {
         acquired = acquire => acquired,
-        never = explain(locks, &terms.name) => never,
+        never = announce_holder(locks, &options.name) => never,
     };
     acquired.map_err(|error| match error.kind() {
         ErrorKind::Busy if error.due_in().is_some() => {
-            Failure::new(status::BUSY, format_args!("skipped: {error}"))
+            Failure::new(status::BUSY, format!("skipped: {error}"))
         }
-        ErrorKind::Busy => {
-            let waited = terms.wait().filter(|limit| !limit.is_zero());
-            let waited = waited.map(|limit| format!(" after {}", span(limit))).unwrap_or_default();
-            let message =
-                format_args!("lock {:?} is busy{waited}; `leasehold list` shows who has it", terms.name);
-            Failure::new(status::BUSY, message)
-        }
+        ErrorKind::Busy if cannot_wait => held_by_caller(options),
+        ErrorKind::Busy => busy(options),
         _ => error.into(),
     })
 }
 
+/// A schedule's starts jitter. Under the full period, one that came a moment sooner than the last would be skipped.
+fn less_slack(period: Duration) -> Duration {
+    period - (period / 10).min(LONGEST_SLACK)
+}
+
+/// Whether a wait could end only after the commands around this one have. That holds for a reader inside a reader
+/// too, since it would be waiting behind a writer.
+fn might_wait_for_itself(mode: Mode, enclosing: &[ClaimInfo]) -> bool {
+    match mode {
+        Mode::Permits(permits) if enclosing.iter().all(|claim| claim.mode == mode) => {
+            enclosing.len() >= permits as usize
+        }
+        _ => !enclosing.is_empty(),
+    }
+}
+
+/// To a caller who set no limit to the wait, "busy" would be no answer, and `--busy-exit-code 0` would hide it.
+fn held_by_caller(options: &RunOptions) -> Failure {
+    let status = if options.wait().is_some() { status::BUSY } else { status::USAGE };
+    let message = format!(
+        "lock {:?} is busy: this command runs inside the one that holds it, and would wait for itself",
+        options.name
+    );
+    Failure::new(status, message)
+}
+
+fn busy(options: &RunOptions) -> Failure {
+    let waited = match options.wait() {
+        Some(limit) if !limit.is_zero() => format!(" after {}", span(limit)),
+        _ => String::new(),
+    };
+    let message = format!("lock {:?} is busy{waited}; `leasehold list` shows who has it", options.name);
+    Failure::new(status::BUSY, message)
+}
+
 /// The program's file name. Its arguments may be secret, and stay out of the store.
-fn default_label(terms: &Terms) -> String {
-    let program = terms.command.first().and_then(|program| Path::new(program).file_name());
+fn default_label(options: &RunOptions) -> String {
+    let program = options.command.first().and_then(|program| Path::new(program).file_name());
     let mut label = format!("run {}", program.unwrap_or_default().display());
     while label.len() > MAX_LABEL_BYTES {
         label.pop();
@@ -60,7 +96,8 @@ fn default_label(terms: &Terms) -> String {
     label
 }
 
-async fn explain<T>(locks: &Locks, name: &str) -> T {
+/// It never returns.
+async fn announce_holder<T>(locks: &Locks, name: &str) -> T {
     while io::stderr().is_terminal() {
         tokio::time::sleep(LONG_WAIT).await;
         // If the store fails, the wait itself will say so.

@@ -2,7 +2,11 @@
 
 mod check;
 mod cutover;
+mod first_ten_minutes;
 mod inspect;
+mod leftovers;
+mod like_flock;
+mod nesting;
 mod once;
 mod run;
 mod scene;

@@ -73,7 +73,7 @@ fn a_signal_while_waiting_removes_the_claim() {
     on_each_store(LONG, |scene| {
         let _holder = scene.claim("job");
         for signal in [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT] {
-            scene.claim("job").end(signal).expect(128 + signal.as_raw());
+            scene.claim("job").end(signal).expect_death(signal);
             assert_eq!(scene.claims().len(), 1);
         }
     });
@@ -185,5 +185,5 @@ fn user_signals_reach_the_command_alone_and_end_no_wait() {
     scene.write("go", "");
     holder.wait().expect(0);
     assert_eq!(scene.claims()[0]["label"], "nightly report");
-    waiter.end(Signal::TERM).expect(143);
+    waiter.end(Signal::TERM).expect_death(Signal::TERM);
 }

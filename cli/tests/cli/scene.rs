@@ -1,8 +1,9 @@
 //! A folder with a config, and the program's processes in it.
 
 use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -149,7 +150,7 @@ impl Process {
     #[track_caller]
     pub fn wait(mut self) -> Ended {
         until("a process to end", || !self.is_running());
-        let status = self.child.wait().unwrap().code();
+        let status = self.child.wait().unwrap();
         Ended { status, out: fs::read_to_string(&self.out).unwrap(), err: self.said() }
     }
 
@@ -169,7 +170,7 @@ impl Drop for Process {
 
 #[derive(Debug)]
 pub struct Ended {
-    status: Option<i32>,
+    pub status: ExitStatus,
     pub out: String,
     pub err: String,
 }
@@ -177,8 +178,13 @@ pub struct Ended {
 impl Ended {
     #[track_caller]
     pub fn expect(self, status: i32) -> Self {
-        assert_eq!(self.status, Some(status), "{}{}", self.out, self.err);
+        assert_eq!(self.status.code(), Some(status), "{}{}", self.out, self.err);
         self
+    }
+
+    #[track_caller]
+    pub fn expect_death(self, signal: Signal) {
+        assert_eq!(self.status.signal(), Some(signal.as_raw()), "{self:?}");
     }
 
     #[track_caller]

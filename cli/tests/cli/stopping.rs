@@ -6,14 +6,22 @@
 use std::time::Duration;
 
 use leasehold_testbed::{Credentials, Topology, block_on};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::scene::{LONG, Process, REDIS, SHORT, Scene, on_each_store, start, until};
 
-/// A grandchild that ignores every signal that it can.
+/// Descendants that ignore every signal that they can: one in the command's group, one in the group that `timeout`
+/// makes, and an orphan in a session of its own.
 const STUBBORN: &str = r#"
     exec 9>alive; flock 9
-    sh -c 'trap "" TERM INT HUP QUIT; touch began; while :; do sleep 0.05; done' &
+    echo $PPID >guardian
+    rm -f ready-*
+    stubborn='trap "" TERM INT HUP QUIT; touch ready-$0; sleep 60'
+    sh -c "$stubborn" child &
+    timeout 1h sh -c "$stubborn" group &
+    (setsid sh -c "$stubborn" session &)
+    until [ -e ready-child -a -e ready-group -a -e ready-session ]; do sleep 0.02; done
+    touch began
 "#;
 
 fn hold_stubbornly(scene: &Scene, run: &str, then: &str) -> Process {
@@ -32,7 +40,7 @@ fn successor(scene: &Scene, name: &str) -> Process {
 }
 
 #[test]
-fn the_group_is_dead_before_the_next_grant_when_the_link_goes_silent() {
+fn every_descendant_is_dead_before_the_next_grant_when_the_link_goes_silent() {
     on_each_store(SHORT, |scene| {
         let holder = hold_stubbornly(scene, "leasehold -c linked.toml run job", "trap 'touch warned' TERM");
         let next = successor(scene, "job");
@@ -58,21 +66,25 @@ fn an_outage_of_a_quarter_of_the_ttl_stops_nothing() {
 }
 
 #[test]
-fn each_signal_is_forwarded_and_the_group_is_dead_before_the_release() {
+fn each_signal_is_forwarded_and_every_descendant_is_dead_before_the_release() {
     on_each_store(LONG, |scene| {
         for (signal, name) in
             [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::HUP, "HUP"), (Signal::QUIT, "QUIT")]
         {
-            let holder = hold_stubbornly(scene, "leasehold run job", &format!("trap 'exit 42' {name}"));
+            let holder = hold_stubbornly(
+                scene,
+                "leasehold run --kill-after 200ms job",
+                &format!("trap 'exit 0' {name}"),
+            );
             let next = successor(scene, "job");
-            holder.end(signal).expect(42);
+            holder.end(signal).expect(0);
             next.wait().expect(0);
         }
     });
 }
 
 #[test]
-fn the_guardian_ends_the_group_when_run_is_killed_or_frozen() {
+fn the_guardian_ends_every_descendant_when_run_is_killed_or_frozen() {
     on_each_store(SHORT, |scene| {
         for signal in [Signal::KILL, Signal::STOP] {
             let holder = hold_stubbornly(scene, "leasehold run job", "");
@@ -84,6 +96,35 @@ fn the_guardian_ends_the_group_when_run_is_killed_or_frozen() {
             }
         }
     });
+}
+
+#[test]
+fn the_command_is_dead_before_the_release_when_its_guardian_is_killed_or_frozen() {
+    let scene = Scene::new(&REDIS, LONG);
+    for (signal, status) in [(Signal::KILL, 71), (Signal::STOP, 76)] {
+        let holder = hold_stubbornly(&scene, "leasehold run --max-hold 4s job", "");
+        let next = successor(&scene, "job");
+        let guardian = Pid::from_raw(scene.read("guardian").trim().parse().unwrap()).unwrap();
+        kill_process(guardian, signal).unwrap();
+        next.wait().expect(0);
+        holder.wait().expect(status);
+    }
+}
+
+#[test]
+fn term_reaches_each_process_once_in_whatever_group() {
+    let scene = Scene::new(&REDIS, LONG);
+    scene.write("worker", "trap 'echo $1 >>got' TERM; sleep 60 & touch $1; wait; sleep 0.3");
+    scene.write(
+        "job",
+        "trap : TERM; setsid sh worker far & leasehold run inner -- sh worker nested & wait; wait",
+    );
+    let holder = scene.start("leasehold run job -- sh job");
+    scene.until_exists("far");
+    scene.until_exists("nested");
+    holder.end(Signal::TERM);
+    let got = scene.read("got");
+    assert!(got == "far\nnested\n" || got == "nested\nfar\n", "{got}");
 }
 
 #[test]
@@ -105,7 +146,7 @@ fn a_nested_command_is_dead_before_the_outer_lock_passes_on() {
 }
 
 #[test]
-fn max_hold_ends_the_group_before_it_frees_the_lock() {
+fn max_hold_ends_every_descendant_before_it_frees_the_lock() {
     on_each_store(LONG, |scene| {
         let holder = hold_stubbornly(scene, "leasehold run --max-hold 3s job", "trap '' TERM");
         scene.run("leasehold run job -- flock --nonblock alive true").expect(0);

@@ -7,6 +7,7 @@ use std::process::Child;
 use rustix::io::ioctl_fionbio;
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
+use crate::like_flock::WRAPPERS;
 use crate::scene::{LONG, REDIS, Scene, on_each_store, until};
 
 struct Terminal {
@@ -91,4 +92,64 @@ fn a_long_wait_names_the_holder_and_ctrl_c_ends_it() {
         terminal.press("\x03").shows("ready>");
         assert_eq!(scene.claims().len(), 1);
     });
+}
+
+#[test]
+fn ctrl_c_ends_the_calling_script_as_with_flock() {
+    let scene = Scene::new(&REDIS, LONG);
+    let mut terminal = Terminal::open(&scene);
+    for wrapper in WRAPPERS {
+        for shell in ["bash", "sh"] {
+            for job in ["echo listening; exec cat", "trap \"exit 130\" INT; echo listening; cat"] {
+                scene.write("script", format!("{wrapper} sh -c '{job}'; touch went-on"));
+                terminal
+                    .press(&format!("{shell} script\n"))
+                    .shows("listening")
+                    .press("one\n")
+                    .shows("one\r\none");
+                terminal.press("\x03").shows("ready>");
+                terminal
+                    .press("echo status $?; leasehold run job -- echo free$?\n")
+                    .shows("status 130")
+                    .shows("free0");
+                assert!(!scene.path("went-on").exists(), "{wrapper} in {shell}: {job}");
+            }
+        }
+    }
+}
+
+#[test]
+fn ctrl_c_reaches_each_process_once_and_leaves_none_alive() {
+    let scene = Scene::new(&REDIS, LONG);
+    let job = "exec 9>alive; flock 9; trap 'echo INT >>got' INT
+        setsid sleep 60 & timeout 1h sh -c 'echo listening; exec sleep 60'; sleep 0.3; exit 0";
+    scene.write("job", job);
+    let mut terminal = Terminal::open(&scene);
+    terminal.press("leasehold run --once-per 1h job -- sh job\n").shows("listening");
+    terminal.press("\x03").shows("ready>");
+    assert_eq!(scene.read("got"), "INT\n");
+    scene.run("flock --nonblock alive true").expect(0);
+    assert!(scene.claims().is_empty());
+}
+
+#[test]
+fn a_run_in_the_background_of_a_script_leaves_it_the_keyboard_and_misses_its_ctrl_c() {
+    let scene = Scene::new(&REDIS, LONG);
+    scene.write("job", "touch began; until [ -e go ]; do sleep 0.02; done; touch finished");
+    let script = "leasehold run job -- sh job </dev/tty & until [ -e began ]; do sleep 0.02; done";
+    scene.write("script", format!("{script}; {ECHO}"));
+    let mut terminal = Terminal::open(&scene);
+    terminal.press("sh script\n").shows("listening").press("one\n").shows("heard one");
+    terminal.press("\x03").shows("ready>");
+    scene.write("go", "");
+    scene.until_exists("finished");
+}
+
+#[test]
+fn killing_the_shells_job_kills_descendants_outside_it() {
+    let scene = Scene::new(&REDIS, LONG);
+    scene.write("job", "exec 9>alive; flock 9; setsid sh -c 'echo listening; exec sleep 60' & wait");
+    let mut terminal = Terminal::open(&scene);
+    terminal.press("leasehold run job -- sh job &\n").shows("listening").press("kill -KILL %1\n");
+    scene.run("flock alive true").expect(0);
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use leasehold::{Guard, Loss};
 
 use super::clock;
-use crate::arguments::Terms;
 use crate::failure::{Failure, Result, status};
 use crate::output::span;
 
@@ -14,6 +13,8 @@ use crate::output::span;
 const TTL_PER_KILL_AFTER: u32 = 3;
 
 const LONGEST_LEAD: Duration = Duration::from_millis(100);
+
+const SHORTEST_TICK: Duration = Duration::from_millis(2);
 
 pub struct Timing {
     /// The time from TERM to KILL.
@@ -26,25 +27,19 @@ pub struct Timing {
     max_hold: Option<(Duration, &'static str)>,
 }
 
-/// Refuses options that contradict each other.
-pub fn check_terms(terms: &Terms) -> Result<()> {
-    let Some(most) = terms.max_hold else { return Ok(()) };
-    let fault = if terms.at_least.is_some_and(|least| least > most) {
-        "--at-least must not be longer than --max-hold"
-    } else if terms.kill_after.is_some_and(|grace| grace >= most) {
-        "--kill-after must be shorter than --max-hold, of which it is the last part"
-    } else {
-        return Ok(());
-    };
-    Err(Failure::new(status::USAGE, fault))
-}
-
 impl Timing {
-    /// Fits the times to the TTL that was granted, and returns once the guard has enough time left to start.
-    pub async fn settle(guard: &Guard, terms: &Terms) -> Result<Self> {
-        let (granted, ttl, valid) = (clock::now(), guard.ttl(), guard.valid_for());
+    /// Fits the options `--kill-after` and `--max-hold` to the TTL that was granted, and returns once the guard
+    /// has enough time left to start.
+    pub async fn settle(
+        guard: &Guard,
+        kill_after: Option<Duration>,
+        max_hold: Option<Duration>,
+    ) -> Result<Self> {
+        let granted = clock::now();
+        let ttl = guard.ttl();
+        let valid = guard.valid_for();
         // A short `max_hold` shows in `valid`, and must not be used up by stopping.
-        let kill_after = terms.kill_after.unwrap_or((ttl / 10).min(valid / 5));
+        let kill_after = kill_after.unwrap_or((ttl / 10).min(valid / 5));
         let needed = kill_after * TTL_PER_KILL_AFTER;
         if needed > ttl {
             let message = format_args!(
@@ -57,16 +52,12 @@ impl Timing {
             );
             return Err(Failure::new(status::USAGE, message));
         }
-        let max_hold = guard.max_hold().map(|most| {
-            (
-                most,
-                if terms.max_hold == Some(most) {
-                    "--max-hold was reached"
-                } else {
-                    "its route's max_hold was reached"
-                },
-            )
-        });
+        let when_reached = if guard.max_hold() == max_hold {
+            "--max-hold was reached"
+        } else {
+            "its route's max_hold was reached"
+        };
+        let max_hold = guard.max_hold().map(|most| (most, when_reached));
         let timing = Self { kill_after, lead: (valid / 20).min(LONGEST_LEAD), ttl, granted, max_hold };
         // A grant that came late in its lease needs a renewal first.
         while clock::until(timing.kill_time(guard)) <= kill_after {
@@ -77,7 +68,7 @@ impl Timing {
                     return Err(Failure::new(status::USAGE, message));
                 }
                 Ok(loss) => {
-                    let message = format_args!("the lock was lost before the command could start: {loss}");
+                    let message = format!("the lock was lost before the command could start: {loss}");
                     return Err(Failure::new(status::LOST, message));
                 }
                 Err(_) => {}
@@ -99,14 +90,14 @@ impl Timing {
         (kill_time + self.lead + self.tick() >= self.granted.saturating_add(most)).then_some(words)
     }
 
-    /// The time from TERM to KILL once another may already have the lock.
+    /// The time from TERM to KILL once the lock is lost. It is far less than an evicted holder is given.
     pub fn short_grace(&self) -> Duration {
         self.kill_after.min(self.ttl / 10)
     }
 
     /// How often to look for a renewal.
     pub fn tick(&self) -> Duration {
-        (self.ttl / 20).clamp(clock::POLL, clock::LONGEST_SLEEP)
+        (self.ttl / 20).clamp(SHORTEST_TICK, clock::LONGEST_SLEEP)
     }
 
     /// What is left of a time that counts from the grant.

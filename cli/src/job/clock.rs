@@ -1,4 +1,4 @@
-//! A clock that `run` and its guardian share, and that counts suspend where the system has one.
+//! A clock that a supervisor and its guardians share, and that counts suspend where the system has one.
 
 use std::time::Duration;
 
@@ -6,9 +6,6 @@ use rustix::time::{ClockId, clock_gettime};
 
 /// Timers stand still during suspend, so no wait for a deadline is longer than this.
 pub const LONGEST_SLEEP: Duration = Duration::from_millis(250);
-
-/// How often to look whether processes are gone, since only a parent is told.
-pub const POLL: Duration = Duration::from_millis(2);
 
 /// The time since the machine started.
 pub fn now() -> Duration {
