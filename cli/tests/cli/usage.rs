@@ -30,6 +30,17 @@ fn bad_usage_exits_2_and_names_the_cause() {
 }
 
 #[test]
+fn every_flag_refuses_an_ambiguous_duration() {
+    let scene = Scene::new(&REDIS, LONG);
+    for duration in ["5M", "5M30s", "'1 5s'", "5"] {
+        for flag in ["--wait", "--max-hold", "--at-least", "--once-per", "--kill-after"] {
+            scene.run(&format!("leasehold run {flag} {duration} job -- true")).expect(2).saying(flag);
+        }
+        scene.run(&format!("leasehold cutover --wait {duration} prefix")).expect(2).saying("--wait");
+    }
+}
+
+#[test]
 fn a_bad_config_exits_78_with_one_line() {
     let scene = Scene::new(&REDIS, LONG);
     scene.write("typo.toml", scene.read("locks.toml") + "tll = '5s'");
