@@ -204,7 +204,11 @@ impl Error {
 
     pub(crate) fn not_due(name: &str, age: Duration, host: &str, due_in: Duration) -> Self {
         let (ago, again) = (age.as_secs(), due_in.as_secs());
-        let message = format_args!("{name:?} ran {ago} s ago on {host:?}, and is due again in {again} s");
+        let message = if due_in.is_zero() {
+            format!("{name:?} ran on {host:?} while this call waited")
+        } else {
+            format!("{name:?} ran {ago} s ago on {host:?}, and is due again in {again} s")
+        };
         Self { due_in: Some(due_in), ..Self::new(ErrorKind::Busy, message) }
     }
 

@@ -43,7 +43,7 @@ pub use locks::election::{Election, LeaderWatch, Leadership};
 pub use locks::guard::Guard;
 pub use locks::listing::Listing;
 pub use locks::multi::{MultiGuard, Tokens};
-pub use locks::once::Once;
+pub use locks::once::{Once, OnceGuard};
 pub use locks::outcome::Outcome;
 pub use locks::owner::Owner;
 pub use locks::request::Request;

@@ -26,7 +26,7 @@ mod wait;
 use std::path::Path;
 use std::time::Duration;
 
-pub use guard::{Guard, MultiGuard};
+pub use guard::{Guard, MultiGuard, OnceGuard};
 pub use request::{Once, Request};
 use wait::wait;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::guard::{Guard, MultiGuard};
+use super::guard::{Guard, MultiGuard, OnceGuard};
 use super::wait::wait;
 use crate::{Mode, Outcome, Result};
 
@@ -78,20 +78,18 @@ impl Request {
 }
 
 impl Once {
-    /// Waits for the lock, and returns it if the work is due. End it with [`Guard::complete`] if the work succeeds.
-    pub fn acquire(self) -> Result<Guard> {
-        wait(self.0.acquire())?.map(Guard)
+    /// Waits for the lock, and returns it if the work is due.
+    pub fn acquire(self) -> Result<OnceGuard> {
+        wait(self.0.acquire())?.map(OnceGuard)
     }
 
     /// Returns `None` if the lock is busy or the work is not due.
-    pub fn try_acquire(self) -> Result<Option<Guard>> {
-        Ok(wait(self.0.try_acquire())??.map(Guard))
+    pub fn try_acquire(self) -> Result<Option<OnceGuard>> {
+        Ok(wait(self.0.try_acquire())??.map(OnceGuard))
     }
 
     /// As [`Request::run`], if the work is due. The run has succeeded if `work` returns `Ok` with the lock held.
-    pub fn run<T, E>(self, work: impl FnOnce(&Guard) -> Result<T, E>) -> Result<Outcome<Result<T, E>>> {
-        Ok(self
-            .acquire()?
-            .run_and(work, |guard, result| if result.is_ok() { guard.complete() } else { guard.release() }))
+    pub fn run<T, E>(self, work: impl FnOnce(&OnceGuard) -> Result<T, E>) -> Result<Outcome<Result<T, E>>> {
+        Ok(self.acquire()?.try_run(work))
     }
 }

@@ -64,8 +64,8 @@ async fn a_guard_that_re_enters_a_run_does_not_mark_it() -> Result<()> {
     let locks = TestStore::new().client()?;
     let owner = locks.owner();
     let run = owner.request("job").once_per(HOUR).acquire().await?;
-    owner.lock("job").await?.complete().await?;
-    run.release().await?;
+    owner.lock("job").await?.release().await?;
+    run.abandon().await?;
     assert_eq!(locks.marks("job").await?, []);
     Ok(())
 }

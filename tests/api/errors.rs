@@ -147,7 +147,7 @@ async fn a_skip_says_when_the_work_is_due() -> Result<()> {
     sleep(due_in - Duration::from_secs(1)).await;
     assert!(once().try_acquire().await?.is_none());
     sleep(Duration::from_secs(1)).await;
-    once().acquire().await?.release().await
+    once().acquire().await?.abandon().await
 }
 
 type Text = std::result::Result<String, Box<dyn std::error::Error>>;

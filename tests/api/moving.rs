@@ -132,6 +132,64 @@ async fn each_config_is_served_or_refused_as_the_move_goes_on() -> Result<()> {
     old.lock("job").await?.release().await
 }
 
+const MONTH: Duration = Duration::from_secs(30 * 24 * 3600);
+
+/// Runs a monthly job if it is due, and says whether it was.
+async fn runs(locks: &Locks, name: &str) -> Result<bool> {
+    let Some(guard) = locks.request(name).label("monthly").once_per(MONTH).try_acquire().await? else {
+        return Ok(false);
+    };
+    guard.complete().await.map(|()| true)
+}
+
+#[tokio::test]
+async fn marks_travel_with_a_cutover() -> Result<()> {
+    let stores = Stores::default();
+    let [old, moving, last] = [OLD, MOVING, FINAL].map(|route| stores.client(route));
+    assert!(runs(&old, "pay/before").await? && runs(&old, "other").await?);
+    assert!(runs(&moving, "pay/during").await? && runs(&old, "pay/straggler").await?);
+    // A holder whose mark is in both stores is not waited for.
+    let _leader = moving.lock("pay/during").await?;
+    moving.cutover("pay/").wait(Duration::ZERO).run().await?;
+
+    stores.old.set_available(false);
+    assert!(!runs(&last, "pay/before").await? && !runs(&moving, "pay/straggler").await?);
+    let marks = last.marks("pay/").await?;
+    assert!(
+        marks.iter().map(|mark| &mark.name).eq(["pay/before", "pay/during", "pay/straggler"]),
+        "{marks:?}"
+    );
+    assert!(marks[0].left > MONTH - Duration::from_secs(60) && marks[0].label.as_deref() == Some("monthly"));
+    assert_eq!(stores.new.name_count(), 4, "three marks and the leader's lock");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cutover_stays_open_until_it_has_copied_the_mark_of_a_held_name() -> Result<()> {
+    let stores = Stores::default();
+    assert!(runs(&stores.client(OLD), "pay/report").await?);
+    let moving = stores.client(MOVING);
+    let holder = moving.lock("pay/report").await?;
+    let busy = moving.cutover("pay/").wait(Duration::ZERO).run().await.unwrap_err();
+    assert!(busy.kind() == ErrorKind::Busy && busy.to_string().contains("marks must be copied"), "{busy}");
+    holder.release().await?;
+    moving.cutover("pay/").run().await?;
+    assert!(!runs(&stores.client(FINAL), "pay/report").await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_abandoned_move_loses_no_mark() -> Result<()> {
+    let stores = Stores::default();
+    let moving = stores.client(MOVING);
+    assert!(runs(&moving, "pay/during").await?);
+    moving.cutover("pay/").abandon().await?;
+    assert!(runs(&moving, "pay/after").await?);
+    let old = stores.client(OLD);
+    assert!(!runs(&old, "pay/during").await? && !runs(&old, "pay/after").await?);
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_closed_move_needs_neither_the_old_store_nor_its_mark() -> Result<()> {
     let stores = Stores::default();

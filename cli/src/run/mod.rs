@@ -7,9 +7,10 @@ use std::pin::pin;
 use std::process::Stdio;
 use std::time::Duration;
 
-use leasehold::{Config, ErrorKind, Guard, Locks};
+use leasehold::{Config, ErrorKind, Guard, Locks, OnceGuard};
 use rustix::process::Signal;
 
+use self::wait::Held;
 use crate::arguments::RunOptions;
 use crate::failure::{Failure, Result, status};
 use crate::job::{Command, Ending, Guardian, Job, Timing};
@@ -48,10 +49,9 @@ pub async fn run(stores: &Stores, options: &RunOptions) -> Result<u8> {
     } else {
         let lingered = linger(options, &ending, &guard, &timing, &mut signals).await;
         let succeeded = matches!(ending.outcome, Ok(0)) && !ending.interrupted;
-        let released = if succeeded && options.once_per.is_some() {
-            complete(&locks, guard).await
-        } else {
-            release(&locks, guard).await
+        let released = match guard {
+            Held::Once(guard) if succeeded => complete(&locks, guard).await,
+            guard => release(&locks, guard).await,
         };
         let exit_status = ending.outcome?;
         match released {
@@ -90,7 +90,7 @@ fn apply_busy_exit_code(failure: Failure, code: u8) -> Result<u8> {
 }
 
 /// Takes the lock, and makes sure that a command can be stopped in time under it.
-async fn prepare(config: &Config, locks: &Locks, options: &RunOptions) -> Result<(Guard, Timing)> {
+async fn prepare(config: &Config, locks: &Locks, options: &RunOptions) -> Result<(Held, Timing)> {
     let guard = wait::acquire(locks, options).await?;
     refuse_memory(config, locks, &options.name).await?;
     let timing = Timing::settle(&guard, options.kill_after, options.max_hold).await?;
@@ -163,14 +163,14 @@ async fn refuse_memory(config: &Config, locks: &Locks, name: &str) -> Result<()>
 }
 
 /// Leaves the mark and releases. Closing comes after that, since it ends the guard.
-async fn complete(locks: &Locks, guard: Guard) -> leasehold::Result<()> {
+async fn complete(locks: &Locks, guard: OnceGuard) -> leasehold::Result<()> {
     let completed = guard.complete().await;
     close(locks).await;
     completed
 }
 
 /// Releases while closing, so that both share the one `request_timeout` that closing takes at most.
-async fn release(locks: &Locks, guard: Guard) -> leasehold::Result<()> {
+async fn release(locks: &Locks, guard: Held) -> leasehold::Result<()> {
     let mut release = pin!(guard.release());
     let mut close = pin!(locks.close_within(Duration::ZERO));
     tokio::select! {

@@ -2,10 +2,11 @@
 
 use std::future::pending;
 use std::io::{self, IsTerminal};
+use std::ops::Deref;
 use std::path::Path;
 use std::time::Duration;
 
-use leasehold::{ClaimInfo, ErrorKind, Guard, Locks, MAX_LABEL_BYTES, Mode};
+use leasehold::{ClaimInfo, ErrorKind, Guard, Locks, MAX_LABEL_BYTES, Mode, OnceGuard};
 
 use crate::arguments::RunOptions;
 use crate::failure::{Failure, Result, status};
@@ -18,7 +19,34 @@ const LONG_WAIT: Duration = Duration::from_secs(1);
 /// The most by which a period of `--once-per` is cut short.
 const LONGEST_SLACK: Duration = Duration::from_secs(5 * 60);
 
-pub async fn acquire(locks: &Locks, options: &RunOptions) -> Result<Guard> {
+/// The lock around a command.
+pub enum Held {
+    Plain(Guard),
+    Once(OnceGuard),
+}
+
+impl Held {
+    /// Releases the lock, and leaves no mark.
+    pub async fn release(self) -> leasehold::Result<()> {
+        match self {
+            Self::Plain(guard) => guard.release().await,
+            Self::Once(guard) => guard.abandon().await,
+        }
+    }
+}
+
+impl Deref for Held {
+    type Target = Guard;
+
+    fn deref(&self) -> &Guard {
+        match self {
+            Self::Plain(guard) => guard,
+            Self::Once(guard) => guard,
+        }
+    }
+}
+
+pub async fn acquire(locks: &Locks, options: &RunOptions) -> Result<Held> {
     let enclosing = nesting::enclosing_claims(locks, &options.name).await?;
     let cannot_wait = might_wait_for_itself(options.mode(), &enclosing);
     let wait = if cannot_wait { Some(Duration::ZERO) } else { options.wait() };
@@ -33,8 +61,8 @@ pub async fn acquire(locks: &Locks, options: &RunOptions) -> Result<Guard> {
     }
     let acquire = async {
         match options.once_per {
-            Some(period) => request.once_per(less_slack(period)).acquire().await,
-            None => request.acquire().await,
+            Some(period) => request.once_per(less_slack(period)).acquire().await.map(Held::Once),
+            None => request.acquire().await.map(Held::Plain),
         }
     };
     let acquired = tokio::select! {

@@ -3,17 +3,20 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use leasehold::{ErrorKind, Guard, Locks};
+use leasehold::{ErrorKind, Locks, OnceGuard};
 use tokio::time::sleep;
 
 use super::residue::is_clean;
 use crate::Fault;
 use crate::check::{Checked, LEEWAY, MOMENT, PATIENCE, SLACK, ensure, refused, soon, until, within};
-use crate::stage::{NAME, Stage, expiry, list};
+use crate::stage::{NAME, Stage, Waiter, expiry, list};
 
 list!("once_per_period":
     a_mark_ends_with_its_period_and_leaves_nothing[Marks, Residue],
     a_run_that_was_cut_off_leaves_no_mark[Marks, Link],
+    calls_that_waited_for_a_run_skip_it_however_long_it_took[Marks, Fair],
+    a_call_that_waited_for_a_failure_runs[Marks, Fair],
+    a_mark_rides_out_an_outage_without_retries[Marks, Link, Settings],
     the_period_counts_from_the_grant[Marks],
     hosts_that_start_at_once_run_it_once[Marks],
     a_late_host_skips_it_whatever_its_clock_says[Marks],
@@ -26,7 +29,7 @@ list!("once_per_period":
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-async fn begin(locks: &Locks, name: &str, period: Duration) -> Checked<Guard> {
+async fn begin(locks: &Locks, name: &str, period: Duration) -> Checked<OnceGuard> {
     Ok(soon("work that is due", locks.request(name).label("nightly").once_per(period).acquire()).await??)
 }
 
@@ -54,6 +57,41 @@ async fn hosts_that_start_at_once_run_it_once(stage: &Stage) -> Checked {
     skipped.into_iter().try_for_each(|run| refused(ErrorKind::Busy, "a second run", run).map(drop))
 }
 
+/// There are more of them than one client keeps in the store.
+async fn calls_that_waited_for_a_run_skip_it_however_long_it_took(stage: &Stage) -> Checked {
+    let guard = begin(&stage.rival, NAME, MOMENT).await?;
+    let locks = stage.client().await?;
+    let waiters: Vec<_> =
+        (0..12).map(|_| Waiter::start(locks.request(NAME).once_per(MOMENT).acquire())).collect();
+    stage.queue_settles().await?;
+    guard.complete().await?;
+    for waiter in waiters {
+        let skip = refused(ErrorKind::Busy, "a call that waited for a success", waiter.outcome().await?)?;
+        ensure!(skip.due_in().is_some(), "a skip does not say that it is one: {skip}");
+    }
+    // A store may round a mark's life up to whole seconds.
+    until(LEEWAY * 2, "the period to be over", async || Ok(locks.marks("").await?.is_empty())).await?;
+    succeed(&locks, NAME, MOMENT).await
+}
+
+async fn a_call_that_waited_for_a_failure_runs(stage: &Stage) -> Checked {
+    let guard = begin(&stage.rival, NAME, HOUR).await?;
+    let waiter = stage.enqueue(NAME, stage.client().await?.request(NAME).once_per(HOUR).acquire()).await?;
+    guard.abandon().await?;
+    Ok(waiter.granted().await?.complete().await?)
+}
+
+async fn a_mark_rides_out_an_outage_without_retries(stage: &Stage) -> Checked {
+    let (locks, link) = stage.linked(stage.lasting().with("retry_attempts", 0)).await?;
+    let guard = begin(&locks, NAME, HOUR).await?;
+    link.inject(Fault::Cut);
+    let completion = Waiter::start(guard.complete());
+    sleep(LEEWAY).await;
+    link.heal();
+    completion.outcome().await??;
+    is_skipped(&stage.rival, NAME).await
+}
+
 async fn a_late_host_skips_it_whatever_its_clock_says(stage: &Stage) -> Checked {
     let first = stage.client().await?;
     succeed(&first, NAME, HOUR).await?;
@@ -68,7 +106,7 @@ async fn a_run_that_failed_or_was_dropped_leaves_no_mark(stage: &Stage) -> Check
     let failed = locks.request(NAME).once_per(HOUR).run(async |_| Err::<(), _>("it failed")).await?;
     ensure!(failed.into_result()?.is_err(), "the work's failure did not reach its caller");
     drop(begin(&stage.rival, NAME, HOUR).await?);
-    begin(&locks, NAME, HOUR).await?.release().await?;
+    begin(&locks, NAME, HOUR).await?.abandon().await?;
     succeed(&stage.rival, NAME, HOUR).await
 }
 
@@ -89,7 +127,7 @@ async fn a_run_that_was_cut_off_leaves_no_mark(stage: &Stage) -> Checked {
     let next = within(expiry(guard.ttl()), "the next host to take over", next).await??;
     link.heal();
     refused(ErrorKind::Lost, "the end of a lost run", guard.complete().await)?;
-    next.release().await?;
+    next.abandon().await?;
     succeed(&stage.rival, NAME, HOUR).await
 }
 

@@ -106,7 +106,7 @@ async fn a_burst_of_runs_once_per_period_is_served(stage: &Stage) -> Checked {
     let (locks, link) = stage.linked(stage.lasting()).await?;
     link.inject(Fault::DelayReplies(Duration::from_millis(100)));
     let run = |index| locks.request(format!("form/{index}")).once_per(PATIENCE).acquire();
-    let runs = try_join_all((0..600).map(async |index| run(index).await?.release().await));
+    let runs = try_join_all((0..600).map(async |index| run(index).await?.abandon().await));
     Ok(within(PATIENCE * 2, "the runs", runs).await?.map(drop)?)
 }
 

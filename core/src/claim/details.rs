@@ -35,6 +35,12 @@ pub(crate) struct Details<'a> {
     /// Of a mark, how long after its run's grant it ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) period: Option<u64>,
+    /// Of a mark, how much of that is past its run's period, and only for the calls that were waiting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) overtime: Option<u64>,
+    /// Of a mark, how long after its grant the run succeeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) ran: Option<u64>,
 }
 
 impl Details<'_> {

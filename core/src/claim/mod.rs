@@ -32,6 +32,8 @@ pub struct Claim {
     waits: bool,
     /// From when it has waited for others, which leaves out the time that the store took to grant it at once.
     pub(crate) waits_since: OnceLock<Moment>,
+    /// Set if the store placed it behind another claim.
+    pub(crate) was_queued: AtomicBool,
     /// Set before it is first sent.
     pub(crate) details: OnceLock<Box<str>>,
     /// Set when the store has placed it.
@@ -62,6 +64,7 @@ impl Claim {
             limit,
             waits,
             waits_since,
+            was_queued: AtomicBool::new(false),
             details,
             token,
             ahead,

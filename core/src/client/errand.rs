@@ -58,6 +58,7 @@ impl Errand {
         } else {
             admitted
         });
+        claim.was_queued.store(matches!(placement, Ok(Placement::Queued(_))), Relaxed);
         let ticket = Ticket(self.claim.clone());
         match placement {
             Err(error) => self.fail(error),

@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Store, Topic};
+use super::{Store, Topic, page_under};
 use crate::backend::{LockBackend, Marks, Scan};
-use crate::claim::{Claim, Details, millis};
-use crate::runtime::Moment;
+use crate::claim::{Claim, Details};
 use crate::{Error, ErrorKind, Result};
 
 /// What a run that succeeded has left, so that the next is skipped.
@@ -19,7 +18,7 @@ pub struct Mark {
     pub store: String,
     /// How long ago the run was granted, by the store's clock.
     pub age: Duration,
-    /// How much longer the mark lasts.
+    /// How much of the run's period is left.
     pub left: Duration,
     /// The run's label.
     pub label: Option<String>,
@@ -29,8 +28,56 @@ pub struct Mark {
     pub pid: u32,
 }
 
+/// A mark as its store has it.
+pub(crate) struct MarkEntry {
+    pub(crate) name: String,
+    pub(crate) store: Arc<str>,
+    pub(crate) details: Details<'static>,
+    /// How much longer the store keeps it.
+    pub(crate) left: Duration,
+}
+
+impl MarkEntry {
+    /// How long ago its run was granted.
+    pub(crate) fn age(&self) -> Duration {
+        Duration::from_millis(self.details.period.unwrap_or(0)).saturating_sub(self.left)
+    }
+
+    /// How long ago its run succeeded. The mark of an earlier release does not say.
+    pub(crate) fn since_success(&self) -> Option<Duration> {
+        Some(self.age().saturating_sub(Duration::from_millis(self.details.ran?)))
+    }
+
+    /// How much of its run's period is left.
+    pub(crate) fn period_left(&self) -> Duration {
+        self.left.saturating_sub(Duration::from_millis(self.details.overtime.unwrap_or(0)))
+    }
+
+    /// Whether this is the mark of a later run than `other`'s. Two stores never agree on the age of one run's mark.
+    pub(crate) fn is_newer_than(&self, other: &Self) -> bool {
+        let (own, others) = (&self.details, &other.details);
+        let is_same_run = own.host == others.host && own.pid == others.pid && own.since == others.since;
+        !is_same_run && self.age() < other.age()
+    }
+
+    /// What users see of it, unless its period is over.
+    pub(crate) fn into_mark(self) -> Option<Mark> {
+        let age = self.age();
+        let left = self.period_left();
+        (!left.is_zero()).then(|| Mark {
+            name: self.name,
+            store: self.store.to_string(),
+            age,
+            left,
+            label: self.details.label.map(Into::into),
+            host: self.details.host.into(),
+            pid: self.details.pid,
+        })
+    }
+}
+
 fn marks_of(backend: &Arc<dyn LockBackend>) -> Result<&dyn Marks> {
-    let cause = "this store keeps no marks, so nothing can run once per period there";
+    let cause = "this store keeps no marks, so nothing can run once per period or on a schedule there";
     backend.marks().ok_or_else(|| Error::new(ErrorKind::Unsupported, cause))
 }
 
@@ -40,43 +87,73 @@ impl Store {
     }
 
     /// One page of marks, and the cursor of the next.
-    pub(crate) async fn read_marks(
+    async fn read_marks(
         self: &Arc<Self>,
         topic: Topic<'_>,
         scan: Scan,
-    ) -> Result<(Vec<Mark>, Option<String>)> {
+    ) -> Result<(Vec<MarkEntry>, Option<String>)> {
         let read = |backend| {
             let scan = scan.clone();
             async move { marks_of(&backend)?.read(&scan).await }
         };
         let (stored, next) = self.ask(topic, read).await?;
-        let marks = stored.into_iter().map(|mark| {
-            let Details { host, pid, label, period, .. } = Details::read(&mark.details);
-            let age = Duration::from_millis(period.unwrap_or(0)).saturating_sub(mark.left);
-            let (label, host) = (label.map(Into::into), host.into());
-            Mark { name: mark.name, store: self.name.to_string(), age, left: mark.left, label, host, pid }
+        let marks = stored.into_iter().map(|mark| MarkEntry {
+            details: Details::read(&mark.details),
+            name: mark.name,
+            store: self.name.clone(),
+            left: mark.left,
         });
         Ok((marks.collect(), next))
     }
 
-    /// Marks the claim's name until a period after `granted`. Returns `false` if the store no longer has the claim.
+    /// The marks of all names with a prefix. A store that keeps no marks has none.
+    pub(crate) async fn marks_under(self: &Arc<Self>, prefix: &str) -> Result<Vec<MarkEntry>> {
+        let mut marks = Vec::new();
+        let mut scan = self.backend.marks().map(|_| page_under(prefix, None));
+        while let Some(next) = scan {
+            let (page, cursor) = self.read_marks(Topic::Store, next).await?;
+            marks.extend(page);
+            scan = cursor.map(|cursor| page_under(prefix, Some(cursor)));
+        }
+        Ok(marks)
+    }
+
+    /// The mark of a name that this client holds.
+    pub(crate) async fn mark_of(self: &Arc<Self>, claim: &Claim) -> Result<Option<MarkEntry>> {
+        let (mut marks, _) =
+            self.read_marks(Topic::Held(claim.name()), Scan::Name(claim.name().into())).await?;
+        Ok(marks.pop())
+    }
+
+    /// Sets the mark of the claim's name. If the store no longer has the claim, that is lost instead.
+    ///
+    /// `compose` gives the mark's details and how long it is kept. It is asked at each attempt, since time passes.
     pub(crate) async fn set_mark(
         self: &Arc<Self>,
         claim: &Arc<Claim>,
-        granted: Moment,
-        period: Duration,
-    ) -> Result<bool> {
-        let details =
-            Details { period: Some(millis(period)), moving: None, ..Details::read(claim.details()) }.text();
+        compose: impl Fn() -> (String, Duration),
+    ) -> Result<()> {
         let set = |backend| {
-            let (claim, details, keep) =
-                (claim.clone(), details.clone(), granted + period - self.runtime.now());
+            let claim = claim.clone();
+            let (details, keep) = compose();
             async move {
                 claim.loss().map_or(Ok(()), |loss| Err(Error::from(loss)))?;
-                Ok(keep.as_millis() == 0 || marks_of(&backend)?.set(&claim, &details, keep).await?)
+                if keep.as_millis() > 0 && !marks_of(&backend)?.set(&claim, &details, keep).await? {
+                    claim.mark_removed();
+                }
+                Ok(())
             }
         };
         self.ask(Topic::Held(claim.name()), set).await
+    }
+
+    /// Whether any call may be waiting behind a claim that this client holds. Without a queue nobody can tell.
+    pub(crate) async fn may_be_awaited(self: &Arc<Self>, claim: &Claim) -> bool {
+        let count = |backend: Arc<dyn LockBackend>| {
+            let scan = Scan::Name(claim.name().into());
+            async move { Ok(backend.inspect(&scan).await?.queues.iter().map(|queue| queue.claims.len()).sum()) }
+        };
+        !self.guarantees.fair || !matches!(self.ask(Topic::Held(claim.name()), count).await, Ok(0_usize | 1))
     }
 
     pub(crate) async fn clear_mark(self: &Arc<Self>, name: &Arc<str>) -> Result<bool> {

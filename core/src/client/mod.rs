@@ -34,6 +34,7 @@ use caller::{Caller, Ticket};
 pub use inspect::ClaimInfo;
 pub(crate) use inspect::page_under;
 pub use marks::Mark;
+pub(crate) use marks::MarkEntry;
 use parking_lot::Mutex;
 use partition::Partition;
 pub use policy::StorePolicy;

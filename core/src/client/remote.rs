@@ -68,7 +68,8 @@ impl Store {
         self.retry(end, attempt).await
     }
 
-    /// Makes attempts as configured, but none from `end` on.
+    /// Makes attempts as configured, but none from `end` on. Only a holder goes on while the client is closing, and it
+    /// rides out an outage as its renewals do.
     pub(super) async fn retry<T, F>(&self, end: Phase, attempt: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
@@ -78,7 +79,7 @@ impl Store {
             loop {
                 self.ensure_before(end)?;
                 match attempt().await {
-                    Err(error) => retries.pause_after(error, false).await?,
+                    Err(error) => retries.pause_after(error, end == Phase::Closed).await?,
                     answer => return answer,
                 }
             }
@@ -105,9 +106,9 @@ impl<'a> Retries<'a> {
         Self { store, backoff: None, attempt_began: store.runtime.now() }
     }
 
-    /// Waits for the next attempt, or returns the error if there is to be none. A call that has been `queued` rides
-    /// out an outage of a quarter of the TTL, however few its retries.
-    pub(super) async fn pause_after(&mut self, error: Error, queued: bool) -> Result<()> {
+    /// Waits for the next attempt, or returns the error if there is to be none. A call that has a claim in the store
+    /// rides out an outage of a quarter of the TTL, however few its retries.
+    pub(super) async fn pause_after(&mut self, error: Error, has_claim: bool) -> Result<()> {
         if !error.is_unavailable() {
             return Err(error);
         }
@@ -121,7 +122,7 @@ impl<'a> Retries<'a> {
         });
         let pause = match backoff.next() {
             Some(pause) => pause,
-            None if queued && self.attempt_began < *first_failure + policy.ttl / 4 => policy.short_pause(),
+            None if has_claim && self.attempt_began < *first_failure + policy.ttl / 4 => policy.short_pause(),
             None => return Err(error),
         };
         runtime.sleep(pause).await;

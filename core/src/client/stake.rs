@@ -7,6 +7,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::FutureExt;
 
 use super::{Phase, Store, Topic, closed};
+use crate::backend::LockBackend;
 use crate::claim::life::{self, Order};
 use crate::claim::{Claim, Details, Limit, millis};
 use crate::line::Event;
@@ -47,12 +48,12 @@ impl Stake {
                 store.runtime.sleep(SHORT_HOLD).await;
                 let details =
                     Details { waited: Some(millis(waited)), ..Details::read(claim.details()) }.text();
-                let Ok(turn) = store.turn(Topic::Name(claim.name())).await else { return };
-                // Seen through even if the hold ends, as a backend may count on the end of its write.
-                store.runtime.clone().spawn(async move {
-                    let _turn = turn;
-                    store.backstopped(store.backend.amend(&claim, &details)).await
-                });
+                let amend = |backend: Arc<dyn LockBackend>| {
+                    let (claim, details) = (claim.clone(), details.clone());
+                    async move { backend.amend(&claim, &details).await }
+                };
+                // Only a listing is the worse for a failure.
+                let _ = store.ask(Topic::Held(claim.name()), amend).await;
             }
         })
     }

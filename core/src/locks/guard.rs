@@ -18,11 +18,7 @@ use crate::{Error, Loss, Mode, Outcome, Result, Token};
 /// A lock can be lost while its guard exists. Stop the work when that happens ([`run`](Self::run) does), and
 /// have the protected resource check the [`token`](Self::token).
 #[must_use = "the lock is released as soon as its guard is dropped"]
-pub struct Guard(
-    pub(super) Arc<Hold>,
-    /// The period of the mark that it leaves when it is completed. A guard that re-enters has none.
-    pub(super) Option<Duration>,
-);
+pub struct Guard(pub(super) Arc<Hold>);
 
 impl Guard {
     /// The lock's name.
@@ -101,14 +97,9 @@ impl Guard {
         }
     }
 
-    /// Releases the lock after work that succeeded. If it was asked for [once per period](crate::Request::once_per),
-    /// this first leaves the mark that has later runs skipped.
-    ///
-    /// It fails as [`release`](Self::release). A lost lock leaves no mark. After another failure or a cancellation
-    /// the lock is released, and the mark may be there or not.
-    pub async fn complete(self) -> Result<()> {
-        let marked = self.0.mark(self.1).await;
-        self.release().await.and(marked)
+    /// Another guard of the same grant. The last of them to end releases the lock.
+    pub(crate) fn share(&self) -> Self {
+        Self(self.0.clone())
     }
 
     /// The error of kind [`Lost`](crate::ErrorKind::Lost) for a loss of this lock, for use after the guard has ended.
@@ -152,15 +143,6 @@ pub(super) async fn release_all(guards: Vec<Guard>) -> Result<()> {
 }
 
 pub(super) async fn run<T>(guards: Vec<Guard>, work: impl Future<Output = T>) -> Outcome<T> {
-    run_and(guards, work, |_| false).await
-}
-
-/// The locks are completed if the work has `succeeded`.
-pub(super) async fn run_and<T>(
-    guards: Vec<Guard>,
-    work: impl Future<Output = T>,
-    succeeded: fn(&T) -> bool,
-) -> Outcome<T> {
     // The work is dropped before the guards.
     let ended = {
         let (mut work, mut lost) = (pin!(work), pin!(first_loss(&guards)));
@@ -178,10 +160,6 @@ pub(super) async fn run_and<T>(
         Ok(value) => value,
         Err(loss) => return Outcome::Cancelled(loss),
     };
-    if succeeded(&value) {
-        // A failure is logged, and a loss shows in the release.
-        join_all(guards.iter().map(|guard| guard.0.mark(guard.1))).await;
-    }
     // An unanswered release takes nothing from work that ended while the lock was held.
     match release_all(guards).await.map_err(|error| error.loss()) {
         Err(Some(loss)) => Outcome::Late(value, loss),

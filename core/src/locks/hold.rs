@@ -29,9 +29,9 @@ pub(crate) struct Hold {
     pub(super) token: Token,
     pub(super) mode: Mode,
     /// Empty once the release has begun. Ahead of `client`, whose drop waits for releases.
-    stakes: Stakes,
-    route: Arc<Route>,
-    since: Moment,
+    pub(super) stakes: Stakes,
+    pub(super) route: Arc<Route>,
+    pub(super) since: Moment,
     pub(super) limits: Limits,
     /// When the limits began to count, and the task that minds them.
     armed: OnceLock<(Moment, Option<AbortOnDropHandle<()>>)>,
@@ -118,23 +118,6 @@ impl Hold {
     pub(super) fn error_of(&self) -> impl FnOnce(Loss) -> Error + use<> {
         let (store, name) = (self.route.store.clone(), self.name.clone());
         move |loss| loss_error(&store, &name, loss)
-    }
-
-    /// Leaves the mark of a run that succeeded, if it was asked for once per period.
-    pub(super) async fn mark(&self, period: Option<Duration>) -> Result<()> {
-        let Some(period) = period else { return Ok(()) };
-        for Stake { store, claim } in self.stakes.iter().filter(|stake| !stake.store.is_foreign) {
-            self.loss().map_or(Ok(()), |loss| Err(self.error(loss)))?;
-            let set = store.set_mark(claim, self.since, period).await.inspect_err(|error| {
-                self.route.metrics.unmarked(&self.name, error.clone());
-            });
-            if !set.map_err(|error| {
-                error.during("the run left no mark, so it may run again").of_lock(&self.name).after_work()
-            })? {
-                claim.mark_removed();
-            }
-        }
-        Ok(())
     }
 
     pub(super) async fn release(mut self) -> Result<()> {

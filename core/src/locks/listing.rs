@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 
-use crate::client::{Store, Topic, page_under};
+use crate::client::{MarkEntry, Store, Topic, page_under};
 use crate::name::checked_name;
 use crate::route::{Route, moving};
 use crate::{ClaimInfo, Client, Error, ErrorKind, MAX_NAME_BYTES, Mark, Result, Token};
@@ -91,19 +91,18 @@ impl Client {
 
     /// The marks of every name with a prefix, by name.
     pub async fn marks(&self, prefix: &str) -> Result<Vec<Mark>> {
+        Ok(self.mark_entries(prefix).await?.into_iter().filter_map(MarkEntry::into_mark).collect())
+    }
+
+    pub(crate) async fn mark_entries(&self, prefix: &str) -> Result<Vec<MarkEntry>> {
         check_prefix(prefix)?;
         let mut marks = Vec::new();
-        for store in self.stores_under(prefix).filter(|store| store.ensure_marks().is_ok()) {
-            let mut cursor = None;
-            loop {
-                let (page, next) = store.read_marks(Topic::Store, page_under(prefix, cursor)).await?;
-                marks.extend(page.into_iter().filter(|mark| self.route_in(store, &mark.name).is_some()));
-                let Some(next) = next else { break };
-                cursor = Some(next);
-            }
+        for store in self.stores_under(prefix) {
+            let stored = store.marks_under(prefix).await?.into_iter();
+            marks.extend(stored.filter(|mark| self.route_in(store, &mark.name).is_some()));
         }
         // During a move a run marks both stores.
-        marks.sort_by(|left, right| (&left.name, left.age).cmp(&(&right.name, right.age)));
+        marks.sort_by(|left, right| (&left.name, left.age()).cmp(&(&right.name, right.age())));
         marks.dedup_by(|later, earlier| later.name == earlier.name);
         Ok(marks)
     }

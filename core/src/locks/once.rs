@@ -1,46 +1,60 @@
 //! Work that runs once per period: a lock, and a mark that a run which succeeded leaves behind.
 
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::guard::run_and;
+use super::hold::Hold;
 use super::request::unless_busy;
-use crate::{Guard, Outcome, Request, Result, Token};
+use crate::claim::{Details, millis};
+use crate::client::{MarkEntry, Patience, Stake};
+use crate::route::Grant;
+use crate::runtime::Moment;
+use crate::{Error, Guard, Outcome, Request, Result, Token};
+
+/// How long after a success the calls that were waiting for it may take to be granted, or two TTLs if that is more.
+const TIME_FOR_WAITERS: Duration = Duration::from_secs(60);
 
 /// A request for a lock that is granted only if its work is due. It is made by [`Request::once_per`].
 ///
 /// It fails, and is cancelled, as [`Request::acquire`], and also:
 ///
 /// - as [`Busy`](crate::ErrorKind::Busy), with [`Error::due_in`](crate::Error::due_in) set, if a run of the name has
-///   succeeded and was granted less than a period ago;
+///   succeeded that was granted less than a period ago, or if one succeeded while this call waited;
 /// - as [`Unsupported`](crate::ErrorKind::Unsupported) if the store keeps no marks, as with Redlock;
 /// - as [`InvalidInput`](crate::ErrorKind::InvalidInput) unless it is exclusive, with a period of up to 366 days.
 ///
 /// The mark is read after the grant, which can add up to one `request_timeout` to a wait limit.
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is acquired or run"]
-pub struct Once(Request);
+pub struct Once {
+    request: Request,
+    period: Duration,
+}
 
 impl Request<Guard> {
     /// Has the work skipped if a run of this name succeeded, and was granted less than `period` ago by the store's
-    /// clock. Give the other terms first.
-    ///
-    /// For a job on a schedule, choose a period somewhat shorter than the schedule's, such as 20 hours for a nightly one.
+    /// clock. It is also skipped if a run succeeds while this call waits, however long that run took. Give the other
+    /// terms first.
     pub fn once_per(mut self, period: Duration) -> Once {
         self.terms.period = Some(period);
-        Once(self)
+        Once { request: self, period }
     }
 }
 
 impl Once {
-    /// Waits for the lock, and returns it if the work is due. End it with [`Guard::complete`] if the work succeeds.
-    pub async fn acquire(self) -> Result<Guard> {
-        self.0.acquire().await
+    /// Waits for the lock, and returns it if the work is due.
+    pub async fn acquire(self) -> Result<OnceGuard> {
+        let guard = self.request.acquire().await?;
+        let verdict = Verdict { name: guard.0.name.clone(), is_given: false };
+        Ok(OnceGuard { guard, period: self.period, verdict })
     }
 
     /// Returns `None` if the lock is busy or the work is not due. With a [wait](Request::wait) limit, it waits that
     /// long first.
-    pub async fn try_acquire(mut self) -> Result<Option<Guard>> {
-        self.0.terms.wait.get_or_insert(Duration::ZERO);
+    pub async fn try_acquire(mut self) -> Result<Option<OnceGuard>> {
+        self.request.terms.wait.get_or_insert(Duration::ZERO);
         unless_busy(self.acquire().await)
     }
 
@@ -55,9 +69,161 @@ impl Once {
     }
 }
 
-impl Guard {
-    /// As [`run`](Self::run), but it [completes](Self::complete) the lock if `work` returns `Ok`.
-    pub async fn try_run<T, E>(self, work: impl Future<Output = Result<T, E>>) -> Outcome<Result<T, E>> {
-        run_and(vec![self], work, Result::is_ok).await
+/// The held lock of work that is due. Each way to end it says whether the work succeeded: [`complete`](Self::complete),
+/// [`abandon`](Self::abandon) or [`try_run`](Self::try_run). To drop it is to abandon it, which is then logged.
+///
+/// It can be read as a [`Guard`], but not released or run as one:
+///
+/// ```compile_fail,E0507
+/// async fn end(guard: leasehold_core::OnceGuard) {
+///     let _ = guard.release().await;
+/// }
+/// ```
+#[derive(Debug)]
+#[must_use = "the lock is released, and no mark is left, as soon as its guard is dropped"]
+pub struct OnceGuard {
+    guard: Guard,
+    period: Duration,
+    verdict: Verdict,
+}
+
+impl OnceGuard {
+    /// Ends work that succeeded: leaves the mark that has later runs skipped, and releases the lock.
+    ///
+    /// It fails as [`Guard::release`]. A lost lock leaves no mark. It rides out an outage of a quarter of the TTL.
+    /// After another failure or a cancellation the lock is released, and the mark may be there or not.
+    pub async fn complete(mut self) -> Result<()> {
+        self.verdict.is_given = true;
+        let marked = mark_success(&self.guard.0, self.period).await;
+        self.guard.release().await.and(marked)
     }
+
+    /// Ends work that did not succeed: releases the lock, and leaves the work due. It fails, and is cancelled, as
+    /// [`Guard::release`].
+    pub async fn abandon(mut self) -> Result<()> {
+        self.verdict.is_given = true;
+        self.guard.release().await
+    }
+
+    /// As [`Guard::run`], but it leaves the mark if `work` returns `Ok` with the lock held.
+    pub async fn try_run<T, E>(mut self, work: impl Future<Output = Result<T, E>>) -> Outcome<Result<T, E>> {
+        self.verdict.is_given = true;
+        // The work runs under a second guard, so that the lock outlasts it.
+        let result = match self.guard.share().run(work).await {
+            Outcome::Finished(result) => result,
+            lost => return lost,
+        };
+        let ended = if result.is_ok() { self.complete().await } else { self.abandon().await };
+        // A store that does not answer takes nothing from work that ended while the lock was held.
+        match ended.err().and_then(|error| error.loss()) {
+            Some(loss) => Outcome::Late(result, loss),
+            None => Outcome::Finished(result),
+        }
+    }
+}
+
+impl Deref for OnceGuard {
+    type Target = Guard;
+
+    fn deref(&self) -> &Guard {
+        &self.guard
+    }
+}
+
+/// Whether the holder has said how its work ended.
+#[derive(Debug)]
+struct Verdict {
+    name: Arc<str>,
+    is_given: bool,
+}
+
+impl Drop for Verdict {
+    fn drop(&mut self) {
+        if !self.is_given {
+            tracing::warn!(target: "leasehold", lock = ?self.name, "a run was dropped before `complete`, so it left no mark");
+        }
+    }
+}
+
+/// Those of a lock's stakes that are in leasehold's own stores. During a move the old store comes first.
+pub(super) fn own_stakes(stakes: &[Stake]) -> impl Iterator<Item = &Stake> {
+    stakes.iter().filter(|stake| !stake.store.is_foreign)
+}
+
+/// Keeps the grant of a call that began at `asked` if its work is due. Under the lock, no other run can succeed meanwhile.
+pub(super) async fn if_due(
+    grant: Grant,
+    period: Duration,
+    patience: Patience,
+    asked: Moment,
+) -> Result<Grant> {
+    // A store may tell a mark's age only to the second, which could make a success just before the call look like
+    // one during it. A call that found the lock free has waited for no run.
+    let has_waited = own_stakes(&grant.stakes)
+        .any(|stake| !stake.store.guarantees.fair || stake.claim.was_queued.load(Relaxed));
+    let look = async {
+        for Stake { store, claim } in own_stakes(&grant.stakes) {
+            let limit =
+                if patience == Patience::Endless { Duration::MAX } else { store.policy.request_timeout };
+            if let Some(mark) = store.runtime.timeout(limit, store.mark_of(claim)).await? {
+                ensure_due(&mark, period, has_waited.then(|| store.runtime.now() - asked))?;
+            }
+        }
+        Ok(())
+    };
+    match look.await {
+        Ok(()) => Ok(grant),
+        Err(error) => {
+            grant.release().await;
+            Err(error)
+        }
+    }
+}
+
+fn ensure_due(mark: &MarkEntry, period: Duration, waited: Option<Duration>) -> Result<()> {
+    let due_in = mark.period_left().min(period.saturating_sub(mark.age()));
+    let was_awaited = mark.since_success().zip(waited).is_some_and(|(ago, waited)| ago <= waited);
+    if due_in.is_zero() && !was_awaited {
+        return Ok(());
+    }
+    Err(Error::not_due(&mark.name, mark.age(), &mark.details.host, due_in).in_store(&mark.store))
+}
+
+/// Leaves the mark of a run that succeeded. It lasts until a period after the grant, and longer if calls that are
+/// waiting might not see it by then.
+async fn mark_success(hold: &Hold, period: Duration) -> Result<()> {
+    let Some(Stake { store, claim }) = hold.stakes.first() else { return Ok(()) };
+    let elapsed = || store.runtime.now() - hold.since;
+    let for_waiters = TIME_FOR_WAITERS.max(store.policy.ttl * 2);
+    let lingers = period < elapsed() + for_waiters && store.may_be_awaited(claim).await;
+    let compose = || {
+        let ran = elapsed();
+        let life = if lingers { period.max(ran + for_waiters) } else { period };
+        let details = Details {
+            period: Some(millis(life)),
+            overtime: (life > period).then(|| millis(life - period)),
+            ran: Some(millis(ran)),
+            moving: None,
+            ..Details::read(claim.details())
+        };
+        (details.text(), life.saturating_sub(ran))
+    };
+    set_marks(hold, compose).await.map_err(|error| {
+        if error.loss().is_some() {
+            return error;
+        }
+        hold.route.metrics.unmarked(&hold.name, error.clone());
+        error.during("the run left no mark, so it may run again").of_lock(&hold.name).after_work()
+    })
+}
+
+/// Sets a held lock's mark in each of its stores. The old store of a move comes first, so that it never lacks a mark
+/// of the new one's, and the move can be abandoned.
+pub(super) async fn set_marks(hold: &Hold, compose: impl Fn() -> (String, Duration)) -> Result<()> {
+    let ensure_held = || hold.loss().map_or(Ok(()), |loss| Err(hold.error(loss)));
+    for Stake { store, claim } in own_stakes(&hold.stakes) {
+        ensure_held()?;
+        store.set_mark(claim, &compose).await?;
+    }
+    ensure_held()
 }

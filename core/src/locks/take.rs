@@ -5,17 +5,16 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use smallvec::SmallVec;
 
 use super::guard::{Guard, first_loss};
 use super::hold::{Hold, Limits};
 use super::holdings::Holdings;
-use crate::backend::Scan;
+use super::once::if_due;
 use crate::claim::Limit;
-use crate::client::{Ask, Pass, Patience, Topic};
+use crate::client::{Ask, Pass, Patience};
 use crate::ledger::Role;
-use crate::route::{Grant, Route};
+use crate::route::Route;
 use crate::runtime::Moment;
 use crate::{Client, Error, ErrorKind, MAX_LABEL_BYTES, Mode, Result};
 
@@ -140,7 +139,7 @@ impl Terms {
 
     async fn take_one(&self, name: &Arc<str>, progress: Progress<'_>) -> Result<Guard> {
         let mut first = pin!(self.take_first(name, progress));
-        let Some(holdings) = &self.owner else { return first.await.map(|hold| Guard(hold, self.period)) };
+        let Some(holdings) = &self.owner else { return first.await.map(Guard) };
         let hold = loop {
             // Another task of the owner may be granted the lock while this one waits behind it, or beside it.
             let gained = holdings.gained.notified();
@@ -151,13 +150,13 @@ impl Terms {
                 biased;
                 hold = &mut first => {
                     let own = hold?;
-                    let Some(other) = holdings.find_or_keep(name, &own) else { return Ok(Guard(own, self.period)) };
+                    let Some(other) = holdings.find_or_keep(name, &own) else { return Ok(Guard(own)) };
                     break other;
                 }
                 () = gained => {}
             }
         };
-        self.reenter(Guard(hold, None))
+        self.reenter(Guard(hold))
     }
 
     fn reenter(&self, guard: Guard) -> Result<Guard> {
@@ -199,7 +198,7 @@ impl Terms {
             never = warn_of_long_wait(route, name) => never,
         };
         let grant = match (grant, self.period) {
-            (Ok(grant), Some(period)) => Box::pin(if_due(grant, name, period, patience)).await,
+            (Ok(grant), Some(period)) => Box::pin(if_due(grant, period, patience, asked)).await,
             (grant, _) => grant,
         };
         let limits =
@@ -208,29 +207,6 @@ impl Terms {
         let hold = grant.and_then(|grant| Hold::new(&self.client, route, grant, self.mode, limits, owner));
         route.metrics.acquired(name, &hold, runtime.now() - asked);
         hold.map(Arc::new)
-    }
-}
-
-/// Keeps the grant unless a run has succeeded within the period. Under the lock, no other can succeed meanwhile.
-async fn if_due(grant: Grant, name: &str, period: Duration, patience: Patience) -> Result<Grant> {
-    let look = async {
-        for store in grant.stakes.iter().map(|stake| &stake.store).filter(|store| !store.is_foreign) {
-            let limit =
-                if patience == Patience::Endless { Duration::MAX } else { store.policy.request_timeout };
-            let (marks, _) = store
-                .runtime
-                .timeout(limit, store.read_marks(Topic::Held(name), Scan::Name(name.into())))
-                .await?;
-            if let Some(mark) = marks.iter().find(|mark| mark.age < period) {
-                return Err(Error::not_due(name, mark.age, &mark.host, mark.left.min(period - mark.age))
-                    .in_store(&store.name));
-            }
-        }
-        Ok(())
-    };
-    match look.await {
-        Ok(()) => Ok(grant),
-        Err(error) => grant.release().map(|()| Err(error)).await,
     }
 }
 

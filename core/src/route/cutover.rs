@@ -9,7 +9,7 @@ use crate::ledger::{Entry, Ledger, State};
 use crate::{Error, Result};
 
 pub(crate) struct Move<'a> {
-    route: &'a Route,
+    pub(crate) route: &'a Route,
     pub(crate) old: &'a Arc<Store>,
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::ValueEnum;
-use leasehold::{Config, Guard, Locks, MultiGuard};
+use leasehold::{Config, Guard, Locks, MultiGuard, OnceGuard};
 use leasehold_bench::Result;
 use leasehold_bench::server::{NAMESPACE, Server, Store};
 
@@ -53,7 +53,7 @@ impl Call {
             }
             Self::Once => {
                 let request = locks.request(format!("{name}/{}", fastrand::u64(..))).wait(wait);
-                Taken::One(request.once_per(Duration::from_secs(60)).acquire().await?)
+                Taken::Once(request.once_per(Duration::from_secs(60)).acquire().await?)
             }
             _ => Taken::One(locks.request(name).wait(wait).acquire().await?),
         })
@@ -62,13 +62,15 @@ impl Call {
 
 pub enum Taken {
     One(Guard),
+    Once(OnceGuard),
     Several(MultiGuard),
 }
 
 impl Taken {
     pub async fn end(self) -> leasehold::Result<()> {
         match self {
-            Self::One(guard) => guard.complete().await,
+            Self::One(guard) => guard.release().await,
+            Self::Once(guard) => guard.complete().await,
             Self::Several(guards) => guards.release().await,
         }
     }
