@@ -1,128 +1,74 @@
-//! The backends that come with this crate, each behind its feature.
+//! The backends that come with this crate, each behind the feature of its name.
 
-use std::sync::Arc;
+use std::sync::LazyLock;
 
-use leasehold_memory::{MemoryBackend, MemoryStore};
+use leasehold_core::Descriptor;
 
-use crate::Result;
-use crate::backend::{LockBackend, Runtime, Settings};
+const FEATURES: [&str; 4] = ["redis", "etcd", "zookeeper", "postgres"];
 
-type Open = fn(Settings, Runtime) -> Result<Arc<dyn LockBackend>>;
+/// Those of this build.
+pub(crate) static BUILT_IN: LazyLock<Vec<Descriptor>> = LazyLock::new(|| {
+    vec![
+        leasehold_memory::descriptor(),
+        #[cfg(feature = "redis")]
+        leasehold_redis::descriptor(),
+        #[cfg(feature = "etcd")]
+        leasehold_etcd::descriptor(),
+        #[cfg(feature = "zookeeper")]
+        leasehold_zookeeper::descriptor(),
+        #[cfg(feature = "postgres")]
+        leasehold_postgres::descriptor(),
+    ]
+});
 
-/// Takes the values of `protocol` and `key`.
-type OpenProtocol = fn(Settings, Runtime, &str, &str) -> Result<Arc<dyn LockBackend>>;
-
-/// The backends of this build that can hold locks the way another library does.
-pub(crate) const PROTOCOLS: &[(&str, OpenProtocol)] = &[
-    #[cfg(feature = "redis")]
-    ("redis", leasehold_redis::protocol),
-    #[cfg(feature = "etcd")]
-    ("etcd", leasehold_etcd::protocol),
-    #[cfg(feature = "zookeeper")]
-    ("zookeeper", leasehold_zookeeper::protocol),
-];
-
-/// What a config may say of a backend, whether or not this build has it.
-pub(crate) struct BuiltIn {
-    /// The value of `backend`, and the cargo feature.
-    pub(crate) name: &'static str,
-    pub(crate) title: &'static str,
-    /// Its own keys, which it reads with [`Settings::options`].
-    pub(crate) keys: &'static [&'static str],
-    pub(crate) dialect: Dialect,
-}
-
-/// How a backend's endpoints and login are usually written.
-#[derive(Clone, Copy)]
-pub(crate) struct Dialect {
-    pub(crate) port: Option<u16>,
-    /// The URL schemes without TLS.
-    pub(crate) plain: &'static [&'static str],
-    /// Those with it.
-    pub(crate) secure: &'static [&'static str],
-    /// Whether a username is of no use without a password.
-    pub(crate) needs_password: bool,
-}
-
-impl Dialect {
-    /// Any other scheme might mean TLS, and the backend would not learn of it.
-    pub(crate) const OUTSIDE: Self =
-        Self { port: None, plain: &["tcp", "http"], secure: &["tcp+tls", "https"], needs_password: false };
-
-    /// Whether a scheme means TLS, if it is one of these.
-    pub(crate) fn uses_tls(&self, scheme: &str) -> Option<bool> {
-        let among = |schemes: &[&str]| schemes.iter().any(|known| known.eq_ignore_ascii_case(scheme));
-        (among(self.plain) || among(self.secure)).then(|| among(self.secure))
-    }
-
-    const fn new(port: u16, plain: &'static [&'static str], secure: &'static [&'static str]) -> Self {
-        Self { port: Some(port), plain, secure, needs_password: true }
-    }
-}
-
-pub(crate) const BUILT_IN: &[BuiltIn] = &[
-    BuiltIn { name: "memory", title: "memory", keys: &[], dialect: Dialect::OUTSIDE },
-    BuiltIn {
-        name: "redis",
-        title: "Redis",
-        keys: &["mode", "master_name", "min_replicas", "sentinel_username", "sentinel_password"],
-        dialect: Dialect::new(6379, &["redis", "valkey"], &["rediss", "valkeys"]),
-    },
-    BuiltIn {
-        name: "etcd",
-        title: "etcd",
-        keys: &[],
-        dialect: Dialect::new(2379, &["etcd", "http"], &["etcds", "https"]),
-    },
-    BuiltIn {
-        name: "zookeeper",
-        title: "ZooKeeper",
-        keys: &["auth"],
-        dialect: Dialect::new(2181, &["zk", "zookeeper", "tcp"], &["zk+tls", "tcp+tls"]),
-    },
-    BuiltIn {
-        name: "postgres",
-        title: "PostgreSQL",
-        keys: &[
-            "failover",
-            "listen_endpoints",
-            "application_name",
-            "channel_binding",
-            "connect_timeout",
-            "options",
-            "sslmode",
-            "target_session_attrs",
-        ],
-        dialect: Dialect { needs_password: false, ..Dialect::new(5432, &["postgres", "postgresql"], &[]) },
-    },
-];
-
-pub(crate) fn find(name: &str) -> Option<&'static BuiltIn> {
+pub(crate) fn by_name(name: &str) -> Option<&'static Descriptor> {
     BUILT_IN.iter().find(|backend| backend.name == name)
 }
 
-impl BuiltIn {
-    /// How it is made, if this build has it.
-    pub(crate) fn open(&self) -> Option<Open> {
-        Some(match self.name {
-            "memory" => |settings, runtime| {
-                let scratch = settings.scratch.map(|id| format!("\0{id}")).unwrap_or_default();
-                let store = MemoryStore::of_namespace(&(settings.namespace + &scratch));
-                Ok(Arc::new(MemoryBackend::new(store, settings.ttl, runtime)))
-            },
-            #[cfg(feature = "redis")]
-            "redis" => leasehold_redis::open,
-            #[cfg(feature = "etcd")]
-            "etcd" => |settings, runtime| Ok(Arc::new(leasehold_etcd::EtcdBackend::new(settings, runtime)?)),
-            #[cfg(feature = "zookeeper")]
-            "zookeeper" => |settings, runtime| {
-                Ok(Arc::new(leasehold_zookeeper::ZooKeeperBackend::new(settings, runtime)?))
-            },
-            #[cfg(feature = "postgres")]
-            "postgres" => {
-                |settings, runtime| Ok(Arc::new(leasehold_postgres::PostgresBackend::new(settings, runtime)?))
-            }
-            _ => return None,
-        })
+/// The backend that a URL's scheme names. A scheme such as `http` names none, as an outside backend may have it.
+pub(crate) fn by_scheme(scheme: &str) -> Option<&'static Descriptor> {
+    let generic = [Descriptor::GENERIC_PLAIN_SCHEMES, Descriptor::GENERIC_TLS_SCHEMES].concat();
+    BUILT_IN.iter().find(|backend| backend.uses_tls(scheme).is_some() && !generic.contains(&scheme))
+}
+
+/// The backend of a store that no outside backend serves. For an HTTP URL, it is the one whose servers have those.
+pub(crate) fn of_store(backend: &str) -> Option<&'static Descriptor> {
+    match backend {
+        "http" | "https" => {
+            BUILT_IN.iter().find(|known| known.default_port.is_some() && known.uses_tls(backend).is_some())
+        }
+        name => by_name(name),
+    }
+}
+
+/// What to add to an error about an unknown backend or form of URL, which a feature that is off may explain.
+pub(crate) fn feature_hint(backend: &str) -> String {
+    feature_hint_in(&BUILT_IN, backend)
+}
+
+fn feature_hint_in(build: &[Descriptor], backend: &str) -> String {
+    let is_off = |feature: &&str| build.iter().all(|known| known.name != *feature);
+    let off: Vec<_> = FEATURES.into_iter().filter(is_off).collect();
+    match off.iter().find(|feature| backend.starts_with(**feature)) {
+        Some(feature) => format!("; turn on the `{feature}` feature of the leasehold crate"),
+        None if off.is_empty() => String::new(),
+        None => format!("; these features of the leasehold crate are off: `{}`", off.join("`, `")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backend_that_is_left_out_is_named_by_its_feature() {
+        let build = [leasehold_memory::descriptor()];
+        for (backend, hint) in [
+            ("redis", "turn on the `redis` feature"),
+            ("postgresql+psycopg2", "turn on the `postgres` feature"),
+            ("zk", "`zookeeper`"),
+        ] {
+            assert!(feature_hint_in(&build, backend).contains(hint), "{backend}");
+        }
     }
 }

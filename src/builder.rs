@@ -1,30 +1,26 @@
 //! Turns a config into a client.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use leasehold_core::{ClientBuilder, StorePolicy};
+use leasehold_core::{ClientBuilder, Descriptor, StorePolicy};
 
-use crate::backend::{Credentials, LockBackend, Runtime, Settings};
-use crate::backends::{BuiltIn, Dialect};
+use crate::backend::{Credentials, LockBackend, Runtime, Settings, Signals, shown_name};
 use crate::config::{Callback, Fault, StoreTable, namespace_beside};
-use crate::{Config, Locks, Result, backends};
-
-type Factory = Box<dyn Fn(Settings, Runtime) -> Result<Arc<dyn LockBackend>> + Send + Sync>;
+use crate::{Config, Error, Locks, Result, backends};
 
 /// Makes a [`Locks`] whose config may name backends from outside this crate, or whose credentials come from code.
 #[must_use = "a builder does nothing until it is built"]
 pub struct LocksBuilder {
     config: Config,
-    outside: BTreeMap<String, Factory>,
-    dialects: BTreeMap<String, Dialect>,
+    outside: BTreeMap<String, Descriptor>,
     callbacks: BTreeMap<String, Callback>,
 }
 
 impl LocksBuilder {
     pub(crate) fn new(config: Config) -> Self {
-        Self { config, outside: BTreeMap::new(), dialects: BTreeMap::new(), callbacks: BTreeMap::new() }
+        Self { config, outside: BTreeMap::new(), callbacks: BTreeMap::new() }
     }
 
     /// Calls `factory` for each store whose `backend` is `name`, in any letter case. It should not connect yet.
@@ -33,8 +29,11 @@ impl LocksBuilder {
         name: &str,
         factory: impl Fn(Settings, Runtime) -> Result<B> + Send + Sync + 'static,
     ) -> Self {
-        let factory: Factory = Box::new(move |settings, runtime| Ok(Arc::new(factory(settings, runtime)?)));
-        self.outside.insert(name.to_lowercase(), factory);
+        let descriptor = self.describe(name);
+        descriptor.open = Arc::new(move |settings, runtime| Ok(Arc::new(factory(settings, runtime)?)));
+        // It may stand in for a built-in backend, whose keys and URLs it then keeps.
+        descriptor.has_scratch = false;
+        descriptor.lacks_tls = false;
         self
     }
 
@@ -49,10 +48,10 @@ impl LocksBuilder {
         plain: &'static [&'static str],
         tls: &'static [&'static str],
     ) -> Self {
-        self.dialects.insert(
-            backend.to_lowercase(),
-            Dialect { port: Some(port), plain, secure: tls, ..Dialect::OUTSIDE },
-        );
+        let descriptor = self.describe(backend);
+        descriptor.default_port = Some(port);
+        descriptor.plain_schemes = plain;
+        descriptor.tls_schemes = tls;
         self
     }
 
@@ -101,89 +100,83 @@ impl LocksBuilder {
         client.build(&config.route_specs()?).map(Locks).map_err(|error| config.blame(error))
     }
 
-    fn add(&self, client: &mut ClientBuilder, name: &str, store: &StoreTable) -> Result<(), Fault> {
-        let backend = self.backend_named(store.backend());
-        let known = backends::find(backend);
-        let dialect =
-            self.dialects.get(backend).or(known.map(|known| &known.dialect)).unwrap_or(&Dialect::OUTSIDE);
-        let open = self.outside.get(backend);
-        if open.is_none() && known.is_none() {
-            let names = backends::BUILT_IN
-                .iter()
-                .map(|known| known.name)
-                .chain(self.outside.keys().map(String::as_str));
-            let cause = format_args!(
-                "there is no backend or URL scheme {backend:?}; the backends are {:?}",
-                Vec::from_iter(names)
-            );
-            return Err(Fault::at("backend", cause));
-        }
-        let callback = self.callbacks.get(self.config.isolated().unwrap_or(name)).cloned();
-        let (mut settings, policy) = store.resolve(*dialect, self.config.folder(), callback)?;
-        let protocol = store.protocol()?;
-        let Some(open) = open.filter(|_| protocol.is_none()) else {
-            return add_built_in(client, name, backend, protocol, settings, policy);
-        };
-        // An outside backend would overlook the id, and take the application's namespace for a throwaway one.
-        if let Some(id) = settings.scratch.take() {
-            settings.namespace = namespace_beside(&settings.namespace, &id);
-        }
-        client.store(name, open(settings.clone(), client.runtime())?, policy);
-        let unread = settings.unread_option().filter(|_| known.is_none());
-        unread.map_or(Ok(()), |key| Err(Fault::at(key, "is an unknown key")))
+    /// What is known so far of an outside backend.
+    fn describe(&mut self, name: &str) -> &mut Descriptor {
+        let lacks_factory = |_, _| Err(Error::misconfigured("backend: it has URL schemes, but no factory"));
+        self.outside.entry(name.to_lowercase()).or_insert_with_key(|name| {
+            backends::by_name(name).cloned().unwrap_or_else(|| Descriptor::new(name, lacks_factory))
+        })
     }
 
-    /// A store that came from an outside backend's URL has the scheme in place of the backend's name.
-    fn backend_named<'a>(&'a self, word: &'a str) -> &'a str {
-        let by_scheme = self.dialects.iter().find(|(_, dialect)| dialect.uses_tls(word).is_some());
-        match by_scheme {
-            Some((backend, _)) if !self.outside.contains_key(word) && backends::find(word).is_none() => {
-                backend
+    fn descriptor_of(&self, store: &StoreTable) -> Result<&Descriptor, Fault> {
+        let backend = store.backend();
+        // A store that came from an outside backend's URL has the scheme in place of the backend's name.
+        let has_scheme =
+            |outside: &&Descriptor| outside.default_port.is_some() && outside.uses_tls(backend).is_some();
+        let found = (self.outside.get(backend))
+            .or_else(|| backends::by_name(backend))
+            .or_else(|| self.outside.values().find(has_scheme))
+            .or_else(|| backends::of_store(backend));
+        found.ok_or_else(|| {
+            let names: BTreeSet<_> =
+                backends::BUILT_IN.iter().chain(self.outside.values()).map(|known| &known.name).collect();
+            let cause = format_args!(
+                "this build has no backend or URL scheme {:?}; the backends are {:?}{}",
+                shown_name(backend),
+                Vec::from_iter(names),
+                backends::feature_hint(backend)
+            );
+            Fault::at("backend", cause)
+        })
+    }
+
+    fn add(&self, client: &mut ClientBuilder, name: &str, store: &StoreTable) -> Result<(), Fault> {
+        let descriptor = self.descriptor_of(store)?;
+        let callback = self.callbacks.get(self.config.isolated().unwrap_or(name)).cloned();
+        let (settings, policy) = store.resolve(descriptor, self.config.folder(), callback)?;
+        if settings.tls.is_some() && descriptor.lacks_tls {
+            return Err(Fault::at(
+                "tls",
+                "this build has no TLS; turn on the `tls` feature of the leasehold crate",
+            ));
+        }
+        match (descriptor.open_protocol, store.protocol(descriptor)?) {
+            (Some(open), Some((protocol, key))) => {
+                client.foreign_store(name, open(settings, client.runtime(), &protocol, &key)?, policy);
+                Ok(())
             }
-            _ => word,
+            _ => add_own(client, name, descriptor, settings, policy),
         }
     }
 }
 
-fn add_built_in(
+/// Adds a store that holds leasehold's own locks.
+fn add_own(
     client: &mut ClientBuilder,
     name: &str,
-    backend: &str,
-    protocol: Option<(String, String)>,
-    settings: Settings,
+    descriptor: &Descriptor,
+    mut settings: Settings,
     policy: StorePolicy,
 ) -> Result<(), Fault> {
-    let lacks = |key, feature: &str| {
-        Fault::at(
-            key,
-            format_args!(
-                "this build has no {feature}; turn on the `{feature}` feature of the leasehold crate"
-            ),
-        )
-    };
-    if backend != "memory" && settings.tls.is_some() && !cfg!(feature = "tls") {
-        return Err(lacks("tls", "tls"));
+    // A backend that overlooked the id would take the application's namespace for a throwaway one.
+    if let Some(id) = settings.scratch.take_if(|_| !descriptor.has_scratch) {
+        settings.namespace = namespace_beside(&settings.namespace, &id);
     }
-    let open = backends::find(backend).and_then(BuiltIn::open).ok_or_else(|| lacks("backend", backend))?;
     let runtime = client.runtime();
-    if let Some((protocol, key)) = protocol {
-        let unknown = || {
-            Fault::at(
-                "protocol",
-                format_args!("the {backend} backend has none; Redis, etcd and ZooKeeper stores have"),
-            )
-        };
-        let (_, open) =
-            backends::PROTOCOLS.iter().find(|(known, _)| *known == backend).ok_or_else(unknown)?;
-        client.foreign_store(name, open(settings, runtime, &protocol, &key)?, policy);
-        return Ok(());
+    client.store(name, (descriptor.open)(settings.clone(), runtime.clone())?, policy);
+    if let Some(key) = settings.unread_option().filter(|_| descriptor.check_options.is_none()) {
+        return Err(Fault::at(shown_name(key), "is an unknown key"));
     }
-    client.store(name, open(settings.clone(), runtime.clone())?, policy);
-    client.scratch(move |id| {
-        let mut settings = settings.clone();
-        settings.scratch = Some(id.into());
-        open(settings, runtime.clone())
-    });
+    if descriptor.has_scratch {
+        let open = descriptor.open.clone();
+        client.scratch(move |id| {
+            let mut settings = settings.clone();
+            settings.scratch = Some(id.into());
+            // What befalls a throwaway namespace's connections must not pause the store itself.
+            settings.signals = Signals::default();
+            open(settings, runtime.clone())
+        });
+    }
     Ok(())
 }
 

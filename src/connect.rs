@@ -1,6 +1,8 @@
-//! A client without a config file.
+//! The ways to make a client.
 
-use crate::{Config, Locks, Result};
+use std::path::Path;
+
+use crate::{Config, Locks, LocksBuilder, Result};
 
 impl Locks {
     /// Makes a client of the store at one URL.
@@ -14,6 +16,7 @@ impl Locks {
     /// | `postgres://user@host/database?sslmode=verify-full`; `postgresql` | PostgreSQL |
     /// | `memory://` | this process alone |
     ///
+    /// The URL that another client of the store has works too, such as `jdbc:postgresql://…` or `host=db dbname=shop`.
     /// The query takes the other keys of a store, which [`Config`] lists. In a password, write `/`, `?`, `#`
     /// and `%` as `%2F`, `%3F`, `%23` and `%25`.
     ///
@@ -34,5 +37,29 @@ impl Locks {
     /// Makes a client of [`Config::from_env`]. It fails as [`connect`](Self::connect), and never waits either.
     pub async fn from_env() -> Result<Self> {
         Self::builder(Config::from_env()?).build()
+    }
+
+    /// Loads a TOML or YAML file with [`Config::from_file`], and makes a client of it.
+    ///
+    /// Stores are connected to on first use, so this fails only as
+    /// [`Misconfigured`](crate::ErrorKind::Misconfigured). It never waits, so it cannot be cancelled midway.
+    pub async fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        Self::builder(Config::from_file(path)?).build()
+    }
+
+    /// Makes a client of a config. It fails as [`from_file`](Self::from_file), and never waits either.
+    pub async fn from_config(config: &Config) -> Result<Self> {
+        Self::builder(config.clone()).build()
+    }
+
+    /// Makes a client whose locks exclude within this process only, as with `backend = "memory"`. For a store
+    /// that is a test's own, see [`TestStore`](crate::testing::TestStore). It fails only if no thread can be started.
+    pub fn in_memory() -> Result<Self> {
+        Self::builder(Config::from_toml("stores.default.backend = 'memory'")?).build()
+    }
+
+    /// Starts a client whose config may name backends from outside this crate.
+    pub fn builder(config: Config) -> LocksBuilder {
+        LocksBuilder::new(config)
     }
 }

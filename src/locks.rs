@@ -1,14 +1,13 @@
 //! The handle through which an application takes locks.
 
-use std::path::Path;
 use std::time::Duration;
 
 use leasehold_core::Client;
 
 use crate::backend::Runtime;
 use crate::{
-    ClaimInfo, Config, Cutover, Election, Guarantees, Guard, Listing, LocksBuilder, Mark, MultiGuard, Owner,
-    Report, Request, Result, Token,
+    ClaimInfo, Cutover, Election, Guarantees, Guard, Listing, Mark, MultiGuard, Owner, Report, Request,
+    Result, Token,
 };
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
@@ -28,30 +27,6 @@ impl From<Client> for Locks {
 }
 
 impl Locks {
-    /// Loads a TOML or YAML file with [`Config::from_file`], and makes a client of it.
-    ///
-    /// Stores are connected to on first use, so this fails only as
-    /// [`Misconfigured`](crate::ErrorKind::Misconfigured). It never waits, so it cannot be cancelled midway.
-    pub async fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        Self::builder(Config::from_file(path)?).build()
-    }
-
-    /// Makes a client of a config. It fails as [`from_file`](Self::from_file), and never waits either.
-    pub async fn from_config(config: &Config) -> Result<Self> {
-        Self::builder(config.clone()).build()
-    }
-
-    /// Makes a client whose locks exclude within this process only, as with `backend = "memory"`. For a store
-    /// that is a test's own, see [`TestStore`](crate::testing::TestStore). It fails only if no thread can be started.
-    pub fn in_memory() -> Result<Self> {
-        Self::builder(Config::from_toml("stores.default.backend = 'memory'")?).build()
-    }
-
-    /// Starts a client whose config may name backends from outside this crate.
-    pub fn builder(config: Config) -> LocksBuilder {
-        LocksBuilder::new(config)
-    }
-
     /// Waits for an exclusive lock, without limit. A name is any text of 1 to 512 bytes.
     ///
     /// It fails as [`Request::acquire`]: above all as [`Unavailable`](crate::ErrorKind::Unavailable) once the

@@ -18,6 +18,7 @@
 pub mod backend;
 mod claim;
 mod client;
+mod descriptor;
 mod error;
 #[cfg(test)]
 mod exhaustive;
@@ -33,6 +34,8 @@ mod telemetry;
 mod token;
 
 pub use client::{ClaimInfo, Mark, StorePolicy};
+#[doc(hidden)]
+pub use descriptor::{Descriptor, StoreUrl, lists_only_port, url_escaped};
 pub use error::{Error, ErrorKind, Loss, Result};
 pub use guarantees::{Consistency, Guarantees};
 pub use locks::builder::ClientBuilder;

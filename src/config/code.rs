@@ -1,13 +1,13 @@
 //! A config written in Rust.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::path::Path;
 use std::time::Duration;
 
 use super::Config;
 use super::path::{self, Table};
 use crate::Result;
-use crate::backend::{Secret, Value};
+use crate::backend::{AfterDataLoss, Secret, Value};
 
 /// Collects the stores and routes of a [`Config`]. `Debug` shows no value.
 ///
@@ -23,7 +23,7 @@ use crate::backend::{Secret, Value};
 /// assert_eq!(config.namespace("money"), Some("shop"));
 /// # Ok::<(), leasehold::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[must_use = "a builder does nothing until it is built"]
 pub struct ConfigBuilder {
     stores: Vec<(String, StoreConfig)>,
@@ -52,18 +52,35 @@ impl ConfigBuilder {
 
     /// Makes the config, and checks it as one from a file is checked.
     pub fn build(self) -> Result<Config> {
-        let stores = self.stores.into_iter().map(|(name, store)| Ok((name, path::nest(store.0)?)));
-        let stores = stores.collect::<Result<_, String>>().map_err(crate::Error::misconfigured)?;
+        let mut stores = Table::new();
+        for (name, store) in self.stores {
+            stores.insert(name, Value::Table(path::nest(store.0).map_err(crate::Error::misconfigured)?));
+        }
         let routes = self.routes.into_iter().map(|route| Value::Table(route.0)).collect();
         let tables = [("stores".into(), Value::Table(stores)), ("routes".into(), Value::List(routes))];
         Config::of(Value::Table(tables.into()))
     }
 }
 
+impl fmt::Debug for ConfigBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ConfigBuilder")
+            .field("stores", &self.stores.len())
+            .field("routes", &self.routes.len())
+            .finish()
+    }
+}
+
 /// One store of a [`ConfigBuilder`]. Each method sets the config key of its name.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use]
 pub struct StoreConfig(Table);
+
+impl fmt::Debug for StoreConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("StoreConfig").field(&Value::Table(self.0.clone())).finish()
+    }
+}
 
 /// One route of a [`ConfigBuilder`]. Each method sets the config key of its name.
 #[derive(Clone, Debug)]
@@ -84,6 +101,10 @@ fn file(path: impl AsRef<Path>) -> Value {
 
 fn secret(secret: impl Into<Secret>) -> Value {
     text(secret.into().expose())
+}
+
+fn choice(choice: AfterDataLoss) -> Value {
+    text(if choice == AfterDataLoss::Grant { "grant" } else { "wait" })
 }
 
 macro_rules! setters {
@@ -113,7 +134,7 @@ impl StoreConfig {
         self
     }
 
-    /// Sets one of the backend's own keys, such as Redis's `min_replicas`.
+    /// Sets one of the backend's own keys, such as Redis's `min_replicas` or PostgreSQL's `lock_schema`.
     pub fn option(mut self, key: &str, value: impl Display) -> Self {
         self.0.insert(key.into(), text(value));
         self
@@ -132,6 +153,8 @@ impl StoreConfig {
         ttl(Duration) => "ttl" as span;
         /// From 0 to 127. Tokens of a higher generation are above all of a lower one.
         generation(u8) => "generation" as text;
+        /// Whether grants pause when the store has lost data. The default is that they do.
+        after_data_loss(AfterDataLoss) => "after_data_loss" as choice;
         /// The limit for one request. The default is 3 seconds.
         request_timeout(Duration) => "request_timeout" as span;
         /// How often a request that failed as unavailable is repeated. The default is 4.

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::endpoints::is_host_name;
 use super::fault::Fault;
 use super::file::read_text;
-use crate::backend::{Credentials, Identity, Secret, Settings, Tls};
+use crate::backend::{Credentials, HIDDEN, Identity, Secret, Settings, Tls, shown_name};
 use crate::{Error, Result};
 
 type Answer = Result<Credentials, Box<dyn std::error::Error + Send + Sync>>;
@@ -19,8 +19,7 @@ type Answer = Result<Credentials, Box<dyn std::error::Error + Send + Sync>>;
 /// The application's source of credentials.
 pub(crate) type Callback = Arc<dyn Fn(Credentials) -> Pin<Box<dyn Future<Output = Answer>>> + Send + Sync>;
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Deserialize)]
 pub(super) struct TlsTable {
     ca_file: Option<String>,
     cert_file: Option<String>,
@@ -53,25 +52,35 @@ impl TlsTable {
 }
 
 /// What a file holds.
-#[derive(Clone, Copy)]
 pub(super) enum Content {
-    Password,
+    /// The password of this key, such as `password`.
+    Password(String),
     Authorities,
     Chain,
     Key,
 }
 
 impl Content {
-    fn read(self, path: &Path) -> Result<Secret, Fault> {
-        let (key, section) = match self {
-            Self::Password => ("password_file", None),
-            Self::Authorities => ("tls.ca_file", Some("CERTIFICATE")),
-            Self::Chain => ("tls.cert_file", Some("CERTIFICATE")),
-            Self::Key => ("tls.key_file", Some("PRIVATE KEY")),
+    /// The key that names the file.
+    fn key(&self) -> String {
+        match self {
+            Self::Password(key) => format!("{key}_file"),
+            Self::Authorities => "tls.ca_file".into(),
+            Self::Chain => "tls.cert_file".into(),
+            Self::Key => "tls.key_file".into(),
+        }
+    }
+
+    fn read(&self, path: &Path) -> Result<Secret, Fault> {
+        let key = self.key();
+        let section = match self {
+            Self::Password(_) => None,
+            Self::Authorities | Self::Chain => Some("CERTIFICATE"),
+            Self::Key => Some("PRIVATE KEY"),
         };
         let file = path.display();
         let text =
-            read_text(path).map_err(|cause| Fault::at(key, format_args!("cannot read {file}: {cause}")))?;
+            read_text(path).map_err(|cause| Fault::at(&key, format_args!("cannot read {file}: {cause}")))?;
         match (section, text.trim_end_matches(['\r', '\n'])) {
             (None, "") => Err(Fault::at(key, "the password is empty")),
             (None, password) => Ok(password.into()),
@@ -81,9 +90,12 @@ impl Content {
         }
     }
 
-    fn put(self, text: Secret, login: &mut Credentials) {
+    fn put(&self, text: Secret, login: &mut Credentials) {
         match (self, &mut login.tls) {
-            (Self::Password, _) => login.password = Some(text),
+            (Self::Password(key), _) if key == "password" => login.password = Some(text),
+            (Self::Password(key), _) => {
+                login.other_passwords.insert(key.clone(), text);
+            }
             (Self::Authorities, Some(tls)) => tls.ca = Some(text.expose().into()),
             (Self::Chain, Some(Tls { identity: Some(own), .. })) => own.chain = text.expose().into(),
             (Self::Key, Some(Tls { identity: Some(own), .. })) => own.key = text,
@@ -99,6 +111,10 @@ pub(super) struct SecretFiles(Vec<(Content, PathBuf, Mutex<Secret>)>);
 impl SecretFiles {
     pub(super) fn read(&mut self, content: Content, folder: &Path, file: &str) -> Result<Secret, Fault> {
         let path = folder.join(file.trim());
+        if let Err(cause) = path.metadata() {
+            let cause = format!("cannot read {}: {cause}", shown_path(folder, file.trim()).display());
+            return Err(Fault::at(content.key(), cause));
+        }
         let text = content.read(&path)?;
         // A pipe can be read only once.
         if path.is_file() {
@@ -118,9 +134,10 @@ impl SecretFiles {
             on_own_thread(move || async move {
                 let login = files.read_again(first);
                 let Some(callback) = callback else { return Ok(login) };
-                let configured = login.tls.clone();
+                let configured = login.clone();
                 let mut login = callback(login).await?;
-                login.tls = configured.map(|configured| login.tls.take().unwrap_or(configured));
+                login.tls = configured.tls.map(|tls| login.tls.take().unwrap_or(tls));
+                login.other_passwords = configured.other_passwords;
                 Ok(login)
             })
         });
@@ -141,6 +158,21 @@ impl SecretFiles {
         }
         login
     }
+}
+
+/// The path of a file that is not there, as an error may show it. The password or the key itself is easily put in
+/// place of its file, so whatever does not exist is shown only if it looks like a path.
+fn shown_path(folder: &Path, file: &str) -> PathBuf {
+    let mut shown = folder.to_owned();
+    for part in Path::new(file) {
+        let name = part.to_string_lossy();
+        let is_plain = file.contains(['/', '.']) && shown_name(&name) == name;
+        if !is_plain && !shown.join(part).exists() {
+            return shown.join(HIDDEN);
+        }
+        shown.push(part);
+    }
+    shown
 }
 
 /// A disk or a callback may block or panic, and the thread that asks is the one that renews every lock.

@@ -1,10 +1,11 @@
 //! Reads endpoints. An entry may hold a password, so no error quotes one.
 
+use leasehold_core::Descriptor;
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
+use super::screen::holds_password;
 use crate::backend::Endpoint;
-use crate::backends::Dialect;
 
 const MAX_ENDPOINTS: usize = 1024;
 const FORM: &str = "write host:port, with an IPv6 address in brackets and a password in the `password` key";
@@ -22,7 +23,8 @@ pub(super) struct Addresses {
 /// The error is the place of the endpoint at fault, and the cause.
 pub(super) fn read<'a>(
     entries: impl Iterator<Item = &'a str>,
-    dialect: &Dialect,
+    backend: &Descriptor,
+    default_port: Option<u16>,
 ) -> Result<Addresses, (usize, String)> {
     let mut addresses = Addresses::default();
     for entry in entries {
@@ -35,7 +37,7 @@ pub(super) fn read<'a>(
         let login = entry.contains('@') && entry.matches("://").count() <= 1;
         for piece in entry.split(|c| c == ',' && !login).map(str::trim).filter(|piece| !piece.is_empty()) {
             let place = addresses.endpoints.len();
-            addresses.add(piece, dialect).map_err(|cause| (place, cause))?;
+            addresses.add(piece, backend, default_port).map_err(|cause| (place, cause))?;
         }
     }
     Ok(addresses)
@@ -55,17 +57,17 @@ pub(super) fn is_host_name(host: &str) -> bool {
 }
 
 impl Addresses {
-    fn add(&mut self, text: &str, dialect: &Dialect) -> Result<(), String> {
+    fn add(&mut self, text: &str, backend: &Descriptor, default_port: Option<u16>) -> Result<(), String> {
         if self.endpoints.len() == MAX_ENDPOINTS {
             return Err(format!("a store has at most {MAX_ENDPOINTS} endpoints"));
         }
         let (scheme, rest) =
             text.split_once("://").map_or((None, text), |(scheme, rest)| (Some(scheme), rest));
         if let Some(scheme) = scheme {
-            let tls = dialect.uses_tls(scheme).ok_or_else(|| {
+            let tls = backend.uses_tls(scheme).ok_or_else(|| {
                 format!(
                     "write host:port, or a URL whose scheme is one of {:?}",
-                    [dialect.plain, dialect.secure].concat()
+                    [backend.plain_schemes, backend.tls_schemes].concat()
                 )
             })?;
             agree(&mut self.tls, Some(tls), "use of TLS")?;
@@ -75,22 +77,37 @@ impl Addresses {
         if url.query().is_some() || url.fragment().is_some() || url.path().contains(['@', ',', ':']) {
             return Err(format!("has more than an address and a path; {FORM}"));
         }
-        let host = match url.host() {
-            Some(Host::Ipv6(address)) => address.to_string(),
-            Some(host) if is_host_name(&host.to_string()) => host.to_string().to_lowercase(),
-            _ => return Err(format!("has no valid host; {FORM}")),
-        };
+        let host = host_of(&url, backend).ok_or_else(|| format!("has no valid host; {FORM}"))?;
         let port =
-            url.port().or(dialect.port).filter(|&port| port != 0).ok_or("needs a port from 1 to 65535")?;
+            url.port().or(default_port).filter(|&port| port != 0).ok_or("needs a port from 1 to 65535")?;
         let endpoint = Endpoint::new(host, port);
         if self.endpoints.contains(&endpoint) {
-            return Err(format!("{endpoint} is listed twice"));
+            return Err("lists a server twice".into());
         }
         self.endpoints.push(endpoint);
-        agree(&mut self.path, decoded(url.path().trim_matches('/'))?, "path")?;
-        agree(&mut self.username, decoded(url.username())?, "username")?;
+        let path = decoded(url.path().trim_matches('/'))?;
+        let username = decoded(url.username())?;
+        if path.iter().chain(&username).any(|part| holds_password(part)) {
+            return Err("has a password in its path or username; parameters start with `?`".into());
+        }
+        agree(&mut self.path, path, "path")?;
+        agree(&mut self.username, username, "username")?;
         agree(&mut self.password, decoded(url.password().unwrap_or_default())?, "password")
     }
+}
+
+/// A name in lower case, an address without brackets, or a socket's folder as it was written.
+fn host_of(url: &Url, backend: &Descriptor) -> Option<String> {
+    let host = match url.host()? {
+        Host::Ipv6(address) => return Some(address.to_string()),
+        host => host.to_string(),
+    };
+    if is_host_name(&host) {
+        return Some(host.to_lowercase());
+    }
+    let folder = decoded(&host).ok()??;
+    let is_socket = backend.takes_sockets && folder.starts_with('/') && !folder.contains(char::is_control);
+    (is_socket && !holds_password(&folder)).then_some(folder)
 }
 
 pub(super) fn decoded(part: &str) -> Result<Option<String>, String> {

@@ -2,6 +2,11 @@
 
 use std::fmt;
 
+use serde::de::DeserializeOwned;
+
+use super::path::Table;
+use crate::backend::{Value, shown_name};
+
 /// A key and a cause. It displays as what follows the table's name in an error.
 #[derive(Debug)]
 pub(crate) struct Fault(String);
@@ -30,4 +35,18 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
+}
+
+/// Reads a table as a `T`.
+pub(super) fn read_table<T: DeserializeOwned>(table: &Value) -> Result<T, Fault> {
+    table.read().map_err(|(key, cause)| match key.as_str() {
+        "" => Fault(format!(": {cause}")),
+        key => Fault::at(key, cause),
+    })
+}
+
+/// Reads one key of a table as a `T`, if the table has it.
+pub(super) fn read_key<T: DeserializeOwned>(table: &Table, key: &str) -> Result<Option<T>, Fault> {
+    let value = table.get(key).unwrap_or(&Value::Unset);
+    value.read().map_err(|(_, cause)| Fault::at(shown_name(key), cause))
 }

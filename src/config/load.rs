@@ -8,13 +8,14 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::file::read_text;
 use super::origin::{Origin, one_line};
-use super::path::{self, KeyPath, Table};
+use super::path::{KeyPath, Table};
 use super::route::RouteTable;
+use super::screen::holds_password;
 use super::store::StoreTable;
 use super::syntax::Syntax;
 use super::{Config, url, variables};
 use crate::Result;
-use crate::backend::Value;
+use crate::backend::{Value, shown_name};
 
 const MAX_STORES: usize = 4096;
 
@@ -30,7 +31,8 @@ impl Config {
     /// a whole one. The rest of the file is ignored.
     pub fn from_section(path: impl AsRef<Path>, section: &str) -> Result<Self> {
         let path = path.as_ref();
-        if path.to_string_lossy().contains("://") {
+        let name = path.to_string_lossy();
+        if name.contains("://") || holds_password(&name) {
             return Err(one_line("a URL was given in place of a config file; give it as the URL"));
         }
         let mut origin = Origin { file: Some(path.into()), ..Origin::default() };
@@ -54,8 +56,9 @@ impl Config {
     /// A default store from one URL, such as `redis://localhost` or `etcd://h1,h2?namespace=shop&ttl=10s`.
     /// [`Locks::connect`](crate::Locks::connect) lists the forms. Variables override it as they do a file.
     pub fn from_url(url: &str) -> Result<Self> {
-        let keys = Table::from([("stores.default.url".into(), Value::Text(url.into()))]);
-        Self::overridden(Value::Table(keys), Origin::default())
+        let table = |key: &str, value| Value::Table(Table::from([(key.into(), value)]));
+        let store = table("url", Value::Text(url.into()));
+        Self::overridden(table("stores", table("default", store)), Origin::default())
     }
 
     /// What the environment says: the URL in `LEASEHOLD_URL`, or the file in `LEASEHOLD_CONFIG` and its part
@@ -71,13 +74,14 @@ impl Config {
             (Some(_), Some(_)) => Err(one_line("LEASEHOLD_CONFIG and LEASEHOLD_URL are both set; keep one")),
             (Some(file), None) => Self::from_section(file, &text("LEASEHOLD_SECTION")?.unwrap_or_default()),
             (None, Some(url)) => Self::from_url(&url),
-            (None, None) => Some(Self::overridden(Value::Table(Table::new()), Origin::default())?)
-                .filter(|config| !config.origin.variables.is_empty())
-                .ok_or_else(|| {
-                    one_line(
-                        "no config: set LEASEHOLD_URL, LEASEHOLD_CONFIG or LEASEHOLD__STORES__DEFAULT__URL",
-                    )
-                }),
+            (None, None) => {
+                let config = Self::overridden(Value::Table(Table::new()), Origin::default())?;
+                if config.origin.variables.is_empty() {
+                    let ways = "LEASEHOLD_URL, LEASEHOLD_CONFIG or LEASEHOLD__STORES__DEFAULT__URL";
+                    return Err(one_line(&format!("no config: set {ways}")));
+                }
+                Ok(config)
+            }
         }
     }
 
@@ -92,87 +96,95 @@ impl Config {
     }
 
     pub(super) fn of(document: Value) -> Result<Self> {
-        Self::read(&expanded(document).map_err(|cause| one_line(&cause))?, Origin::default())
+        Self::read(expanded(document).map_err(|cause| one_line(&cause))?, Origin::default())
     }
 
     fn overridden(document: Value, mut origin: Origin) -> Result<Self> {
         let mut document = expanded(document).map_err(|cause| origin.blame(cause))?;
         origin.variables =
             variables::apply(&mut document, env::vars_os()).map_err(|cause| one_line(&cause))?;
-        Self::read(&document, origin)
+        Self::read(document, origin)
     }
 
-    fn read(document: &Value, origin: Origin) -> Result<Self> {
-        let Tables::<StoreTable> { stores, routes } =
-            document.read().map_err(|(key, cause)| origin.blame(format_args!("{key}: {cause}")))?;
-        if stores.len() > MAX_STORES {
-            return Err(origin.blame(format_args!("stores: a config has at most {MAX_STORES}")));
-        }
-        for (name, store) in &stores {
-            store.check_keys().map_err(|fault| origin.blame(format_args!("stores.{name}{fault}")))?;
-        }
+    fn read(document: Value, origin: Origin) -> Result<Self> {
+        let (stores, routes) = read_tables(document).map_err(|cause| origin.blame(cause))?;
         Ok(Self { stores, routes, origin, isolated: None })
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Tables<Store> {
-    #[serde(default = "BTreeMap::new")]
-    stores: BTreeMap<String, Store>,
-    #[serde(default)]
-    routes: Vec<RouteTable>,
+/// The document is read like a file. The application's deserializer has lost how a number was spelt, so text that
+/// looks like one needs quotes.
+impl<'de> Deserialize<'de> for Config {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::of(Value::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
 }
 
-/// The document with its dotted keys nested, and its URLs turned into keys.
-fn expanded(document: Value) -> Result<Value, String> {
-    let Value::Table(table) = document else { return Err("expected a table with `stores` in it".into()) };
-    let mut document = path::nest(table)?;
-    if let Some(Value::Table(stores)) = path::as_table(&mut document).get_mut("stores") {
+/// The document with its URLs turned into keys.
+fn expanded(mut document: Value) -> Result<Value, String> {
+    if let Value::Table(tables) = &mut document
+        && let Some(Value::Table(stores)) = tables.get_mut("stores")
+    {
         for (name, store) in stores {
+            if holds_password(name) {
+                return Err("stores: a store's name holds a password; give a URL as the store's `url`".into());
+            }
             if let Value::Table(store) = store {
                 url::expand(store).map_err(|cause| format!("stores.{name}.url: {cause}"))?;
             }
         }
     }
-    Ok(document)
+    match document {
+        Value::Table(_) => Ok(document),
+        _ => Err("expected a table with `stores` in it".into()),
+    }
 }
 
-fn part_of(mut document: Value, section: &str) -> Option<Value> {
-    if let Some(part) = path::as_table(&mut document).remove(section) {
+/// An error starts with the key at fault.
+fn read_tables(document: Value) -> Result<(BTreeMap<String, StoreTable>, Vec<RouteTable>), String> {
+    let mut stores = BTreeMap::new();
+    let mut routes = Vec::new();
+    for (key, value) in into_table(document).unwrap_or_default() {
+        match (key.as_str(), value) {
+            ("stores", Value::Table(tables)) if tables.len() > MAX_STORES => {
+                return Err(format!("stores: a config has at most {MAX_STORES}"));
+            }
+            ("stores", Value::Table(tables)) => {
+                for (name, store) in tables {
+                    let store = StoreTable::read(store).map_err(|fault| format!("stores.{name}{fault}"))?;
+                    stores.insert(name, store);
+                }
+            }
+            ("stores", _) => return Err("stores: expected a table of stores".into()),
+            ("routes", Value::List(tables)) => {
+                for (index, route) in tables.iter().enumerate() {
+                    routes.push(RouteTable::read(route).map_err(|fault| format!("routes[{index}]{fault}"))?);
+                }
+            }
+            ("routes", Value::Unset) => {}
+            ("routes", _) => return Err("routes: expected a list of routes".into()),
+            (other, _) => {
+                let key = shown_name(other);
+                return Err(format!("{key}: `{key}` is an unknown key; a config has `stores` and `routes`"));
+            }
+        }
+    }
+    Ok((stores, routes))
+}
+
+fn into_table(value: Value) -> Option<Table> {
+    match value {
+        Value::Table(table) => Some(table),
+        _ => None,
+    }
+}
+
+/// A section is one key of the document, which may have dots in it, or else a path of keys.
+fn part_of(document: Value, section: &str) -> Option<Value> {
+    let mut table = into_table(document)?;
+    if let Some(part) = table.remove(section) {
         return Some(part);
     }
     let path = KeyPath::parse(section);
-    let is_there = path.steps_found(&document) == path.0.len();
-    path.reach(&mut document).ok().filter(|_| is_there).map(std::mem::take)
-}
-
-impl<'de> Deserialize<'de> for Config {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        /// Names are asked for as text, so that a YAML reader gives `1.10` as it was written.
-        #[derive(Deserialize)]
-        struct Store {
-            namespace: Option<String>,
-            username: Option<String>,
-            master_name: Option<String>,
-            sentinel_username: Option<String>,
-            #[serde(flatten)]
-            keys: Table,
-        }
-        let Tables::<Store> { stores, routes } = Tables::deserialize(deserializer)?;
-        let stores = stores.into_iter().map(|(name, mut store)| {
-            let names = [
-                ("namespace", store.namespace),
-                ("username", store.username),
-                ("master_name", store.master_name),
-                ("sentinel_username", store.sentinel_username),
-            ];
-            store
-                .keys
-                .extend(names.into_iter().filter_map(|(key, text)| Some((key.into(), Value::Text(text?)))));
-            (name, Value::Table(store.keys))
-        });
-        let document = Table::from([("stores".into(), Value::Table(stores.collect()))]);
-        Ok(Self { routes, ..Self::of(Value::Table(document)).map_err(de::Error::custom)? })
-    }
+    path.get(&Value::Table(table)).cloned()
 }

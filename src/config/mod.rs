@@ -1,7 +1,11 @@
 //! The config: stores, and routes to them.
 //!
 //! `load` has the ways in. Each gives a tree of values: `syntax` parses a file, `url` turns URLs into keys, and
-//! `variables` lays the environment over it. The tree is then read as `store` and `route` tables.
+//! `variables` lays the environment over it. The tree is then read as `store` and `route` tables. What is particular
+//! to a backend is in its `Descriptor`.
+//!
+//! A password can be put anywhere by mistake. So no error quotes a value, a name is quoted only through `shown_name`,
+//! and `screen` keeps passwords out of the values that are shown later, such as a namespace.
 
 mod code;
 mod credentials;
@@ -10,8 +14,10 @@ mod fault;
 mod file;
 mod load;
 mod origin;
+mod password;
 mod path;
 mod route;
+mod screen;
 mod store;
 mod syntax;
 mod url;
@@ -31,8 +37,8 @@ use origin::Origin;
 use route::RouteTable;
 pub(crate) use store::{StoreTable, check_ttl, namespace_beside};
 
-use crate::backend::encode_name;
-use crate::{Error, Result};
+use crate::backend::{encode_name, shown_name};
+use crate::{Error, Result, backends};
 
 /// Named stores, and routes from name prefixes to them. Unknown keys are errors. `Debug` shows no secret.
 ///
@@ -57,8 +63,7 @@ use crate::{Error, Result};
 ///
 /// | table | keys |
 /// |---|---|
-/// | any store | `url`, or `backend` and `endpoints`; `namespace`, `ttl`, `generation`, `request_timeout`, `retry_attempts`, `retry_interval`, `breaker_threshold`, `max_waiters`, `warn_after_wait`, `warn_after_hold`, `username`, one of `password`, `password_env` and `password_file`, and `tls` |
-/// | a Redis store | `mode`, `master_name`, `min_replicas`, `sentinel_username`, `sentinel_password` |
+/// | any store | `url`, or `backend` and `endpoints`; `namespace`, `ttl`, `generation`, `after_data_loss`, `request_timeout`, `retry_attempts`, `retry_interval`, `breaker_threshold`, `max_waiters`, `warn_after_wait`, `warn_after_hold`, `username`, one of `password`, `password_env` and `password_file`, `tls`, and its backend's own keys |
 /// | a store with another library's locks | `protocol`, `key` |
 /// | `tls` | `ca_file`, `cert_file`, `key_file`, `server_name` |
 /// | a route | `prefix`, `store`, `require`, `max_hold`, `generation`, `from`, `also` |
@@ -69,7 +74,7 @@ use crate::{Error, Result};
 ///
 /// It is `Deserialize`, so it can be a field of an application's own settings. Pass that to
 /// [`Locks::from_config`](crate::Locks::from_config).
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Config {
     stores: BTreeMap<String, StoreTable>,
     routes: Vec<RouteTable>,
@@ -86,7 +91,8 @@ impl Config {
 
     /// The backend of a store, in lower case. For the URL of an outside backend, it is the scheme.
     pub fn backend(&self, store: &str) -> Option<&str> {
-        self.stores.get(store).map(StoreTable::backend)
+        let backend = self.stores.get(store)?.backend();
+        Some(backends::of_store(backend).map_or(backend, |built_in| &built_in.name))
     }
 
     /// The namespace of a store.
@@ -98,13 +104,15 @@ impl Config {
     #[doc(hidden)]
     pub fn key_prefix(&self, store: &str) -> Option<String> {
         let store = self.stores.get(store).filter(|_| !self.is_foreign(store))?;
-        matches!(store.backend(), "redis" | "etcd" | "zookeeper")
-            .then(|| encode_name(store.namespace()).to_string())
+        let built_in = backends::of_store(store.backend())?;
+        built_in.encodes_namespace.then(|| encode_name(store.namespace()).to_string())
     }
 
     /// Whether a store holds another library's locks, and so serves no names by itself.
     pub fn is_foreign(&self, store: &str) -> bool {
-        self.stores.get(store).is_some_and(|store| matches!(store.protocol(), Ok(Some(_))))
+        let Some(store) = self.stores.get(store) else { return false };
+        backends::of_store(store.backend())
+            .is_some_and(|built_in| matches!(store.protocol(built_in), Ok(Some(_))))
     }
 
     /// A config for trying one store out: it alone, as the default, with another namespace and perhaps TTL.
@@ -122,7 +130,9 @@ impl Config {
     #[doc(hidden)]
     pub fn scratch(&self, store: &str, id: &str, ttl: Option<Duration>) -> Result<Self> {
         let mut config = self.isolate(store, self.namespace(store).unwrap_or_default(), ttl)?;
-        config.stores.values_mut().for_each(|table| table.scratch = Some(id.into()));
+        for table in config.stores.values_mut() {
+            table.scratch = Some(id.into());
+        }
         Ok(config)
     }
 
@@ -149,5 +159,17 @@ impl Config {
     /// An error that names the file or the variable. The cause starts with the key at fault, if one is.
     pub(crate) fn blame(&self, cause: impl fmt::Display) -> Error {
         self.origin.blame(cause)
+    }
+}
+
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let backends: BTreeMap<_, _> =
+            self.stores.iter().map(|(name, store)| (name, shown_name(store.backend()))).collect();
+        f.debug_struct("Config")
+            .field("stores", &backends)
+            .field("routes", &self.routes.len())
+            .field("file", &self.origin.file)
+            .finish_non_exhaustive()
     }
 }

@@ -10,7 +10,7 @@ use crate::Error;
 /// An error keeps this many characters of its start, which names the key, and of its end, which names the cause.
 const KEPT: usize = 300;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub(super) struct Origin {
     pub(super) file: Option<PathBuf>,
     /// The part of the file that is the config.

@@ -5,10 +5,10 @@ use std::time::Duration;
 use leasehold_duration::{DurationError, parse_duration};
 use serde::Deserialize;
 
-use crate::backend::Secret;
+use crate::backend::{Secret, Value};
 
 /// One of a few fixed words, in any letter case.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(from = "String")]
 pub(super) struct Word(String);
 
@@ -25,20 +25,20 @@ impl From<String> for Word {
 }
 
 /// A duration with a unit, such as `30s` or `1m 30s`.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
 pub(super) struct Span(pub(super) Duration);
 
-impl TryFrom<String> for Span {
+impl TryFrom<Value> for Span {
     type Error = DurationError;
 
-    fn try_from(text: String) -> Result<Self, DurationError> {
-        parse_duration(&text).map(Self)
+    fn try_from(value: Value) -> Result<Self, DurationError> {
+        parse_duration(&value.word()).map(Self)
     }
 }
 
 /// Endpoints, as a list or as one comma-separated text. A URL may hold a password.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(untagged, expecting = "expected a list of endpoints, such as [\"127.0.0.1:6379\"]")]
 pub(super) enum EndpointList {
     One(Secret),

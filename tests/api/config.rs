@@ -1,8 +1,12 @@
 //! Configs as people write and save them.
 
+mod as_written;
 mod credentials;
 mod durations;
 mod hostile;
+mod other_clients;
+mod secrets;
+mod sources;
 mod urls;
 
 use std::path::Path;
@@ -10,11 +14,17 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use leasehold::backend::Settings;
+use leasehold::backend::{AfterDataLoss, Settings};
 use leasehold::testing::{MemoryBackend, MemoryStore};
-use leasehold::{Config, ErrorKind, Locks, LocksBuilder, Result};
+use leasehold::{Config, ErrorKind, Locks, LocksBuilder, Result, StoreConfig};
+use proptest::test_runner::{self, RngSeed, TestRunner};
 
 const SECRET: &str = "s3cr3t";
+
+fn runner(cases: u32) -> TestRunner {
+    let rng_seed = RngSeed::Fixed(7);
+    TestRunner::new(test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() })
+}
 
 /// The settings that the last store of this backend gets.
 fn settings(config: Config, backend: &str) -> Result<Settings> {
@@ -54,12 +64,7 @@ fn every_ready_config_loads_also_as_windows_saves_it() {
         let resaved = format!("\u{feff}{}", std::fs::read_to_string(&file).unwrap().replace('\n', " \r\n"));
         let name = file.file_name().unwrap().to_string_lossy().replace("yaml", "YML");
         for config in [Config::from_file(&file), saved(folder.path(), &name, resaved)] {
-            match Locks::builder(config.unwrap()).build() {
-                Ok(locks) => assert!(locks.guarantees("a").is_ok()),
-                Err(error) => {
-                    assert!(!cfg!(feature = "full") && error.to_string().contains("feature"), "{error}")
-                }
-            }
+            assert!(Locks::builder(config.unwrap()).build().unwrap().guarantees("a").is_ok());
         }
     }
 }
@@ -123,14 +128,15 @@ fn a_mistake_is_named_with_its_file_key_and_cause_but_no_secret() {
         (format!("{memory}ttl = 'soon'"), &["stores.default.ttl", "write a duration"]),
         (format!("{memory}ttl = 30"), &["stores.default.ttl", "unit"]),
         (format!("{memory}ttl = '500ms'"), &["stores.default.ttl", "from 1s"]),
+        (format!("{memory}after_data_loss = 'no'"), &["stores.default.after_data_loss", "wait, grant"]),
         (format!("{memory}generation = 128"), &["stores.default.generation", "127"]),
         (format!("{memory}generation = 300"), &["stores.default.generation"]),
         (format!("{memory}retry_attempts = -1"), &["stores.default.retry_attempts"]),
         (format!("{memory}request_timeout = '0s'"), &["stores.default.request_timeout"]),
         (format!("{memory}namespace = ' '"), &["stores.default.namespace"]),
-        (format!("{memory}mode = 'cluster'"), &["stores.default.mode", "Redis"]),
-        (format!("{memory}key = 'lock:{{name}}'"), &["stores.default.key", "`protocol`"]),
-        (format!("{memory}protocol = 'redisson'"), &["stores.default.protocol", "memory"]),
+        (format!("{memory}mode = 'cluster'"), &["stores.default.mode", "unknown key"]),
+        (format!("{redis}endpoints = 'a'\nkey = 'lock:{{name}}'"), &["stores.default.key", "`protocol`"]),
+        (format!("{memory}protocol = 'redisson'"), &["stores.default.protocol", "unknown key"]),
         (format!("{memory}{other}{route}store = 'default'\nalso = 'money'"), &["routes[0].also", "protocol"]),
         ("[stores.default]\nttl = '1s'".into(), &["stores.default", "backend"]),
         ("[stores.default]\nbackend = 'consul'".into(), &["stores.default.backend", "consul"]),
@@ -145,7 +151,7 @@ fn a_mistake_is_named_with_its_file_key_and_cause_but_no_secret() {
         (format!("{redis}endpoints = 'a'\npassword = '{SECRET}"), &["line 4"]),
         (format!("{redis}endpoints = 'a'\npassword = {SECRET}"), &["line 4"]),
         (format!("{redis}endpoints = 'a'\npassword_env = '{SECRET}'"), &["password_env", "not set"]),
-        (format!("{redis}endpoints = 'a'\npassword_file = 'absent'"), &["password_file", "absent"]),
+        (format!("{redis}endpoints = 'a'\npassword_file = 'absent.txt'"), &["password_file", "absent.txt"]),
         (format!("{redis}endpoints = 'a'\nusername = 'app'"), &["password", "missing"]),
         (format!("{redis}endpoints = 'a'\ntls.ca_file = 'c.toml'"), &["tls.ca_file", "PEM"]),
         (format!("{memory}{route}store = 'money'"), &["routes[0].store", "no store \"money\""]),
@@ -186,22 +192,19 @@ fn a_mistake_is_named_with_its_file_key_and_cause_but_no_secret() {
 }
 
 #[test]
-fn values_of_another_type_and_dotted_keys_are_understood() {
-    let namespace = |yaml: &str| {
-        let config =
-            Config::from_yaml(&format!("stores: {{é: {{backend: memory, namespace: {yaml}}}}}")).unwrap();
-        config.namespace("é").unwrap().to_owned()
-    };
-    let written = ["no", "NULL", "1_000", "0b11", "-0x1", "007", "0x10", "1.50", "True", "~"];
-    assert_eq!(
-        written.map(namespace),
-        ["no", "NULL", "1_000", "0b11", "-0x1", "7", "16", "1.5", "true", "leasehold"]
-    );
-
-    let dotted = "'stores.default.backend' = 'memory'\n'routes[0].prefix' = 7\n'routes[0].store' = 'default'\n\
-                  stores.default = {namespace = 2024-01-02, generation = '3', retry_attempts = 'off', max_waiters = 1.6}";
-    assert_eq!(Config::from_toml(dotted).unwrap().namespace("default"), Some("2024-01-02"));
-    crate::client(dotted).unwrap();
+fn after_data_loss_is_wait_unless_the_config_says_grant() {
+    let in_code = StoreConfig::new("memory").after_data_loss(AfterDataLoss::Grant);
+    for (config, expected) in [
+        (Config::from_url("memory://"), AfterDataLoss::Wait),
+        (Config::from_url("memory://?after_data_loss=grant"), AfterDataLoss::Grant),
+        (
+            Config::from_yaml("stores: {default: {backend: memory, after_data_loss: Grant}}"),
+            AfterDataLoss::Grant,
+        ),
+        (Config::builder().store("default", in_code).build(), AfterDataLoss::Grant),
+    ] {
+        assert_eq!(settings(config.unwrap(), "memory").unwrap().after_data_loss, expected);
+    }
 }
 
 #[test]
@@ -231,6 +234,7 @@ fn the_environment_overrides_a_files_keys() {
         let overridden = settings(Config::from_file("config/memory.toml").unwrap(), "etcd").unwrap();
         assert_eq!((overridden.ttl.as_secs(), addresses(&overridden).as_str()), (45, "a:1 b:2379"));
         assert_eq!(overridden.password.unwrap().expose(), "007");
+        assert_eq!(overridden.after_data_loss, AfterDataLoss::Grant);
         return;
     }
     let mut test = Command::new(std::env::current_exe().unwrap());
@@ -240,10 +244,30 @@ fn the_environment_overrides_a_files_keys() {
         ("ENDPOINTS", "a:1, b"),
         ("PASSWORD", "007"),
         ("GENERATION", "2"),
+        ("AFTER_DATA_LOSS", "grant"),
     ] {
         test.env(format!("LEASEHOLD__STORES__DEFAULT__{key}"), value);
     }
     let output = test.env("LEASEHOLD_NAME", "job").arg("the_environment_overrides").output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(printed.contains("1 passed"), "{printed}");
+}
+
+/// The test runs itself again, as a process that has the variable.
+#[test]
+fn a_variable_reaches_a_store_whose_name_it_cannot_spell() {
+    const VARIABLE: &str = "LEASEHOLD__STORES__MONEY_EU__URL";
+    if std::env::var_os(VARIABLE).is_some() {
+        let folder = tempfile::tempdir().unwrap();
+        let config = saved(folder.path(), "c.toml", "stores.Money-EU.url = 'redis+cluster://old'").unwrap();
+        assert_eq!(Vec::from_iter(config.stores()), ["Money-EU"]);
+        assert_eq!(config.backend("Money-EU"), Some("etcd"));
+        let twins = "stores.Money-EU.url = 'memory://'\nstores.money-eu.url = 'memory://'";
+        assert!(saved(folder.path(), "c.toml", twins).unwrap_err().to_string().contains("could mean"));
+        return;
+    }
+    let mut test = Command::new(std::env::current_exe().unwrap());
+    let output = test.env(VARIABLE, "etcd://new").arg("a_variable_reaches_a_store").output().unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(printed.contains("1 passed"), "{printed}");
 }

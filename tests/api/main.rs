@@ -4,6 +4,7 @@ mod attribute;
 mod blocking;
 mod blocking_and_async;
 mod bystanders;
+#[cfg(feature = "full")]
 mod config;
 mod errors;
 mod hand_over;

@@ -12,6 +12,7 @@ mod backend;
 mod batch;
 mod claims;
 mod connection;
+mod descriptor;
 mod diagnose;
 mod error;
 mod inspect;
@@ -27,4 +28,5 @@ mod renew;
 mod wait;
 
 pub use backend::EtcdBackend;
-pub use mutex::protocol;
+#[doc(hidden)]
+pub use descriptor::descriptor;

@@ -8,6 +8,7 @@ mod backend;
 mod batch;
 mod claims;
 mod connection;
+mod descriptor;
 mod diagnose;
 mod error;
 mod inspect;
@@ -22,4 +23,6 @@ mod sweep;
 mod wait;
 
 pub use backend::PostgresBackend;
+#[doc(hidden)]
+pub use descriptor::descriptor;
 pub use layout::LAYOUT;

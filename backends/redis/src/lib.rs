@@ -17,6 +17,7 @@ mod bells;
 mod claims;
 mod clock;
 mod connection;
+mod descriptor;
 mod diagnose;
 mod error;
 mod inspect;
@@ -35,5 +36,5 @@ mod script;
 mod stored;
 mod wait;
 
-pub use backend::open;
-pub use protocol::protocol;
+#[doc(hidden)]
+pub use descriptor::descriptor;

@@ -14,6 +14,7 @@ mod change;
 mod claims;
 mod clock;
 mod connection;
+mod descriptor;
 mod diagnose;
 mod ensemble;
 mod error;
@@ -32,4 +33,5 @@ mod renew;
 mod wait;
 
 pub use backend::ZooKeeperBackend;
-pub use protocol::protocol;
+#[doc(hidden)]
+pub use descriptor::descriptor;

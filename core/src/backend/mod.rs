@@ -23,8 +23,10 @@ pub use name::{decode_name, encode_name};
 pub use review::{AfterDataLoss, DataLoss, Review, Signals, StoreTime};
 pub use secret::Secret;
 #[doc(hidden)]
-pub use settings::Value;
+pub use secret::{HIDDEN, shown_name};
 pub use settings::{Credentials, Endpoint, Identity, Settings, Tls};
+#[doc(hidden)]
+pub use settings::{Literal, Value};
 
 pub use crate::claim::{Claim, ClaimId, Limit, granted_count};
 #[doc(hidden)]

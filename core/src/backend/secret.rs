@@ -3,6 +3,20 @@
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer};
 
+/// What an error shows in place of a name that may be a secret.
+pub const HIDDEN: &str = "<hidden>";
+
+/// A key, backend or store that a config names and that is not known, as an error may show it.
+///
+/// It may be a misplaced password, or a piece of a URL with one. So it is shown only if it reads like a mistyped name:
+/// a few words without digits.
+pub fn shown_name(name: &str) -> &str {
+    let is_words = name.chars().all(|c| c.is_ascii_alphabetic() || "_-.+".contains(c));
+    let has_run_of_capitals = name.as_bytes().windows(2).any(|pair| pair.iter().all(u8::is_ascii_uppercase));
+    let longest = if has_run_of_capitals { 4 } else { 40 };
+    if is_words && name.len() <= longest { name } else { HIDDEN }
+}
+
 /// A password or a key. `Debug` hides it, and it is wiped from memory when dropped.
 #[derive(Clone, Debug)]
 pub struct Secret(SecretString);

@@ -1,6 +1,7 @@
 //! How to reach a store.
 
 mod credentials;
+mod read;
 mod value;
 
 use std::collections::BTreeMap;
@@ -14,7 +15,7 @@ use credentials::Source;
 pub use credentials::{Credentials, Identity, Tls};
 use futures_util::FutureExt;
 use serde::de::DeserializeOwned;
-pub use value::Value;
+pub use value::{Literal, Value};
 
 use super::{AfterDataLoss, Secret, Signals};
 use crate::{Error, Result};
@@ -53,10 +54,16 @@ pub struct Settings {
 }
 
 /// The keys of a store's table that not every backend has.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Options {
-    keys: BTreeMap<String, Value>,
+    keys: Value,
     asked_for: AtomicBool,
+}
+
+impl Options {
+    fn new(keys: BTreeMap<String, Value>) -> Arc<Self> {
+        Arc::new(Self { keys: Value::Table(keys), asked_for: AtomicBool::new(false) })
+    }
 }
 
 impl Settings {
@@ -65,8 +72,12 @@ impl Settings {
     ///
     /// It fails as [`Unavailable`](crate::ErrorKind::Unavailable) if the callback does.
     pub async fn credentials(&self) -> Result<Credentials> {
-        let Self { username, password, tls, .. } = self.clone();
-        let first = Credentials { username, password, tls };
+        let first = Credentials {
+            username: self.username.clone(),
+            password: self.password.clone(),
+            tls: self.tls.clone(),
+            other_passwords: BTreeMap::new(),
+        };
         match &self.source {
             Some(source) => (source.0.0)(first).await,
             None => Ok(first),
@@ -83,7 +94,7 @@ impl Settings {
     /// that `T` does not have. The error names the key.
     pub fn options<T: DeserializeOwned>(&self) -> Result<T> {
         self.options.asked_for.store(true, Ordering::Relaxed);
-        Value::Table(self.options.keys.clone()).read().map_err(|(key, cause)| match key.as_str() {
+        self.options.keys.read().map_err(|(key, cause)| match key.as_str() {
             "" => Error::misconfigured(cause),
             _ => Error::misconfigured(format_args!("{key}: {cause}")),
         })
@@ -92,14 +103,15 @@ impl Settings {
     /// Sets what [`options`](Self::options) reads.
     #[doc(hidden)]
     pub fn set_options(&mut self, keys: BTreeMap<String, Value>) {
-        self.options = Arc::new(Options { keys, asked_for: AtomicBool::new(false) });
+        self.options = Options::new(keys);
     }
 
     /// One of the backend's own keys, if neither these settings nor a clone were asked for them.
     #[doc(hidden)]
     pub fn unread_option(&self) -> Option<&str> {
         let unread = !self.options.asked_for.load(Ordering::Relaxed);
-        self.options.keys.keys().next().filter(|_| unread).map(String::as_str)
+        let Value::Table(keys) = &self.options.keys else { return None };
+        keys.keys().next().filter(|_| unread).map(String::as_str)
     }
 
     /// Sets how [`credentials`](Self::credentials) brings those of the fields up to date.
@@ -127,7 +139,7 @@ impl Default for Settings {
             signals: Signals::default(),
             scratch: None,
             source: None,
-            options: Arc::default(),
+            options: Options::new(BTreeMap::new()),
         }
     }
 }
@@ -136,7 +148,7 @@ impl Default for Settings {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Endpoint {
-    /// A host name or an IP address, without brackets.
+    /// A host name, or an IP address without brackets. For PostgreSQL it may be a socket's folder, which starts with `/`.
     pub host: String,
     /// The TCP port.
     pub port: u16,

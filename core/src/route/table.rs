@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Route;
+use crate::backend::shown_name;
 use crate::client::Store;
 use crate::ledger::Scope;
 use crate::telemetry::RouteMetrics;
@@ -95,7 +96,8 @@ fn route(
     stores: &BTreeMap<&str, &Arc<Store>>,
 ) -> Result<Route, Fault> {
     let find = |key, name: &str| {
-        let unknown = || (key, format!("there is no store {name:?}; the stores are {:?}", stores.keys()));
+        let unknown =
+            || (key, format!("there is no store {:?}; the stores are {:?}", shown_name(name), stores.keys()));
         let store = stores.get(name).copied().ok_or_else(unknown)?;
         match (key, store.is_foreign) {
             ("also", false) => {

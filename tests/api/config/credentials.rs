@@ -48,6 +48,19 @@ async fn files_are_read_again_and_one_that_is_being_replaced_counts_as_it_was() 
 }
 
 #[tokio::test]
+async fn a_backends_own_password_can_be_a_file_that_is_read_again() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("watcher"), "first\n").unwrap();
+    let text = "stores.default = {url = 'redis+sentinel://h/m', sentinel_password_file = 'watcher'}";
+    let seen = settings(saved(folder.path(), "c.toml", text).unwrap(), "redis").unwrap();
+    assert_eq!(seen.options::<serde_json::Value>().unwrap()["sentinel_password"], "first");
+    std::fs::write(folder.path().join("watcher"), "second\n").unwrap();
+    let login = seen.credentials().await.unwrap();
+    assert_eq!(login.other_passwords["sentinel_password"].expose(), "second");
+    assert!(login.password.is_none());
+}
+
+#[tokio::test]
 async fn a_callback_is_asked_each_time_and_cannot_turn_tls_off_or_stall_the_caller() {
     let (config, calls) = (Config::from_url("rediss://app@h").unwrap(), AtomicU32::new(0));
     let builder = Locks::builder(config.clone()).credentials("default", move |mut login| {

@@ -26,10 +26,8 @@ fn what_would_exhaust_the_memory_or_the_stack_is_refused() {
     let memory = "[stores.default]\nbackend = 'memory'\n";
     let dotted = format!("{{{}a = ", "a.".repeat(60));
     for (toml, cause) in [
-        ("'a[2000000000]' = 1".into(), "gap"),
-        ("'routes[-2000000000].store' = 1".into(), "gap"),
-        (format!("'{}a' = 1", "a.".repeat(10_000)), "unknown key"),
-        ((0..20_000).map(|key| format!("'k{key}.a.a.a' = 1\n")).collect(), "too many dotted keys"),
+        ("stores.a.url = 'memory://?a[2000000000]=1'".into(), "gap"),
+        (format!("stores.a.url = 'memory://?{}a=1'", "a.".repeat(5_000)), "unknown key"),
         ((0..5_000).map(|key| format!("stores.s{key}.backend = 'memory'\n")).collect(), "at most 4096"),
         (format!("stores.a.url = 'zk://{}/{}'", "h,".repeat(100_000), "p".repeat(200_000)), "16 KiB"),
         (format!("{}a = 1", "a.".repeat(10_000)), "too deeply"),
@@ -39,7 +37,7 @@ fn what_would_exhaust_the_memory_or_the_stack_is_refused() {
         (format!("{memory}ttl = '18446744073709551615s 1000000000ns'"), "too large"),
         (format!("{memory}ttl = '1{}'", "x".repeat(900_000)), "stores.default.ttl"),
         (format!("{memory}\"a\\nb\" = 1"), "unknown key"),
-        (format!("{memory}password = 12345678901234567890123"), "line 3, column 12: a number is too large"),
+        (format!("{memory}password = 12345678901234567890123"), "password: expected text in quotes"),
     ] {
         let message = outcome(Config::from_toml(&toml)).unwrap();
         assert!(message.contains(cause), "{cause}: {message}");

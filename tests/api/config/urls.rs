@@ -76,7 +76,7 @@ fn a_wrong_url_is_refused_by_the_part_at_fault_and_without_its_password() {
         ("redis://h?pasword=PW", "pasword: is an unknown key"),
         ("redis://h?generation=PW", "generation: expected a whole number"),
         ("redis://u:PW@h?password=PW", "`password` twice"),
-        ("etcd://u:PW@h?mode=cluster", "mode: is a key of Redis"),
+        ("etcd://u:PW@h?mode=cluster", "mode: is an unknown key"),
         ("memory://shop", "namespace=NAME"),
     ] {
         let made =

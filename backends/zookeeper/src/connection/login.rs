@@ -12,7 +12,7 @@ use zookeeper_client::{Acl, AuthId, Connector, Permission};
 const REMEMBERED: usize = 4;
 
 #[derive(Deserialize)]
-struct Options {
+pub struct Options {
     auth: Option<Scheme>,
 }
 

@@ -14,5 +14,6 @@ mod tunnel;
 
 pub use dial::Dialer;
 pub use link::Link;
+pub use login::Options;
 pub use session::{Berth, Phase, Session, Sessions};
 pub use transaction::{Verdict, Write, last_stat, refusal};

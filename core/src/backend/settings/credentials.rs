@@ -1,5 +1,6 @@
 //! What a client logs in with.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -19,6 +20,9 @@ pub struct Credentials {
     pub password: Option<Secret>,
     /// Set if connections use TLS.
     pub tls: Option<Tls>,
+    /// A built-in backend's own passwords that are kept in files, such as `sentinel_password`, by key.
+    #[doc(hidden)]
+    pub other_passwords: BTreeMap<String, Secret>,
 }
 
 /// Certificates, as PEM text.
