@@ -112,7 +112,9 @@ fn parse_yaml(text: &str) -> Result<Value, String> {
             lowercase_radix_prefixes_only: true,
             ignore_binary_tag_for_string: true,
             non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
-            with_snippet: false,
+            // `!ENV name` means something to the application's own loader, and must not pass for the text `name`.
+        local_tags_as_maps: true,
+        with_snippet: false,
         }
     };
     let mut document: Value =

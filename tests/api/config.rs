@@ -21,8 +21,8 @@ use proptest::test_runner::{self, RngSeed, TestRunner};
 
 const SECRET: &str = "s3cr3t";
 
-fn runner(cases: u32) -> TestRunner {
-    let rng_seed = RngSeed::Fixed(7);
+fn runner(seed: u64, cases: u32) -> TestRunner {
+    let rng_seed = RngSeed::Fixed(seed);
     TestRunner::new(test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() })
 }
 

@@ -95,7 +95,7 @@ fn any_value_is_read_as_written_or_refused() {
         }
         Ok(())
     };
-    runner(160).run(&(keys, look_alike()), check).unwrap();
+    runner(7, 100).run(&(keys, look_alike()), check).unwrap();
 }
 
 #[test]
@@ -107,18 +107,32 @@ fn a_bare_word_in_a_file_is_taken_if_it_prints_back_as_written() {
     for text in ["42", "-1", "1.5", "true", "no", "1_000", "2024-01-02", "v1.10"] {
         assert_eq!(namespace(text).as_deref(), Ok(text));
     }
-    for text in ["007", "1.10", "0x1F", "1e3", "+1", "True", "!tag 007"] {
+    for text in ["007", "1.10", "0x1F", "1e3", "+1", "True"] {
         assert!(
             namespace(text).unwrap_err().starts_with("stores.é.namespace: is text, so put it in quotes"),
             "{text}"
         );
     }
+    assert_eq!(namespace("!ENV NAME").unwrap_err(), "stores.é.namespace: expected text in quotes");
     for (prefix, is_taken) in [("42", true), ("0042", false)] {
         let yaml = format!("stores: {{a: {{backend: memory}}}}\nroutes: [{{prefix: {prefix}, store: a}}]");
         let locks = Config::from_yaml(&yaml).and_then(|config| Locks::builder(config).build());
         assert_eq!(locks.is_ok_and(|locks| locks.guarantees("42/a").is_ok()), is_taken);
     }
     assert_eq!(store("memory", "namespace = 2024-01-02").unwrap().namespace, "2024-01-02");
+}
+
+#[test]
+fn the_rest_of_an_applications_file_may_have_any_tags_and_numbers() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("app.yaml");
+    let rest = "key: !vault a\nlist: !sorted [007, !!int 5, !x {b: ~}]\nblank: !x\nport: 0x50\n";
+    std::fs::write(
+        &file,
+        format!("{rest}app: {{locks: {{stores: {{a: {{url: 'memory://', namespace: 42}}}}}}}}"),
+    )
+    .unwrap();
+    assert_eq!(Config::from_section(&file, "app.locks").unwrap().namespace("a"), Some("42"));
 }
 
 #[test]

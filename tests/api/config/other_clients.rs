@@ -40,6 +40,7 @@ fn postgresql_as_drivers_write_it() {
         ("host=db dbname=shop user=app password='p w'", usual),
         (" host = db\tport=5432 dbname='shop' user=app password=p\\ w sslkey=''\n", usual),
         ("pgsql:host=db;dbname=shop;user=app;password='p w'", usual),
+        ("jdbc:postgresql:///shop?password=p@#", "postgres localhost:5432 /shop password=p@#"),
         ("jdbc:postgresql:shop", "postgres localhost:5432 /shop"),
         ("host=a,::1 port=1,2 password='@#&\\'/?'", "postgres a:1 [::1]:2 password=@#&'/?"),
         ("postgres://db/shop?user=app@db&password=p@w", "postgres db:5432 /shop user=app@db password=p@w"),

@@ -10,11 +10,17 @@ use proptest::sample::select;
 use super::sources::{Loaded, Sample, report};
 use super::{SECRET, runner};
 
-const STORE_KEYS: &str = "url backend endpoints namespace ttl generation after_data_loss request_timeout retry_attempts \
-    max_waiters warn_after_hold username password password_env password_file tls tls.ca_file tls.key_file \
-    tls.server_name protocol key mode master_name min_replicas sentinel_password sentinel_password_file auth failover \
-    listen_endpoints sslmode options connect_timeout";
+/// The keys of a store, each with a scheme whose backend has it.
+const STORE_KEYS: [(&str, &str); 4] = [
+    ("redis", "url ttl password tls.key_file protocol mode master_name min_replicas sentinel_password_file"),
+    ("etcd", "backend namespace generation password_env tls tls.server_name key"),
+    ("zk", "endpoints after_data_loss max_waiters password_file auth"),
+    ("postgres", "username tls.ca_file failover listen_endpoints sslmode options connect_timeout"),
+];
 const ROUTE_KEYS: &str = "prefix store from also require max_hold generation";
+
+/// Stands for a key whose name is the secret.
+const AS_NAME: &str = "";
 
 /// A password alone is a valid value for these, which are names and are shown as such.
 const NAMES: [&str; 4] = ["endpoints", "namespace", "prefix", "username"];
@@ -62,41 +68,32 @@ fn no_error_log_or_debug_shows_a_secret_in_any_key_or_value() {
     }
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = server.local_addr().unwrap();
-    let keys = |in_route, keys: &'static str| keys.split_whitespace().map(move |key| (in_route, key));
-    // The empty key stands for the secret as a key's name.
-    let places: Vec<_> =
-        keys(false, STORE_KEYS).chain(keys(true, ROUTE_KEYS)).chain([(false, ""), (true, "")]).collect();
-    let schemes = select(&["redis", "etcd", "zk", "postgres"][..]);
-    let secrets = "[a-z]{3}[0-9][a-zA-Z0-9]{6}";
+    let in_stores =
+        STORE_KEYS.iter().flat_map(|(scheme, keys)| keys.split(' ').map(|key| (*scheme, false, key)));
+    let in_routes = ROUTE_KEYS.split(' ').map(|key| ("redis", true, key));
+    let as_names = [("redis", false, AS_NAME), ("mine", false, AS_NAME), ("redis", true, AS_NAME)];
 
-    for (in_route, key) in places {
-        let check = |(scheme, form, secret): (&str, &str, String)| {
-            if form == "PW" && NAMES.contains(&key) {
-                return Ok(());
-            }
-            let misplaced = form.replace("PW", &secret);
-            let (key, text) = if key.is_empty() { (misplaced, "1".into()) } else { (key.into(), misplaced) };
-            let sample = Sample { url: format!("{scheme}://{address}"), in_route, key, text };
-            let loaded =
-                [sample.in_files(false), sample.in_files(true), sample.as_text()].into_iter().flatten();
-            let mut outputs: Vec<_> = loaded.map(|(source, config)| (source, shown(config))).collect();
-            if !sample.key.contains('=') {
-                outputs.push(("a variable", sample.in_variables("shows_a_secret_in_any_key_or_value")));
-            }
-            for (source, output) in outputs {
-                prop_assert!(
-                    !output.to_lowercase().contains(&secret.to_lowercase()),
-                    "{:?} in {}: {}",
-                    sample,
-                    source,
-                    output
-                );
+    for (seed, (scheme, in_route, key)) in (0..).zip(in_stores.chain(in_routes).chain(as_names)) {
+        let check = |(secret, form_of_variable): (String, &str)| {
+            for form in FORMS.into_iter().filter(|form| *form != "PW" || !NAMES.contains(&key)) {
+                let misplaced = form.replace("PW", &secret);
+                let (key, text) =
+                    if key == AS_NAME { (misplaced, "1".into()) } else { (key.into(), misplaced) };
+                let sample = Sample { url: format!("{scheme}://{address}"), in_route, key, text };
+                let loaded =
+                    [sample.in_files(false), sample.in_files(true), sample.as_text()].into_iter().flatten();
+                let mut outputs: Vec<_> = loaded.map(|(source, config)| (source, shown(config))).collect();
+                if form == form_of_variable && !sample.key.contains('=') {
+                    outputs.push(("a variable", sample.in_variables("shows_a_secret_in_any_key_or_value")));
+                }
+                for (source, output) in outputs {
+                    let is_shown = output.to_lowercase().contains(&secret.to_lowercase());
+                    prop_assert!(!is_shown, "{:?} in {}: {}", sample, source, output);
+                }
             }
             Ok(())
         };
-        for form in [select(&FORMS[..1]), select(&FORMS[1..])] {
-            runner(2).run(&(schemes.clone(), form, secrets), check).unwrap();
-        }
+        runner(seed, 1).run(&("[a-z]{3}[0-9][a-zA-Z0-9]{6}", select(&FORMS[..])), check).unwrap();
     }
 }
 

@@ -25,13 +25,14 @@ pub(super) fn to_url(address: &str) -> Result<Option<String>, String> {
 fn from_jdbc(rest: &str) -> String {
     let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
     let place = match place.strip_prefix("//") {
+        Some(path) if path.starts_with('/') => format!("localhost{path}"),
         Some(place) => place.to_owned(),
-        None => format!("localhost/{place}"),
+        None => format!("localhost/{}", place.trim_start_matches('/')),
     };
     let parameters: Vec<_> = query
         .split('&')
         .map(|parameter| if parameter == "ssl" { "ssl=true" } else { parameter })
-        .map(|parameter| parameter.replace('+', "%20").replace('#', "%23"))
+        .map(|parameter| parameter.replace('+', "%20").replace('#', "%23").replace('@', "%40"))
         .collect();
     format!("postgres://{place}?{}", parameters.join("&"))
 }

@@ -189,6 +189,7 @@ impl de::Error for Mismatch {
             "u8" | "u16" | "u32" | "u64" | "usize" => {
                 "expected a whole number that is neither negative nor too large".into()
             }
+            "a string" => "expected text in quotes".into(),
             "a sequence" => "expected a list".into(),
             "a map" => "expected a table of keys".into(),
             name => format!("expected {name}"),
