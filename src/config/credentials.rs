@@ -130,7 +130,8 @@ impl SecretFiles {
         }
         let files = Arc::new(self);
         settings.set_refresh(move |first| {
-            let (files, callback) = (files.clone(), callback.clone());
+            let files = files.clone();
+            let callback = callback.clone();
             on_own_thread(move || async move {
                 let login = files.read_again(first);
                 let Some(callback) = callback else { return Ok(login) };
@@ -163,16 +164,11 @@ impl SecretFiles {
 /// The path of a file that is not there, as an error may show it. The password or the key itself is easily put in
 /// place of its file, so whatever does not exist is shown only if it looks like a path.
 fn shown_path(folder: &Path, file: &str) -> PathBuf {
-    let mut shown = folder.to_owned();
-    for part in Path::new(file) {
-        let name = part.to_string_lossy();
-        let is_plain = file.contains(['/', '.']) && shown_name(&name) == name;
-        if !is_plain && !shown.join(part).exists() {
-            return shown.join(HIDDEN);
-        }
-        shown.push(part);
-    }
-    shown
+    let path = folder.join(file);
+    let existing = path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new(""));
+    let missing = path.strip_prefix(existing).unwrap_or(&path);
+    let is_plain = missing.iter().all(|part| shown_name(&part.to_string_lossy()) != HIDDEN);
+    if is_plain && file.contains(['/', '.']) { path } else { existing.join(HIDDEN) }
 }
 
 /// A disk or a callback may block or panic, and the thread that asks is the one that renews every lock.

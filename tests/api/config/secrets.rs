@@ -115,6 +115,7 @@ fn a_password_in_the_wrong_part_of_a_url_is_refused_and_not_shown() {
         "host=h password=a PW",
         "Host=h;Password=PW",
         "redis://h?db=PW",
+        "redis://h?password_file=a/PW",
         "redis://h?tls.key_file=PW&tls.cert_file=PW",
     ] {
         let shown = shown_by_url(&url.replace("PW", SECRET));
