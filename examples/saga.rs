@@ -77,7 +77,7 @@ impl Order {
         let take_over = async {
             self.progressed.notified().await;
             for holder in second.inspect(self.name).await? {
-                second.evict(self.name, holder.token).await?;
+                second.evict_now(self.name, holder.token).await?;
             }
             println!("{}: its worker is evicted", self.name);
             self.process(second).await

@@ -44,8 +44,8 @@ pub use builder::LocksBuilder;
 pub use leasehold_core::{
     ClaimInfo, Consistency, Cutover, CutoverProgress, Election, Error, ErrorKind, Guarantees, Guard,
     LeaderWatch, Leadership, Listing, Loss, MAX_GENERATION, MAX_LABEL_BYTES, MAX_LOCKS_PER_REQUEST,
-    MAX_NAME_BYTES, MAX_PERMITS, Mark, Mode, MovePhase, MultiGuard, Once, OnceGuard, Outcome, Owner, Report,
-    Request, Result, RouteReport, StoreReport, Token, Tokens, backend,
+    MAX_NAME_BYTES, MAX_PERMITS, Mark, Mode, MovePhase, MultiGuard, Once, OnceGuard, Outcome, Owner, Pause,
+    Report, Request, Result, RouteReport, StoreReport, Token, Tokens, backend,
     backend::{Finding, Severity},
 };
 #[doc(hidden)]

@@ -6,15 +6,16 @@ use leasehold_core::Client;
 
 use crate::backend::Runtime;
 use crate::{
-    ClaimInfo, Cutover, Election, Guarantees, Guard, Listing, Mark, MultiGuard, Owner, Report, Request,
-    Result, Token,
+    ClaimInfo, Cutover, Election, Guarantees, Guard, Listing, Mark, MultiGuard, Owner, Pause, Report,
+    Request, Result, Token,
 };
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(5);
 
 /// A client of the configured stores. Make one per process and clone it: clones share connections.
 ///
-/// It has a thread of its own for renewals, so locks stay held while the application's runtime is blocked.
+/// It has a thread of its own, which sends every request and keeps every limit, also while the application's runtime
+/// is blocked. After `fork()`, the child's copy fails as [`Closed`](crate::ErrorKind::Closed) and touches nothing.
 /// Dropping the last clone and guard waits up to half a second for releases that are under way.
 #[derive(Clone, Debug)]
 pub struct Locks(pub(crate) Client);
@@ -173,7 +174,7 @@ impl Locks {
     /// while let Some(claims) = listing.next_page().await? {
     ///     for claim in claims {
     ///         println!("{} is claimed by {} on {} for {:?}", claim.name, claim.pid, claim.host, claim.age());
-    ///         assert!(locks.evict(&claim.name, claim.token).await?);
+    ///         assert!(locks.evict_now(&claim.name, claim.token).await?);
     ///     }
     /// }
     /// assert_eq!(guard.lost().await, leasehold::Loss::Removed);
@@ -183,14 +184,44 @@ impl Locks {
         self.0.list(prefix.as_ref())
     }
 
-    /// Removes the claim with this token, and so never a later holder's. Returns whether it was there. During a
-    /// move it is removed from both stores. Readers that were placed together may share a token, and go together.
+    /// Has the claim with this token given up, and so never a later holder's, and waits until it is gone. Returns
+    /// whether it was there. Readers that were placed together may share a token, and go together.
     ///
-    /// The next waiter is granted at once, but an evicted holder may take a third of its TTL to notice. An
-    /// evicted waiter queues again. It fails as [`inspect`](Self::inspect). After a failure or a cancellation
-    /// the claim may be gone or not.
+    /// Its guard has ended before the next is granted. That takes up to a TTL: the holder is lost within a quarter of
+    /// it, and then has half of it to stop its work. An evicted waiter queues again.
+    ///
+    /// It fails as [`inspect`](Self::inspect), and as [`Unsupported`](crate::ErrorKind::Unsupported) for a claim of
+    /// an earlier release. After another failure or a cancellation the claim may yet go.
     pub async fn evict(&self, name: impl AsRef<str>, token: Token) -> Result<bool> {
         self.0.evict(name.as_ref(), token).await
+    }
+
+    /// Removes the claim with this token at once, for a holder that is known to be dead. Returns whether it was there.
+    ///
+    /// The next waiter is granted at once. A holder that lives may take a third of its TTL to notice, and until then
+    /// the lock has two. It fails as [`inspect`](Self::inspect), and then the claim may be gone or not.
+    pub async fn evict_now(&self, name: impl AsRef<str>, token: Token) -> Result<bool> {
+        self.0.evict_now(name.as_ref(), token).await
+    }
+
+    /// The stores that have lost data, and grant nothing until every lost lease has ended. It fails as
+    /// [`inspect`](Self::inspect).
+    pub async fn pauses(&self) -> Result<Vec<Pause>> {
+        self.0.pauses().await
+    }
+
+    /// Ends the pause of each store that has one, for when no holder of a lost lock can be left. Returns the names of
+    /// those stores. It fails as [`inspect`](Self::inspect).
+    pub async fn resume(&self) -> Result<Vec<String>> {
+        self.0.resume().await
+    }
+
+    /// Brings namespaces on etcd and ZooKeeper to the layout whose tokens follow the clock. Returns the names of the
+    /// stores that it changed. It cannot be undone, and clients of earlier releases are refused from then on.
+    ///
+    /// It fails as [`inspect`](Self::inspect), and is safe to repeat.
+    pub async fn upgrade(&self) -> Result<Vec<String>> {
+        self.0.upgrade().await
     }
 
     /// The marks that runs [once per period](Request::once_per) have left on names that start with `prefix`, by name.
@@ -245,6 +276,20 @@ impl Locks {
         self.0.erase_namespace().await
     }
 
+    /// Whether locks can be had, as far as the client knows. It makes no request, so it suits a readiness probe.
+    ///
+    /// It fails as [`Unavailable`](crate::ErrorKind::Unavailable) if a store's circuit breaker is open, its last
+    /// request has just failed, or it is [paused](Self::pauses), and as [`Closed`](crate::ErrorKind::Closed) once
+    /// [`close`](Self::close) has been called.
+    pub fn health(&self) -> Result<()> {
+        self.0.health()
+    }
+
+    /// Resolves once [`close`](Self::close) has been called on any clone, so that holders can finish within its grace.
+    pub fn closing(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.0.closing()
+    }
+
     /// [Closes](Self::close_within) the client with a grace period of 5 seconds. It fails, and is cancelled, as
     /// that does.
     pub async fn close(&self) -> Result<()> {
@@ -253,9 +298,9 @@ impl Locks {
 
     /// Closes the client and all of its clones. Waiters and new calls fail as [`Closed`](crate::ErrorKind::Closed).
     ///
-    /// Guards get `grace` to end. One that outlasts it is marked lost and left to expire, so no lock is freed
-    /// under running work. That is no failure of this call. Releases may use the rest of the grace, for as long as the store answers them. Of several calls,
-    /// the grace that ends first counts. It returns within `grace`, `request_timeout` and half a second.
+    /// Guards get `grace` to end. One that outlasts it is marked lost. If its work stops at that, as under `run`, it is
+    /// released. Otherwise it is left to expire, so no lock is freed under running work. That is no failure of this
+    /// call. Releases may use the rest of the grace, for as long as the store answers them. Of several calls, the grace that ends first counts. It returns within `grace`, `request_timeout` and half a second.
     ///
     /// It fails as [`Unavailable`](crate::ErrorKind::Unavailable) if releases went unanswered, and the client is
     /// closed all the same. If it is cancelled, closing goes on in the background.

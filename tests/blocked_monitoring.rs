@@ -64,7 +64,7 @@ async fn an_eviction_spares_the_other_lock(what: &str, jam: &Jam) -> Result<()> 
     let (evicted, kept) = (locks.lock("evicted").await?, locks.lock("kept").await?);
     let until = Instant::now() + TTL * 2;
     *jam.until.lock().unwrap() = Some(until);
-    assert!(locks.evict("evicted", evicted.token()).await?);
+    assert!(locks.evict_now("evicted", evicted.token()).await?);
     tokio::time::sleep_until(until.into()).await;
     assert!(jam.met.load(SeqCst), "the loss never reached the {what}");
     assert_eq!((evicted.loss(), kept.loss()), (Some(Loss::Removed), None), "with the {what} blocked");

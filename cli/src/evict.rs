@@ -6,7 +6,7 @@ use crate::failure::{Failure, Result, status};
 use crate::output;
 
 pub async fn evict(locks: &Locks, name: &str, token: Token) -> Result<u8> {
-    if !locks.evict(name, token).await? {
+    if !locks.evict_now(name, token).await? {
         let message =
             format!("lock {name:?} has no claim with token {token}; `leasehold list` shows its claims");
         return Err(Failure::new(status::NEGATIVE, message));

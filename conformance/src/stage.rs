@@ -201,7 +201,10 @@ impl Stage {
     }
 
     pub(crate) async fn evict(&self, name: &str, token: Token) -> Checked {
-        ensure!(self.rival.evict(name, token).await?, "the claim with token {token} could not be evicted");
+        ensure!(
+            self.rival.evict_now(name, token).await?,
+            "the claim with token {token} could not be evicted"
+        );
         Ok(())
     }
 
@@ -225,7 +228,7 @@ impl Stage {
 
 async fn erase(janitor: &Locks) -> leasehold::Result<()> {
     for claim in list(janitor, "").await? {
-        janitor.evict(&claim.name, claim.token).await?;
+        janitor.evict_now(&claim.name, claim.token).await?;
     }
     janitor.erase_namespace().await
 }

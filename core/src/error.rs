@@ -28,8 +28,8 @@ pub enum ErrorKind {
     InvalidInput,
     /// The store does not offer what the request demands, such as a mode or CP consistency.
     Unsupported,
-    /// The client has more calls than it can serve: `max_waiters` are waiting already, or the wait limit passed
-    /// behind its other calls.
+    /// The process has more calls than it can serve: `max_waiters` are waiting already, or the wait limit passed
+    /// behind its other calls or before the call was polled for its grant.
     Overloaded,
 }
 
@@ -102,6 +102,7 @@ pub struct Error {
     lock: Option<Arc<str>>,
     loss: Option<Loss>,
     due_in: Option<Duration>,
+    paused_for: Option<Duration>,
     after_work: bool,
     is_server_full: bool,
     source: Option<Arc<Source>>,
@@ -120,6 +121,7 @@ impl Error {
             lock: None,
             loss: None,
             due_in: None,
+            paused_for: None,
             after_work: false,
             is_server_full: false,
             source: None,
@@ -183,6 +185,11 @@ impl Error {
         self.due_in
     }
 
+    /// How much longer the store grants nothing, if the call failed because it has lost data.
+    pub fn paused_for(&self) -> Option<Duration> {
+        self.paused_for
+    }
+
     /// How the lock was lost, for an error of kind [`ErrorKind::Lost`].
     pub fn loss(&self) -> Option<Loss> {
         self.loss
@@ -190,6 +197,35 @@ impl Error {
 
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    pub(crate) fn closed() -> Self {
+        Self::new(ErrorKind::Closed, "the client is closed")
+    }
+
+    pub(crate) fn busy(name: &str) -> Self {
+        Self::new(ErrorKind::Busy, format_args!("lock {name:?} is busy"))
+    }
+
+    pub(crate) fn overloaded() -> Self {
+        Self::new(
+            ErrorKind::Overloaded,
+            "the call's time was up before its turn among this client's other calls",
+        )
+    }
+
+    pub(crate) fn paused(cause: &str, left: Duration) -> Self {
+        let message = format_args!(
+            "it has lost data ({cause}), so it is paused for another {:.1} s, until every lost lease has ended; \
+             `leasehold resume` ends this pause, and `after_data_loss = \"grant\"` turns pauses off",
+            left.as_secs_f64()
+        );
+        Self { paused_for: Some(left), ..Self::unavailable(message) }
+    }
+
+    /// Why a task on the client's thread gave no answer. Only the end of that thread cancels one.
+    pub(crate) fn of_task(failure: tokio::task::JoinError) -> Self {
+        if failure.is_cancelled() { Self::closed() } else { Self::unavailable(failure) }
     }
 
     /// `cause` is why the last renewal failed.

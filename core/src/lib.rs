@@ -2,15 +2,19 @@
 //!
 //! Applications depend on the `leasehold` crate, which re-exports what they need of this one.
 //!
-//! The two types to know are `Life`, what becomes of one claim, and `Line`, who is next among one name's calls. Both
-//! are pure state machines. Each layer imports only those below it:
+//! A call is a message to the client's thread, which sends every request, keeps every limit, and answers once. Four
+//! pure state machines decide what that thread does: `Life`, what becomes of one claim; `Line`, who is next among one
+//! name's calls; `Scheduler`, which request is sent next; and `Health`, whether a store answers.
+//!
+//! Each layer imports only those below it:
 //!
 //! | folder | holds |
 //! |---|---|
-//! | `locks` | What users call: requests, guards, owners, elections and the operator's tools |
+//! | `locks` | What users call: requests, guards, owners and elections |
+//! | `client` | A set of stores and routes, and the operator's tools |
 //! | `route` | Which store serves a name, and holding a lock in two: during a move, or with `also` |
-//! | `client` | One store's driver, which does the effects, renews, tracks health and closes |
-//! | `line`, `ledger` | One name's calls in this process, and a namespace's record |
+//! | `store` | One store's driver, which applies the effects, renews and closes |
+//! | `line`, `scheduler`, `health`, `ledger` | The pure parts. A ledger is the text of a namespace's record. |
 //! | `backend` | The trait, and the kit that backends are built from |
 //! | `claim` | The life of one claim |
 //! | `runtime` | The client's thread and clock |
@@ -23,6 +27,7 @@ mod error;
 #[cfg(test)]
 mod exhaustive;
 mod guarantees;
+mod health;
 mod ledger;
 mod line;
 mod locks;
@@ -30,21 +35,23 @@ mod mode;
 mod name;
 mod route;
 mod runtime;
+mod scheduler;
+mod store;
 mod telemetry;
 mod token;
 
-pub use client::{ClaimInfo, Mark, StorePolicy};
+pub use client::Client;
+pub use client::builder::ClientBuilder;
+pub use client::check::{MovePhase, Report, RouteReport, StoreReport};
+pub use client::listing::Listing;
+pub use client::recovery::Pause;
 #[doc(hidden)]
 pub use descriptor::{Descriptor, StoreUrl, lists_only_port, url_escaped};
 pub use error::{Error, ErrorKind, Loss, Result};
 pub use guarantees::{Consistency, Guarantees};
-pub use locks::builder::ClientBuilder;
-pub use locks::check::{MovePhase, Report, RouteReport, StoreReport};
-pub use locks::client::Client;
 pub use locks::cutover::{Cutover, CutoverProgress};
 pub use locks::election::{Election, LeaderWatch, Leadership};
 pub use locks::guard::Guard;
-pub use locks::listing::Listing;
 pub use locks::multi::{MultiGuard, Tokens};
 pub use locks::once::{Once, OnceGuard};
 pub use locks::outcome::Outcome;
@@ -53,4 +60,5 @@ pub use locks::request::Request;
 pub use mode::{MAX_PERMITS, Mode};
 pub use name::{MAX_LABEL_BYTES, MAX_LOCKS_PER_REQUEST, MAX_NAME_BYTES};
 pub use route::RouteSpec;
+pub use store::{ClaimInfo, Mark, StorePolicy};
 pub use token::{MAX_GENERATION, Token};

@@ -9,7 +9,7 @@ use std::time::Duration;
 use metrics::{Key, Label, Level, Metadata, counter, gauge, with_recorder};
 
 use crate::runtime::Runtime;
-use crate::{Loss, Result};
+use crate::{Error, Loss};
 
 static METADATA: Metadata<'static> = Metadata::new("leasehold", Level::INFO, None);
 
@@ -43,57 +43,76 @@ impl RouteMetrics {
         }
     }
 
-    pub(crate) fn acquired<T>(&self, name: &str, result: &Result<T>, waited: Duration) {
+    pub(crate) fn granted(&self, name: &str, waited: Duration) {
+        with_recorder(|recorder| {
+            recorder.register_histogram(&self.wait, &METADATA).record(waited);
+            recorder.register_counter(&self.granted, &METADATA).increment(1);
+        });
+        tracing::debug!(target: "leasehold", store = &*self.store, lock = ?name, ?waited, "lock granted");
+    }
+
+    pub(crate) fn refused(&self, name: &str, error: &Error, waited: Duration) {
         with_recorder(|recorder| recorder.register_histogram(&self.wait, &METADATA)).record(waited);
-        match result {
-            Ok(_) => {
-                with_recorder(|recorder| recorder.register_counter(&self.granted, &METADATA)).increment(1);
-                tracing::debug!(target: "leasehold", store = &*self.store, lock = ?name, ?waited, "lock granted");
-            }
-            Err(error) => {
-                counter!("leasehold_acquires_total", self.with("outcome", error.kind().as_str()))
-                    .increment(1);
-                tracing::debug!(target: "leasehold", store = &*self.store, lock = ?name, %error, "lock not granted");
-            }
-        }
+        counter!("leasehold_acquires_total", self.with("outcome", error.kind().as_str())).increment(1);
+        tracing::debug!(target: "leasehold", store = &*self.store, lock = ?name, %error, "lock not granted");
     }
 
     pub(crate) fn hold_began(&self) {
         with_recorder(|recorder| recorder.register_gauge(&self.held, &METADATA)).increment(1);
     }
 
-    pub(crate) fn hold_ended(&self, held: Duration) {
-        with_recorder(|recorder| {
-            recorder.register_gauge(&self.held, &METADATA).decrement(1);
-            recorder.register_histogram(&self.hold, &METADATA).record(held);
-        });
+    pub(crate) fn hold_ended(self: &Arc<Self>, held: Duration) {
+        let metrics = self.clone();
+        let report = move || {
+            with_recorder(|recorder| {
+                recorder.register_gauge(&metrics.held, &METADATA).decrement(1);
+                recorder.register_histogram(&metrics.hold, &METADATA).record(held);
+            });
+        };
+        // As a rule a guard ends in the application, but that of a run once per period ends on the client's thread.
+        if self.runtime.runs_elsewhere() { report() } else { self.runtime.report(report) }
     }
 
-    pub(crate) fn waiters_changed(&self, by: f64) {
-        with_recorder(|recorder| recorder.register_gauge(&self.waiters, &METADATA)).increment(by);
+    pub(crate) fn waiters_changed(self: &Arc<Self>, by: f64) {
+        let metrics = self.clone();
+        self.runtime.report(move || {
+            with_recorder(|recorder| recorder.register_gauge(&metrics.waiters, &METADATA)).increment(by);
+        });
     }
 
     pub(crate) fn lost(&self, name: &Arc<str>, loss: Loss) {
-        let (store, name, labels) = (self.store.clone(), name.clone(), self.with("reason", loss.as_str()));
+        let labels = self.with("reason", loss.as_str());
+        self.runtime.report(move || counter!("leasehold_losses_total", labels).increment(1));
+        self.warn(name, format!("lock lost: {loss}"));
+    }
+
+    pub(crate) fn unmarked(&self, name: &Arc<str>, error: Error) {
+        let store = self.store.clone();
+        let name = name.clone();
         self.runtime.report(move || {
-            counter!("leasehold_losses_total", labels).increment(1);
-            tracing::warn!(target: "leasehold", store = &*store, lock = ?name, "lock lost: {loss}");
+            tracing::warn!(target: "leasehold", store = &*store, lock = ?name, %error, "a run left no mark");
         });
     }
 
-    pub(crate) fn unmarked(&self, name: &str, error: crate::Error) {
-        tracing::warn!(target: "leasehold", store = &*self.store, lock = ?name, %error, "a run left no mark");
-    }
-
-    pub(crate) fn long_wait(&self, name: &str, threshold: Duration) {
-        tracing::warn!(target: "leasehold", store = &*self.store, lock = ?name, "still waiting after {threshold:?}");
+    pub(crate) fn long_wait(&self, name: &Arc<str>, threshold: Duration) {
+        self.warn(name, format!("still waiting after {threshold:?}"));
     }
 
     pub(crate) fn long_hold(&self, name: &Arc<str>, threshold: Duration) {
-        let (store, name) = (self.store.clone(), name.clone());
-        self.runtime.report(move || {
-            tracing::warn!(target: "leasehold", store = &*store, lock = ?name, "still held after {threshold:?}");
-        });
+        self.warn(name, format!("still held after {threshold:?}"));
+    }
+
+    pub(crate) fn waits_for_itself(&self, name: &Arc<str>) {
+        let message =
+            "waiting behind a guard that this same task took; to re-enter a lock, take it through an owner";
+        self.warn(name, message.into());
+    }
+
+    fn warn(&self, name: &Arc<str>, message: String) {
+        let store = self.store.clone();
+        let name = name.clone();
+        self.runtime
+            .report(move || tracing::warn!(target: "leasehold", store = &*store, lock = ?name, "{message}"));
     }
 
     fn with(&self, key: &'static str, value: &'static str) -> Vec<Label> {
@@ -102,7 +121,7 @@ impl RouteMetrics {
 }
 
 /// Counts a failed renewal, and warns of the first in a row.
-pub(crate) fn renewal_failed(store: &Arc<str>, error: &crate::Error, first: bool) {
+pub(crate) fn renewal_failed(store: &Arc<str>, error: &Error, first: bool) {
     counter!("leasehold_renewal_failures_total", "store" => store.clone()).increment(1);
     if first {
         tracing::warn!(target: "leasehold", store = &**store, %error, "renewal failed; retrying");
@@ -115,5 +134,14 @@ pub(crate) fn breaker_switched(store: &Arc<str>, open: bool) {
         tracing::warn!(target: "leasehold", store = &**store, "store is down; failing new requests fast");
     } else {
         tracing::info!(target: "leasehold", store = &**store, "store is back");
+    }
+}
+
+/// `pause` is the error that a try gets, or `None` when the pause is over.
+pub(crate) fn pause_switched(store: &Arc<str>, pause: Option<&Error>) {
+    gauge!("leasehold_paused", "store" => store.clone()).set(u8::from(pause.is_some()));
+    match pause {
+        Some(pause) => tracing::warn!(target: "leasehold", store = &**store, "{}", pause.message()),
+        None => tracing::info!(target: "leasehold", store = &**store, "the pause is over"),
     }
 }

@@ -30,10 +30,6 @@ impl Token {
         Ok(Self(u64::from(generation) << SEQUENCE_BITS | sequence))
     }
 
-    pub(crate) fn sequence(self) -> u64 {
-        self.0 & ((1 << SEQUENCE_BITS) - 1)
-    }
-
     /// The token as a number, at most `i64::MAX`. For SQL, `i64::from(token)` and `Token::try_from` convert.
     pub fn get(self) -> u64 {
         self.0

@@ -113,7 +113,7 @@ impl Locks {
 
     /// The holders and then the waiters of a lock, in order.
     pub fn inspect(&self, name: impl AsRef<str>) -> Result<Vec<ClaimInfo>> {
-        wait(self.0.inspect(name))?
+        wait(self.0.inspect(name.as_ref()))?
     }
 
     /// The holders and waiters of every lock whose name starts with `prefix`.
@@ -125,19 +125,29 @@ impl Locks {
         Ok(claims)
     }
 
-    /// Removes the claim with this token. Returns whether it was there.
+    /// Has the claim with this token given up, and waits until it is gone. Returns whether it was there.
     pub fn evict(&self, name: impl AsRef<str>, token: Token) -> Result<bool> {
-        wait(self.0.evict(name, token))?
+        wait(self.0.evict(name.as_ref(), token))?
+    }
+
+    /// Removes the claim with this token at once, for a holder that is known to be dead. Returns whether it was there.
+    pub fn evict_now(&self, name: impl AsRef<str>, token: Token) -> Result<bool> {
+        wait(self.0.evict_now(name.as_ref(), token))?
+    }
+
+    /// Whether locks can be had, as far as the client knows. It makes no request.
+    pub fn health(&self) -> Result<()> {
+        self.0.health()
     }
 
     /// The marks that runs [once per period](Request::once_per) have left on names that start with `prefix`.
     pub fn marks(&self, prefix: impl AsRef<str>) -> Result<Vec<Mark>> {
-        wait(self.0.marks(prefix))?
+        wait(self.0.marks(prefix.as_ref()))?
     }
 
     /// Removes a name's mark, so that its work is due at once. Returns whether it had one.
     pub fn clear_mark(&self, name: impl AsRef<str>) -> Result<bool> {
-        wait(self.0.clear_mark(name))?
+        wait(self.0.clear_mark(name.as_ref()))?
     }
 
     /// What the store that serves a name promises.

@@ -32,6 +32,7 @@ macro_rules! terms {
 impl<G> Request<G> {
     terms! {
         wait(limit: Duration)
+        deadline(deadline: std::time::Instant)
         max_hold(limit: Duration)
         min_hold(least: Duration)
         mode(mode: Mode)

@@ -44,7 +44,7 @@ fn a_lock_is_renewed_while_its_thread_waits_for_another() {
 fn work_that_outlasts_its_lock_is_late_and_work_after_it_does_not_begin() {
     let locks = client();
     let outcome = locks.request("job").run(|guard| {
-        assert!(locks.evict("job", guard.token()).unwrap());
+        assert!(locks.evict_now("job", guard.token()).unwrap());
         "done"
     });
     assert_eq!(outcome.unwrap(), Outcome::Late("done", Loss::Removed));

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
+use leasehold::backend::AfterDataLoss;
 use leasehold::{Locks, Owner};
 use leasehold_core::{ClientBuilder, RouteSpec, StorePolicy};
 
@@ -10,7 +11,7 @@ use crate::backend::{Backend, Flaw, TTL};
 use crate::judge::Judge;
 use crate::network::Network;
 use crate::other_library::OtherLibrary;
-use crate::plan::{Config, Plan};
+use crate::plan::{Config, Event, Plan};
 
 pub struct Client {
     pub number: usize,
@@ -43,6 +44,9 @@ impl Client {
             });
             let mut policy = StorePolicy::default();
             (policy.ttl, policy.request_timeout, policy.generation) = (TTL, request_timeout, generation);
+            if plan.event == Event::Evictions {
+                policy.after_data_loss = AfterDataLoss::Grant;
+            }
             if config == Config::Also && name == "new" {
                 builder.foreign_store(name, Arc::new(OtherLibrary(backend.clone())), policy);
             } else {

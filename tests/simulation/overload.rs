@@ -18,8 +18,6 @@ use crate::plan::{Config, Plan};
 
 /// How many requests the store serves in a second. A lock takes two.
 const CAPACITY: u32 = 2000;
-/// How many calls that need several requests a client begins at once.
-const ADMITTED: usize = 512;
 const SECOND: Duration = Duration::from_secs(1);
 
 /// Two clients of one config, and their judge.
@@ -97,25 +95,24 @@ fn blocked(locks: &Locks, count: usize) -> Vec<impl Future<Output = Result<Multi
 }
 
 #[tokio::test(start_paused = true)]
-async fn few_calls_for_several_names_begin_at_once_and_blocked_ones_stop_no_other() -> Result<()> {
-    let (locks, _, judge) = open(Config::Old, Duration::ZERO);
-    let (_blocked, behind_them) = (blocked(&locks, 2000), tokio::spawn(pair(&locks, 2000, TTL)));
-    sleep(SECOND / 2).await;
-    assert_eq!(judge.stores[0].table().list(|_| true).len(), ADMITTED);
-    pair(&locks, 2001, SECOND / 4).await?.release().await?;
-    behind_them.await.unwrap()?.release().await
+async fn blocked_calls_for_several_names_stop_no_other() -> Result<()> {
+    for config in [Config::Old, Config::Moving] {
+        let (locks, ..) = open(config, Duration::ZERO);
+        let (_blocked, behind_them) = (blocked(&locks, 2000), tokio::spawn(pair(&locks, 2000, TTL)));
+        behind_them.await.unwrap()?.release().await?;
+        pair(&locks, 2001, SECOND / 4).await?.release().await?;
+    }
+    Ok(())
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_that_is_admitted_too_late_is_overloaded() {
+async fn a_call_that_is_served_too_late_is_overloaded() {
     for config in [Config::Old, Config::Moving] {
-        let (locks, ..) = open(config, Duration::ZERO);
-        let mut blocked = blocked(&locks, ADMITTED);
+        let (locks, ..) = open(config, SECOND / CAPACITY);
+        let _ahead = blocked(&locks, 2000);
         sleep(SECOND / 5).await;
-        let late = tokio::spawn(pair(&locks, ADMITTED, SECOND / 10));
-        sleep(SECOND * 99 / 1000).await;
-        blocked.pop();
-        assert_eq!(late.await.unwrap().unwrap_err().kind(), ErrorKind::Overloaded, "{config:?}");
+        let late = pair(&locks, 2000, SECOND / 10).await;
+        assert_eq!(late.unwrap_err().kind(), ErrorKind::Overloaded, "{config:?}");
     }
 }
 

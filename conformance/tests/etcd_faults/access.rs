@@ -67,7 +67,7 @@ async fn reading_and_writing_the_namespace_is_all_that_a_user_needs() {
     let waiter = scene.enqueue(&locks, "job").await;
     until_renewed(&held, SHORT).await;
     assert_eq!(locks.list("").next_page().await.unwrap().unwrap().len(), 2);
-    assert!(locks.evict("job", held.token()).await.unwrap());
+    assert!(locks.evict_now("job", held.token()).await.unwrap());
     waiter.granted().await.release().await.unwrap();
     drop(held);
     locks.request("nightly").once_per(LONG).acquire().await.unwrap().complete().await.unwrap();

@@ -48,7 +48,7 @@ async fn claims_of_version_1_exclude_as_their_limits_say() {
     assert!(locks.request("pool").permits(10).try_acquire().await.unwrap().is_none());
 
     for claim in locks.inspect("coupon/42").await.unwrap() {
-        assert!(locks.evict("coupon/42", claim.token).await.unwrap());
+        assert!(locks.evict_now("coupon/42", claim.token).await.unwrap());
     }
     assert!(locks.try_lock("coupon/42").await.unwrap().is_some());
 }

@@ -125,7 +125,7 @@ async fn a_repeated_put_that_lands_late_does_not_revive_an_evicted_claim() {
     let evicted = locks.lock("job").await.unwrap();
     let put = scene.queue("job").await.remove(0);
     let other = scene.client(LONG).await;
-    assert!(other.evict("job", evicted.token()).await.unwrap());
+    assert!(other.evict_now("job", evicted.token()).await.unwrap());
     let _held = other.lock("job").await.unwrap();
     land_late(&scene, &put).await;
 

@@ -58,7 +58,7 @@ async fn a_hand_over_takes_no_request_of_the_waiter_and_the_watch_ends_afterward
     let first = first.granted().await;
 
     link.hold_requests();
-    assert!(holder.evict("job", first.token()).await.unwrap());
+    assert!(holder.evict_now("job", first.token()).await.unwrap());
     assert!(second.granted().await.is_held());
     link.heal();
     scene.until_watches_are(0).await;

@@ -89,7 +89,7 @@ impl Run {
     async fn evict_holders(&self) -> Result<()> {
         for claim in self.operator.list("payments/").next_page().await?.into_iter().flatten() {
             if claim.granted {
-                self.operator.evict(&claim.name, claim.token).await?;
+                self.operator.evict_now(&claim.name, claim.token).await?;
             }
         }
         Ok(())

@@ -54,7 +54,7 @@ async fn a_pin_holds_off_the_next_grant_however_the_claim_ends_and_nothing_else(
     assert!(guards.iter().all(Guard::is_held), "renewals pass a pin");
 
     guards.pop().unwrap().release().await.unwrap();
-    assert!(rival.evict("evicted", guards[1].token()).await.unwrap());
+    assert!(rival.evict_now("evicted", guards[1].token()).await.unwrap());
     link.cut();
     scene.until("SELECT count(*) = 3 FROM leasehold_claims WHERE expires < now()").await;
     rival.lock("other").await.unwrap().release().await.unwrap();
@@ -82,7 +82,7 @@ async fn an_evicted_claim_that_is_pinned_is_listed_as_what_blocks_and_never_come
     let (locks, rival) = (scene.client(LONG).await, scene.client(LONG).await);
     let guard = locks.lock("a").await.unwrap();
     let (_pin, _waiter) = (pin(&scene, &guard).await, scene.enqueue(&rival, "a").await);
-    assert!(rival.evict("a", guard.token()).await.unwrap());
+    assert!(rival.evict_now("a", guard.token()).await.unwrap());
     let listed: Vec<_> = rival.inspect("a").await.unwrap().iter().map(|claim| claim.granted).collect();
 
     let late_acquire = "DO $$ DECLARE own uuid := (SELECT id FROM leasehold_claims WHERE granted);

@@ -68,7 +68,7 @@ async fn a_late_acquire_does_not_hide_an_eviction() {
     link.spare_new_connections();
     link.hold_requests();
     let guard = locks.lock("a").await.unwrap();
-    assert!(operator.evict("a", guard.token()).await.unwrap());
+    assert!(operator.evict_now("a", guard.token()).await.unwrap());
     let _next = operator.lock("a").await.unwrap();
     link.heal();
     scene.until_claims_are(2).await;

@@ -23,7 +23,7 @@ async fn the_acl_in_the_manual_allows_every_call() {
     until_renewed(&held).await;
     assert_eq!(locks.list("").next_page().await.unwrap().unwrap().len(), 2);
     held.release().await.unwrap();
-    assert!(locks.evict("job", waiter.granted().await.token()).await.unwrap());
+    assert!(locks.evict_now("job", waiter.granted().await.token()).await.unwrap());
     locks.request("job").once_per(LONG).acquire().await.unwrap().complete().await.unwrap();
     assert_eq!(locks.marks("").await.unwrap().len(), 1);
     locks.erase_namespace().await.unwrap();

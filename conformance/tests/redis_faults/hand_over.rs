@@ -71,11 +71,11 @@ async fn an_evicted_claim_hears_of_it_long_before_its_renewal() {
     let held = locks.lock("job").await.unwrap();
     let waiter = Waiter::enqueue(&locks, "job").await;
     let evicted = operator.inspect("job").await.unwrap()[1].token;
-    assert!(operator.evict("job", evicted).await.unwrap());
+    assert!(operator.evict_now("job", evicted).await.unwrap());
     let lined_up_again = || async { Ok((operator.inspect("job").await?.len() == 2).then_some(())) };
     eventually("a new claim", PATIENCE, lined_up_again).await.unwrap();
 
-    assert!(operator.evict("job", held.token()).await.unwrap());
+    assert!(operator.evict_now("job", held.token()).await.unwrap());
     timeout(PATIENCE, held.lost()).await.unwrap();
     assert!(waiter.granted().await.token() > evicted);
 }

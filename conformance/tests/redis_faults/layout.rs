@@ -54,7 +54,7 @@ async fn claims_of_version_1_exclude_as_their_limits_say() {
     let old = locks.inspect("coupon/42").await.unwrap();
     let waiter = Waiter::enqueue(&locks, "coupon/42").await;
     for claim in old {
-        assert!(waiter.is_waiting() && locks.evict("coupon/42", claim.token).await.unwrap());
+        assert!(waiter.is_waiting() && locks.evict_now("coupon/42", claim.token).await.unwrap());
     }
     assert!(waiter.granted().await.is_held());
 }
@@ -64,7 +64,7 @@ async fn a_claim_of_version_1_excludes_on_redlock() {
     let scene = with_fixture(Topology::redlock(3)).await;
     let locks = scene.client(LONG).await;
     assert!(locks.try_lock("job").await.unwrap().is_none());
-    assert!(locks.evict("job", locks.inspect("job").await.unwrap()[0].token).await.unwrap());
+    assert!(locks.evict_now("job", locks.inspect("job").await.unwrap()[0].token).await.unwrap());
     assert!(locks.try_lock("job").await.unwrap().is_some());
 }
 

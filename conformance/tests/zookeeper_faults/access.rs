@@ -93,7 +93,7 @@ async fn the_least_permissions_are_enough() -> Outcome {
     let held = locks.lock("stock").await?;
     let waiter = Waiter::queue(&locks, "stock").await?;
     held.release().await?;
-    assert!(locks.evict("stock", waiter.granted().await?.token()).await?);
+    assert!(locks.evict_now("stock", waiter.granted().await?.token()).await?);
     let twice = bare_table(
         &[format!("{address}/{chroot}"), format!("localhost:{}/{chroot}", servers.member(0).port())],
         "shop",

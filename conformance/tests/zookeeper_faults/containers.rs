@@ -73,7 +73,7 @@ async fn an_evicted_waiter_notices_without_a_renewal() -> Outcome {
     // Renewals come every four seconds, so they alone would take twenty.
     let evictions = async {
         for _ in 0..10 {
-            assert!(locks.evict("stock", locks.inspect("stock").await?[1].token).await?);
+            assert!(locks.evict_now("stock", locks.inspect("stock").await?[1].token).await?);
             until("it to queue anew", async || Ok(locks.inspect("stock").await?.len() == 3)).await?;
         }
         Ok(())

@@ -94,4 +94,21 @@ impl Signals {
     pub fn longest_ttl(&self) -> Duration {
         self.0.borrow().longest_ttl
     }
+
+    pub(crate) fn set_longest_ttl(&self, ttl: Duration) {
+        self.0.send_if_modified(|shared| {
+            shared.longest_ttl = ttl;
+            false
+        });
+    }
+
+    /// How often [`doubt`](Self::doubt) has been called.
+    pub(crate) fn doubts(&self) -> u64 {
+        self.0.borrow().doubts
+    }
+
+    /// It changes whenever the backend wants its claims renewed.
+    pub(crate) fn subscribe(&self) -> watch::Receiver<impl Sized + use<>> {
+        self.0.subscribe()
+    }
 }

@@ -10,7 +10,6 @@ use smallvec::SmallVec;
 use crate::{MAX_GENERATION, Token};
 
 static HOST: LazyLock<String> = LazyLock::new(|| gethostname::gethostname().to_string_lossy().into_owned());
-static PID: LazyLock<u32> = LazyLock::new(std::process::id);
 
 /// Times are in milliseconds.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -18,9 +17,15 @@ static PID: LazyLock<u32> = LazyLock::new(std::process::id);
 pub(crate) struct Details<'a> {
     pub(crate) host: Cow<'a, str>,
     pub(crate) pid: u32,
-    /// When the claim was made, since 1970 on the claimant's clock.
+    /// When the lock was asked for, since 1970 on the claimant's clock.
     pub(crate) since: u64,
     pub(crate) generation: u8,
+    /// What is added to its sequence to make its token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) base: Option<i64>,
+    /// Its client reads evictions from the record, which earlier releases do not.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) evictable: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) label: Option<Cow<'a, str>>,
     /// The move whose new store the claimant takes too, before it holds the lock.
@@ -44,10 +49,17 @@ pub(crate) struct Details<'a> {
 }
 
 impl Details<'_> {
-    /// Those of a claim that this process makes now.
-    pub(crate) fn own(generation: u8) -> Self {
-        let since = millis(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
-        Self { host: HOST.as_str().into(), pid: *PID, since, generation, ..Self::default() }
+    /// Those of a claim that this process makes now, for a call that has `waited` already.
+    pub(crate) fn own(generation: u8, waited: Duration) -> Self {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        Self {
+            host: HOST.as_str().into(),
+            pid: std::process::id(),
+            since: millis(now.saturating_sub(waited)),
+            generation,
+            evictable: true,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn text(&self) -> String {

@@ -156,6 +156,11 @@ impl Life {
         self.stage
     }
 
+    /// Whether work may be running under it, lost or not.
+    pub(crate) fn is_held(&self) -> bool {
+        self.stage == Stage::Held
+    }
+
     /// Whether placing the claim, and waiting for its turn, are over.
     pub(crate) fn is_settled(&self) -> bool {
         !matches!(self.stage, Stage::Wanted | Stage::Sending | Stage::Abandoned)

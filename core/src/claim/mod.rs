@@ -18,7 +18,7 @@ pub use id::ClaimId;
 use life::{Event, Lease, Life, Order, Stage};
 pub use limit::{Limit, granted_count};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::runtime::{Moment, Runtime};
 use crate::telemetry::RouteMetrics;
@@ -30,23 +30,39 @@ pub struct Claim {
     pub(crate) name: Arc<str>,
     limit: Limit,
     waits: bool,
-    /// From when it has waited for others, which leaves out the time that the store took to grant it at once.
+    /// From when its call has waited for others, if it has had to.
     pub(crate) waits_since: OnceLock<Moment>,
     /// Set if the store placed it behind another claim.
     pub(crate) was_queued: AtomicBool,
     /// Set before it is first sent.
     pub(crate) details: OnceLock<Box<str>>,
     /// Set when the store has placed it.
-    pub(crate) token: OnceLock<Token>,
+    pub(crate) position: OnceLock<Position>,
     /// What [`follows`](Self::follows) has said during the latest acquire, or 0.
     pub(crate) ahead: AtomicU64,
     /// Set on one of a guard's claims, so that its loss is reported once.
-    pub(crate) is_witness: AtomicBool,
+    pub(crate) reports_loss: AtomicBool,
     /// Set once the kit's batcher has let a request for it go.
     pub(crate) was_batched: AtomicBool,
     metrics: Arc<RouteMetrics>,
     life: Mutex<Life>,
     changed: Notify,
+    vanished: watch::Sender<Vec<Vanished>>,
+}
+
+/// Where the store has put a claim.
+#[derive(Clone, Copy)]
+pub(crate) struct Position {
+    pub(crate) sequence: u64,
+    pub(crate) token: Token,
+}
+
+/// A claim that the store had promised to keep, and no longer has.
+#[derive(Clone, Copy)]
+pub(crate) struct Vanished {
+    pub(crate) id: ClaimId,
+    pub(crate) last_seen: Moment,
+    pub(crate) noticed: Moment,
 }
 
 impl Claim {
@@ -56,23 +72,24 @@ impl Claim {
         limit: Limit,
         waits: bool,
         metrics: Arc<RouteMetrics>,
+        vanished: watch::Sender<Vec<Vanished>>,
     ) -> Self {
-        let (waits_since, details, token, ahead, is_witness, was_batched, life, changed) = Default::default();
         Self {
             id,
             name,
             limit,
             waits,
-            waits_since,
+            waits_since: OnceLock::new(),
             was_queued: AtomicBool::new(false),
-            details,
-            token,
-            ahead,
-            is_witness,
-            was_batched,
+            details: OnceLock::new(),
+            position: OnceLock::new(),
+            ahead: AtomicU64::new(0),
+            reports_loss: AtomicBool::new(false),
+            was_batched: AtomicBool::new(false),
             metrics,
-            life,
-            changed,
+            life: Mutex::default(),
+            changed: Notify::new(),
+            vanished,
         }
     }
 
@@ -123,9 +140,22 @@ impl Claim {
         self.ahead.store(sequence, Relaxed);
     }
 
-    /// Reports that the store no longer has the claim.
+    /// Reports that the store has shown that it no longer has the claim. While its lease runs, that is a sign of lost
+    /// data, which pauses the namespace. So if in doubt, just do not [confirm](Self::confirm) it.
     pub fn mark_removed(&self) {
+        let life = self.advance(Event::Look).0;
+        // One that is being sent or released may be absent by this client's own doing.
+        if life.loss().is_none() && matches!(life.stage(), Stage::Wanted | Stage::Held) {
+            self.report_vanished();
+        }
         self.step(Event::Lose(Loss::Removed));
+    }
+
+    pub(crate) fn report_vanished(&self) {
+        if let Some(lease) = self.life().lease() {
+            let vanished = Vanished { id: self.id, last_seen: lease.sent, noticed: self.runtime().now() };
+            self.vanished.send_modify(|all| all.push(vanished));
+        }
     }
 
     /// Why the claim no longer counts, if it does not.
@@ -149,7 +179,7 @@ impl Claim {
         if effects.wake {
             self.changed.notify_waiters();
         }
-        if let Some(loss) = effects.lost.filter(|_| self.is_witness.load(Relaxed)) {
+        if let Some(loss) = effects.lost.filter(|_| self.reports_loss.load(Relaxed)) {
             self.metrics.lost(&self.name, loss);
         }
         (life, effects.order)
@@ -180,7 +210,7 @@ impl Claim {
             tokio::select! {
                 biased;
                 () = changed => {}
-                () = self.runtime().reach(life.deadline().map(|(deadline, _)| deadline)) => {}
+                () = self.runtime().sleep_until(life.deadline().map(|(deadline, _)| deadline)) => {}
             }
         }
     }
@@ -201,6 +231,12 @@ impl Claim {
 pub(crate) async fn first_lost<'a>(claims: impl IntoIterator<Item = &'a Arc<Claim>>) -> Loss {
     let losses: Vec<_> = claims.into_iter().map(|claim| Box::pin(claim.lost())).collect();
     if losses.is_empty() { pending().await } else { select_all(losses).await.0 }
+}
+
+impl PartialEq for Claim {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
 }
 
 impl fmt::Debug for Claim {

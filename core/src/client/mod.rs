@@ -1,250 +1,167 @@
-//! One client's use of one store: the driver of its [lines](Line) and [claims](Claim).
-//!
-//! Those two decide, and do nothing. [`Store::tell`] gives a line an event, and [`Store::obey`] takes a claim's
-//! order. Both do the effects once the state's lock is dropped.
+//! A set of stores and routes, its end, and what an operator does with it.
 
-mod backlog;
-mod breaker;
-mod call;
-mod caller;
-mod close;
-mod errand;
-mod inspect;
-mod marks;
-mod partition;
-mod policy;
-mod reads;
-mod record;
-mod remote;
-mod stake;
-mod timetable;
-mod trial;
-mod turn;
-mod watchdog;
+pub(crate) mod builder;
+pub(crate) mod check;
+mod evict;
+pub(crate) mod listing;
+pub(crate) mod recovery;
+mod route_notes;
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, OnceLock};
+use std::fmt;
+use std::sync::{Arc, Once, OnceLock};
+use std::time::Duration;
 
-use backlog::Backlog;
-pub(crate) use backlog::Topic;
-pub(crate) use caller::{Ask, Pass, Patience};
-use caller::{Caller, Ticket};
-pub use inspect::ClaimInfo;
-pub(crate) use inspect::page_under;
-pub use marks::Mark;
-pub(crate) use marks::MarkEntry;
-use parking_lot::Mutex;
-use partition::Partition;
-pub use policy::StorePolicy;
-use reads::Reads;
-pub(crate) use stake::Stake;
-use timetable::Timetable;
-use tokio::sync::Notify;
-use tokio_util::task::TaskTracker;
-use tokio_util::task::task_tracker::TaskTrackerToken;
-pub(crate) use trial::SCRATCH;
-pub(crate) use turn::overloaded;
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use tokio_util::sync::CancellationToken;
 
-use crate::backend::LockBackend;
-use crate::backend::kit::shrink;
-use crate::claim::life::{self, Order};
-use crate::claim::{Claim, ClaimId};
-use crate::ledger::Load;
-use crate::line::{self, Effect, Event, Line, WINDOW};
+use crate::name::checked_name;
+use crate::route::{Route, Routes};
 use crate::runtime::{Engine, Runtime};
-use crate::{Error, ErrorKind, Guarantees, Result};
+use crate::store::Store;
+use crate::{Error, Guarantees, Result};
 
-/// Opens the throwaway namespace with this id, inside a store's own.
-pub(crate) type Scratch = Box<dyn Fn(&str) -> Result<Arc<dyn LockBackend>> + Send + Sync>;
+/// How long dropping the last handle waits for releases that are under way.
+const FLUSH: Duration = Duration::from_millis(500);
 
-pub(crate) struct Store {
-    pub(crate) name: Arc<str>,
-    pub(crate) policy: StorePolicy,
-    pub(crate) guarantees: Guarantees,
-    pub(crate) runtime: Runtime,
-    /// Set if its locks are another library's.
-    pub(crate) is_foreign: bool,
-    pub(crate) scratch: OnceLock<Scratch>,
-    pub(crate) backend: Arc<dyn LockBackend>,
+/// What `leasehold::Locks` wraps. Its methods are documented there.
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
     engine: Arc<Engine>,
-    state: Mutex<State>,
-    partitions: Vec<Arc<Partition>>,
-    record: Mutex<Option<Load>>,
-    reads: Arc<Reads>,
-    calls: AtomicU64,
-    waiters: AtomicUsize,
-    /// Has a token for each claim that is held.
-    guards: TaskTracker,
-    /// Has one for each claim on its way out of the store.
-    departures: TaskTracker,
-    /// Signals that the watchdog is due sooner than it thinks.
-    alarm: Arc<Notify>,
+    stores: Vec<Arc<Store>>,
+    routes: Arc<Routes>,
+    first_call: Once,
+    /// Cancelled when `close` is first called.
+    closing: CancellationToken,
+    /// Cancelled when the first of the grace periods given to `close` is over.
+    grace: CancellationToken,
+    /// Made by the first call of `close`, and filled when the stores are closed.
+    closed: OnceLock<Arc<OnceLock<Result<()>>>>,
 }
 
-struct State {
-    lines: HashMap<Arc<str>, Line<Arc<Caller>, Ticket>>,
-    /// The claims that the store may have, with their token of `guards` or `departures`.
-    claims: foldhash::HashMap<ClaimId, (Arc<Claim>, Option<TaskTrackerToken>)>,
-    /// One for each partition's requests, and then one for each partition's calls that need several.
-    backlogs: Vec<Backlog<Arc<Caller>>>,
-    last_id: ClaimId,
-    phase: Phase,
-    timetable: Timetable,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Phase {
-    Open,
-    /// No new claim is made or granted.
-    Closing,
-    /// The backend is called no more.
-    Closed,
-}
-
-fn closed() -> Error {
-    Error::new(ErrorKind::Closed, "the client is closed")
-}
-
-fn busy(name: &str) -> Error {
-    Error::new(ErrorKind::Busy, format_args!("lock {name:?} is busy"))
-}
-
-type Effects = line::Effects<Arc<Caller>, Ticket>;
-
-impl State {
-    fn ensure_open(&self) -> Result<()> {
-        if self.phase == Phase::Open { Ok(()) } else { Err(closed()) }
-    }
-
-    fn track(&mut self, claim: &Claim, tracker: &TaskTracker) {
-        if let Some((_, token)) = self.claims.get_mut(&claim.id()) {
-            *token = Some(tracker.token());
-        }
-    }
-
-    fn forget(&mut self, claim: &Claim) {
-        self.claims.remove(&claim.id());
-        shrink(&mut self.claims);
-    }
-
-    /// A name has a line only while that is not idle.
-    fn step(&mut self, store: &Store, name: &Arc<str>, event: Event<Arc<Caller>, Ticket>) -> Effects {
-        let window = if store.guarantees.fair && !store.is_foreign { WINDOW } else { 1 };
-        let mut line = match self.lines.entry(name.clone()) {
-            Entry::Occupied(line) => line,
-            Entry::Vacant(place) => place.insert_entry(Line::new(window)),
-        };
-        let mint = |caller: &Arc<Caller>| caller.ticket(self.last_id.advance());
-        let effects = line.get_mut().step(event, store.runtime.now(), mint);
-        if line.get().is_idle() {
-            line.remove();
-            shrink(&mut self.lines);
-        }
-        effects
-    }
-}
-
-impl Store {
-    pub(crate) fn start(
-        name: &str,
-        backend: Arc<dyn LockBackend>,
-        is_foreign: bool,
-        policy: StorePolicy,
-        engine: Arc<Engine>,
-    ) -> Arc<Self> {
-        let (runtime, schedule) = (engine.runtime.clone(), backend.schedule());
-        let (lines, claims, record, reads, calls, waiters, alarm) = Default::default();
-        let partitions = Partition::all(schedule.partitions);
-        let timetable = Timetable::new(policy.ttl, schedule.renewals_per_ttl);
-        let [guards, departures] = [(); 2].map(|()| TaskTracker::new());
-        // Closed, a tracker says whenever it is empty.
-        _ = (guards.close(), departures.close());
-        let store = Arc::new(Self {
-            name: name.into(),
-            guarantees: Guarantees {
-                shared: backend.guarantees().shared && !is_foreign,
-                permits: backend.guarantees().permits && !is_foreign,
-                ..backend.guarantees()
-            },
-            state: Mutex::new(State {
-                lines,
-                claims,
-                backlogs: [1, 2]
-                    .iter()
-                    .flat_map(|times| partitions.iter().map(move |it| Backlog::new(it.acquires * times)))
-                    .collect(),
-                last_id: ClaimId::random(),
-                phase: Phase::Open,
-                timetable,
-            }),
-            partitions,
-            is_foreign,
-            scratch: OnceLock::new(),
-            policy,
-            runtime,
-            backend,
+impl Client {
+    fn new(engine: Arc<Engine>, stores: Vec<Arc<Store>>, routes: Routes) -> Self {
+        Self(Arc::new(Inner {
             engine,
-            record,
-            reads,
-            calls,
-            waiters,
-            guards,
-            departures,
-            alarm,
+            stores,
+            routes: Arc::new(routes),
+            first_call: Once::new(),
+            closing: CancellationToken::new(),
+            grace: CancellationToken::new(),
+            closed: OnceLock::new(),
+        }))
+    }
+
+    /// Where its background work runs.
+    pub fn runtime(&self) -> &Runtime {
+        &self.0.engine.runtime
+    }
+
+    /// Whether its background work goes on while the current thread blocks.
+    pub fn runs_elsewhere(&self) -> bool {
+        self.runtime().runs_elsewhere()
+    }
+
+    /// What the stores that serve a name promise.
+    pub fn guarantees(&self, name: &str) -> Result<Guarantees> {
+        Ok(self.routes().of(&checked_name(name)?)?.guarantees())
+    }
+
+    /// Fails if the client is closing, or a store seems to be down or grants nothing. It makes no request.
+    pub fn health(&self) -> Result<()> {
+        self.runtime().ensure_not_inherited()?;
+        if self.0.closing.is_cancelled() {
+            return Err(Error::closed());
+        }
+        self.stores().iter().try_for_each(|store| store.health())
+    }
+
+    /// Resolves once `close` has been called.
+    pub fn closing(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.0.closing.clone().cancelled_owned()
+    }
+
+    /// Turns waiters away, gives guards `grace` to end, disconnects, and ends the client's thread.
+    pub async fn close(&self, grace: Duration) -> Result<()> {
+        self.runtime().ensure_not_inherited()?;
+        let over = self.0.grace.clone();
+        let timer = self.runtime().sleep(grace).map(move |()| over.cancel());
+        self.runtime().spawn(self.0.grace.clone().run_until_cancelled_owned(timer));
+        let outcome = self.0.closed.get_or_init(|| self.begin_close());
+        self.0.engine.stopped().await;
+        outcome.get().cloned().unwrap_or(Ok(()))
+    }
+
+    fn begin_close(&self) -> Arc<OnceLock<Result<()>>> {
+        for store in self.stores() {
+            store.begin_close();
+        }
+        self.0.closing.cancel();
+        let grace = self.0.grace.clone();
+        let stores_closed = join_all(self.stores().iter().map(|store| store.clone().close(grace.clone())));
+        let engine = self.0.engine.clone();
+        let outcome = Arc::new(OnceLock::new());
+        let result = outcome.clone();
+        self.runtime().spawn(async move {
+            let _ = result.set(stores_closed.await.into_iter().collect());
+            grace.cancel();
+            engine.runtime.reports_written().await;
+            engine.stop();
         });
-        store.start_watchdog();
-        store
+        outcome
     }
 
-    /// Gives a name's line an event.
-    fn tell(self: &Arc<Self>, name: &Arc<str>, event: Event<Arc<Caller>, Ticket>) {
-        let effects = self.state.lock().step(self, name, event);
-        self.perform(effects, closed);
+    /// Starts the background work that only a client which takes locks has.
+    pub(crate) fn note_call(&self) {
+        self.0.first_call.call_once(|| route_notes::start(self.stores(), self.routes()));
     }
 
-    /// `cause` is the error of the calls that fail.
-    fn perform(self: &Arc<Self>, effects: Effects, cause: impl Fn() -> Error) {
-        for effect in effects {
-            match effect {
-                Effect::Place(caller, Ticket(claim)) => {
-                    if self.state.lock().line_up(self, &caller, &claim) {
-                        self.runtime.spawn(self.errand(caller, claim));
-                    }
-                }
-                Effect::Withdraw(Ticket(claim)) => {
-                    self.state.lock().track(&claim, &self.departures);
-                    self.obey(&claim, claim.step(life::Event::Leave));
-                }
-                Effect::Wait(caller) => caller.must_wait(),
-                Effect::Grant(caller, Ticket(claim)) => caller.answer(Ok(Stake::new(self.clone(), claim))),
-                Effect::Busy(caller) => {
-                    let doubt = self.partition(&caller.ask.name).doubt();
-                    caller.answer(Err(doubt.unwrap_or_else(|| busy(&caller.ask.name))));
-                }
-                Effect::Fail(caller) => caller.answer(Err(cause())),
-            }
+    pub(crate) fn stores(&self) -> &[Arc<Store>] {
+        &self.0.stores
+    }
+
+    /// The stores that keep leasehold's own locks, and so a record.
+    fn own_stores(&self) -> impl Iterator<Item = &Arc<Store>> {
+        self.stores().iter().filter(|store| !store.is_foreign)
+    }
+
+    pub(crate) fn routes(&self) -> &Arc<Routes> {
+        &self.0.routes
+    }
+
+    /// A name that is within the limits, and its route.
+    fn route_of(&self, name: &str) -> Result<(Arc<str>, &Arc<Route>)> {
+        let name = checked_name(name)?;
+        let route = self.routes().of(&name)?;
+        Ok((name, route))
+    }
+}
+
+impl Drop for Inner {
+    /// A program that drops a guard and returns from `main` would otherwise leave the lock to expire.
+    fn drop(&mut self) {
+        let runtime = self.engine.runtime.clone();
+        if runtime.is_inherited() {
+            // Their drops would wake the parent's thread, through descriptors that the fork shares.
+            std::mem::forget((self.engine.clone(), self.stores.clone()));
+        } else if runtime.runs_elsewhere() && self.closed.get().is_none() {
+            let stores = self.stores.clone();
+            let (done, flushed) = std::sync::mpsc::channel();
+            self.engine.runtime.spawn(async move {
+                join_all(stores.iter().map(|store| store.releases_ended())).await;
+                runtime.reports_written().await;
+                let _ = done.send(());
+            });
+            let _ = flushed.recv_timeout(FLUSH);
         }
     }
+}
 
-    /// Takes the order of a claim that may be on its way out.
-    fn obey(self: &Arc<Self>, claim: &Arc<Claim>, order: Option<Order>) {
-        match order {
-            Some(Order::Release) => drop(self.runtime.spawn(self.clone().depart(claim.clone()))),
-            Some(Order::Forget) => self.left(claim, true),
-            _ => {}
-        }
-    }
-
-    /// Tells the claim's line that it is out of the way, and if it is `gone` forgets it.
-    fn left(self: &Arc<Self>, claim: &Claim, gone: bool) {
-        let mut state = self.state.lock();
-        let effects = state.step(self, &claim.name, Event::Left);
-        if gone {
-            state.forget(claim);
-        }
-        drop(state);
-        self.perform(effects, closed);
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let routes = self.routes().iter().map(|route| (&route.scope.prefix, &route.store.name));
+        f.debug_map().entries(routes).finish()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Entry, Ledger, Scope, State};
+use super::{Entry, Ledger, RouteNote, Scope, State};
 use crate::{Error, Result, Token};
 
 /// Why a client claims a name in a store.
@@ -67,6 +67,9 @@ impl Ledger {
             Some(bar) if bar.state == State::Leaving && own_move.is_some_and(|own| passes(bar, own)) => {}
             Some(entry) => return Err(refusal(entry)),
         }
+        if own_move.is_none() {
+            self.ensure_routed_here(name)?;
+        }
         if generation < recorded {
             return Err(below_recorded(scope, generation, recorded));
         }
@@ -74,6 +77,23 @@ impl Ledger {
             return Ok(Admission::Admitted(generation));
         }
         Ok(Admission::Record(Entry::new(scope, generation, State::Here)))
+    }
+
+    /// Refuses a name that other clients route elsewhere, unless it has been moved here since their config was made.
+    fn ensure_routed_here(&self, name: &str) -> Result<()> {
+        let has_arrived = |note: &RouteNote| {
+            self.moves(name).any(|entry| entry.state == State::Arrived && entry.generation > note.generation)
+        };
+        let Some(note) = self.elsewhere.iter().find(|note| note.scope.covers(name) && !has_arrived(note))
+        else {
+            return Ok(());
+        };
+        Err(Error::misconfigured(format_args!(
+            "other clients of this namespace route the locks under {:?} to their store {:?}, so one that is taken here \
+             would not exclude them; use their config with its routes, or another namespace. This ends two TTLs after \
+             the last of them",
+            note.scope.prefix, note.store
+        )))
     }
 
     /// Checks that every name of `scope` may be claimed here in this role.

@@ -1,29 +1,28 @@
-//! The text of a namespace's record: the layout version and, by prefix, generations and moves.
+//! The text of a namespace's record: its layout, its history and, by prefix, generations, moves and routes.
 
 mod admission;
+mod base;
+mod date;
+mod history;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use admission::{Admission, Role};
-use futures_util::future::{BoxFuture, Shared};
+pub(crate) use base::Base;
+pub(crate) use date::Date;
+use history::History;
+pub(crate) use history::Sign;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Record;
+use crate::claim::millis;
 use crate::{Error, Result};
 
 /// The version of the keys, the name encoding, the grant rule and this record.
-const LAYOUT: u64 = 1;
-
-/// A record as read from the store.
-pub(crate) struct Known {
-    pub(crate) record: Arc<Record>,
-    pub(crate) ledger: Ledger,
-}
-
-/// One read, shared by all who need the record.
-pub(crate) type Load = Shared<BoxFuture<'static, Result<Arc<Known>>>>;
+const FIRST_LAYOUT: u64 = 1;
+/// The same, but tokens have a [`Base`]. Clients that would ignore it must be shut out.
+const LAYOUT_WITH_BASE: u64 = 2;
 
 /// The fields that only a later version knows. A rewrite keeps them.
 type Unknown = serde_json::Map<String, serde_json::Value>;
@@ -85,8 +84,15 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn new(scope: &Scope, generation: u8, state: State) -> Self {
-        let (id, attempt, peer, unknown) = Default::default();
-        Self { scope: scope.clone(), generation, state, id, attempt, peer, unknown }
+        Self {
+            scope: scope.clone(),
+            generation,
+            state,
+            id: String::new(),
+            attempt: 0,
+            peer: String::new(),
+            unknown: Unknown::new(),
+        }
     }
 
     pub(crate) fn with_state(&self, state: State) -> Self {
@@ -102,18 +108,43 @@ impl Entry {
     }
 }
 
+/// Names that other clients of the namespace route to another store.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct RouteNote {
+    #[serde(flatten)]
+    scope: Scope,
+    /// What their config calls that store, and the generation that it gives the route.
+    store: String,
+    generation: u8,
+    /// When it lapses, in milliseconds by the store's clock.
+    end: u64,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Ledger {
     layout: u64,
     #[serde(default)]
     entries: Vec<Entry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    elsewhere: Vec<RouteNote>,
+    #[serde(default, skip_serializing_if = "History::is_empty")]
+    pub(crate) history: History,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) base: Option<Base>,
     #[serde(flatten)]
     unknown: Unknown,
 }
 
 impl Default for Ledger {
     fn default() -> Self {
-        Self { layout: LAYOUT, entries: Vec::new(), unknown: Unknown::new() }
+        Self {
+            layout: FIRST_LAYOUT,
+            entries: Vec::new(),
+            elsewhere: Vec::new(),
+            history: History::default(),
+            base: None,
+            unknown: Unknown::new(),
+        }
     }
 }
 
@@ -129,16 +160,59 @@ impl Ledger {
             ))
         };
         match serde_json::from_str(text).map_err(foreign)? {
-            Header { layout: LAYOUT } => serde_json::from_str(text).map_err(foreign),
+            Header { layout: FIRST_LAYOUT | LAYOUT_WITH_BASE } => serde_json::from_str(text).map_err(foreign),
             Header { layout } => Err(Error::misconfigured(format_args!(
-                "the namespace has store layout version {layout}, and this client knows only {LAYOUT}; \
-                 upgrade leasehold"
+                "the namespace has store layout version {layout}, and this client knows none above \
+                 {LAYOUT_WITH_BASE}; upgrade leasehold"
             ))),
         }
     }
 
     pub(crate) fn text(&self) -> Result<String> {
         serde_json::to_string(self).map_err(Error::misconfigured)
+    }
+
+    /// A ledger for a namespace that has none. If the client `knew` one, the layout stays, since the clients of earlier
+    /// releases that shared it would be shut out by another.
+    pub(crate) fn replacing(knew: Option<&Self>, needs_base: bool) -> Self {
+        let newest = if needs_base { LAYOUT_WITH_BASE } else { FIRST_LAYOUT };
+        Self { layout: knew.map_or(newest, |knew| knew.layout), ..Self::default() }
+    }
+
+    pub(crate) fn allows_base(&self) -> bool {
+        self.layout == LAYOUT_WITH_BASE
+    }
+
+    pub(crate) fn upgrade(&mut self) {
+        self.layout = LAYOUT_WITH_BASE;
+    }
+
+    /// Makes the changes that the passing of time calls for. `ttl` is that of a client which takes locks here.
+    pub(crate) fn keep_up(&mut self, ttl: Option<Duration>, now: Date) {
+        self.elsewhere.retain(|note| note.end > now.earliest());
+        self.history.follow_clock(now);
+        self.history.drop_lapsed_ttls(now);
+        if let Some(ttl) = ttl {
+            self.history.use_ttl(ttl, now);
+        }
+    }
+
+    /// Notes for two TTLs that a scope is routed to another store, unless that is noted for more than one yet.
+    pub(crate) fn note_route(
+        &mut self,
+        scope: &Scope,
+        store: &str,
+        generation: u8,
+        ttl: Duration,
+        now: Date,
+    ) {
+        let ttl = millis(ttl);
+        let lasts = |note: &RouteNote| note.scope == *scope && note.end > now.latest() + ttl;
+        if !self.elsewhere.iter().any(lasts) {
+            self.elsewhere.retain(|note| note.scope != *scope);
+            let end = now.latest() + 2 * ttl;
+            self.elsewhere.push(RouteNote { scope: scope.clone(), store: store.into(), generation, end });
+        }
     }
 
     /// The moves that cover a name, the one that decides first: the highest generation, then the latest.
@@ -164,8 +238,9 @@ impl Ledger {
 
     /// Names that stand for all of a scope: every name in it is covered by the same entries as one of them.
     pub(crate) fn probes<'a>(&'a self, scope: &'a Scope) -> impl Iterator<Item = &'a str> {
-        let recorded = self.entries.iter().flat_map(|entry| entry.scope.prefixes());
-        scope.prefixes().chain(recorded).filter(|name| scope.covers(name))
+        let recorded =
+            self.entries.iter().map(|entry| &entry.scope).chain(self.elsewhere.iter().map(|it| &it.scope));
+        scope.prefixes().chain(recorded.flat_map(Scope::prefixes)).filter(|name| scope.covers(name))
     }
 
     /// Adds an entry in place of those that it makes pointless.

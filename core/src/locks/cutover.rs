@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 
-use super::once::own_stakes;
-use crate::client::MarkEntry;
+use super::once::own_claims;
 use crate::ledger::Scope;
 use crate::route::cutover::Move;
+use crate::store::MarkEntry;
 use crate::{ClaimInfo, Client, Error, ErrorKind, Result};
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(200);
@@ -158,8 +158,8 @@ async fn copy_mark(client: &Client, name: &str, wait: Duration) -> Result<Vec<Cl
             return Ok(claims);
         }
     };
-    // With only one stake the move has been closed or abandoned meanwhile.
-    if let [old, new] = own_stakes(&guard.0.stakes).collect::<Vec<_>>()[..]
+    // With only one held the move has been closed or abandoned meanwhile.
+    if let [old, new] = own_claims(&guard.0.held).collect::<Vec<_>>()[..]
         && let Some(mark) = old.store.mark_of(&old.claim).await?
     {
         let end = client.runtime().now() + mark.left;

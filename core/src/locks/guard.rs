@@ -48,12 +48,12 @@ impl Guard {
 
     /// Resolves when the lock is lost, with the reason. It cannot fail, and cancelling it changes nothing.
     pub async fn lost(&self) -> Loss {
-        first_lost(self.0.claims()).await
+        first_loss(std::slice::from_ref(self)).await
     }
 
     /// How long the lock is held if no further renewal succeeds. Zero once it is lost.
     pub fn valid_for(&self) -> Duration {
-        self.0.claims().map(|claim| claim.valid_for()).min().unwrap_or_default()
+        self.0.claims().map(|claim| claim.valid_for()).min().filter(|_| self.is_held()).unwrap_or_default()
     }
 
     /// The TTL that the store granted, which may differ from the one configured.
@@ -69,6 +69,12 @@ impl Guard {
     /// The longest that the lock is held after its grant: the request's `max_hold` or the route's, whichever is less.
     pub fn max_hold(&self) -> Option<Duration> {
         self.0.limits.most
+    }
+
+    /// Has the lock lost and freed after `limit`, as at `max_hold`, unless this is called again by then.
+    #[doc(hidden)]
+    pub fn limit_hold(&self, limit: Duration) {
+        self.0.limit_to(limit);
     }
 
     /// Why the client's last renewal failed, if it did. That is the cause of a loss as [`Loss::Expired`].
@@ -132,6 +138,9 @@ impl fmt::Debug for Guard {
 
 /// Resolves when any of the locks is lost, or never.
 pub(super) async fn first_loss(guards: &[Guard]) -> Loss {
+    if let Some(loss) = guards.iter().find_map(Guard::loss) {
+        return loss;
+    }
     let claims: Vec<_> = guards.iter().flat_map(|guard| guard.0.claims()).collect();
     first_lost(claims).await
 }
@@ -145,7 +154,8 @@ pub(super) async fn release_all(guards: Vec<Guard>) -> Result<()> {
 pub(super) async fn run<T>(guards: Vec<Guard>, work: impl Future<Output = T>) -> Outcome<T> {
     // The work is dropped before the guards.
     let ended = {
-        let (mut work, mut lost) = (pin!(work), pin!(first_loss(&guards)));
+        let mut work = pin!(work);
+        let mut lost = pin!(first_loss(&guards));
         // The clock is read before every poll. The timer behind `lost` may be late, as after a freeze.
         let watched = poll_fn(|context| match guards.iter().find_map(Guard::loss) {
             Some(loss) => Poll::Ready(Err(loss)),

@@ -12,16 +12,18 @@ use tokio_util::task::AbortOnDropHandle;
 use super::holdings::Holdings;
 use crate::claim::life::Event;
 use crate::claim::{Claim, first_lost};
-use crate::client::{Stake, Store};
-use crate::route::{Grant, Route, Stakes};
-use crate::runtime::Moment;
+use crate::route::{Grant, HeldClaims, Route};
+use crate::runtime::{Moment, Runtime};
+use crate::store::{HeldClaim, Store};
 use crate::{Client, Error, Loss, Mode, Result, Token};
 
-/// How long a lock is held, counted from when its first guard is handed out.
+/// How long a lock is held. The durations count from when its call has been granted all of its locks.
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
     pub(super) most: Option<Duration>,
     pub(super) least: Option<Duration>,
+    /// It is neither held nor waited for after this.
+    pub(super) deadline: Option<Moment>,
 }
 
 pub(crate) struct Hold {
@@ -29,143 +31,235 @@ pub(crate) struct Hold {
     pub(super) token: Token,
     pub(super) mode: Mode,
     /// Empty once the release has begun. Ahead of `client`, whose drop waits for releases.
-    pub(super) stakes: Stakes,
+    pub(super) held: HeldClaims,
     pub(super) route: Arc<Route>,
     pub(super) since: Moment,
     pub(super) limits: Limits,
-    /// When the limits began to count, and the task that minds them.
-    armed: OnceLock<(Moment, Option<AbortOnDropHandle<()>>)>,
+    /// When the limits began to count.
+    started: OnceLock<Moment>,
+    /// The task that does what needs a timer, if anything does.
+    timers: OnceLock<AbortOnDropHandle<()>>,
     owner: Option<Weak<Holdings<Self>>>,
-    client: Client,
+    /// Set when a caller has collected its first guard.
+    client: OnceLock<Client>,
 }
 
 impl Hold {
     pub(super) fn new(
-        client: &Client,
         route: &Arc<Route>,
-        Grant { stakes, token }: Grant,
+        Grant { held, token }: Grant,
         mode: Mode,
         limits: Limits,
         owner: Option<Weak<Holdings<Self>>>,
     ) -> Result<Self> {
-        stakes.iter().try_for_each(Stake::hold)?;
-        let first = &stakes.first().ok_or_else(|| Error::invalid("a lock needs a claim"))?.claim;
-        first.is_witness.store(true, Relaxed);
-        route.metrics.hold_began();
-        let (name, route, since) = (first.name.clone(), route.clone(), client.runtime().now());
+        held.iter().try_for_each(HeldClaim::begin_work)?;
         Ok(Self {
-            name,
+            name: held.first().ok_or_else(|| Error::invalid("a lock needs a claim"))?.claim.name.clone(),
             token,
             mode,
-            stakes,
-            route,
-            since,
+            held,
+            route: route.clone(),
+            since: route.store.runtime.now(),
             limits,
-            armed: OnceLock::new(),
+            started: OnceLock::new(),
+            timers: OnceLock::new(),
             owner,
-            client: client.clone(),
+            client: OnceLock::new(),
         })
     }
 
-    pub(super) fn claims(&self) -> impl Iterator<Item = &Arc<Claim>> {
-        self.stakes.iter().map(|stake| &stake.claim)
+    pub(super) fn runtime(&self) -> &Runtime {
+        &self.route.store.runtime
     }
 
+    pub(super) fn claims(&self) -> impl Iterator<Item = &Arc<Claim>> {
+        self.held.iter().map(|held| &held.claim)
+    }
+
+    /// In a fork of the process the lock is the parent's, so it counts as lost there.
     pub(super) fn loss(&self) -> Option<Loss> {
+        if self.runtime().is_inherited() {
+            return Some(Loss::Closed);
+        }
         self.claims().find_map(|claim| claim.loss())
     }
 
-    /// Starts the clocks of its limits, when the first caller has every lock that it asked for.
-    pub(super) fn arm(&self) {
-        self.armed.get_or_init(|| {
-            let (runtime, warn_after) = (self.client.runtime(), self.route.store.policy.warn_after_hold);
-            let now = runtime.now();
-            if let Some(most) = self.limits.most {
-                self.claims().for_each(|claim| _ = claim.step(Event::Cap(now + most)));
-            }
-            let amendment = self.stakes.first().and_then(Stake::amendment);
-            let minded = self.limits.most.is_some() || warn_after.is_some() || self.stakes.len() > 1;
-            let minder = (minded || amendment.is_some()).then(|| {
-                let parts =
-                    self.stakes.iter().map(|stake| (stake.store.clone(), stake.claim.clone())).collect();
-                let minder = mind(parts, self.name.clone(), self.route.clone(), warn_after);
-                AbortOnDropHandle::new(runtime.spawn(join(minder, OptionFuture::from(amendment)).map(drop)))
-            });
-            (now, minder)
+    /// Starts the clocks of its limits, unless an earlier call of its owner has.
+    pub(super) fn start_limits(&self) {
+        if self.started.set(self.runtime().now()).is_err() {
+            return;
+        }
+        let amendment = self.held.first().and_then(HeldClaim::amendment);
+        let end = self.latest_end();
+        if let Some(end) = end {
+            self.cap_at(end);
+        }
+        if end.is_some() || amendment.is_some() || self.held.len() > 1 || self.warn_after().is_some() {
+            self.start_timers(amendment);
+        }
+    }
+
+    /// Has the lock lost and freed after `limit`, unless this is called again by then. The request's limits still bind.
+    pub(super) fn limit_to(&self, limit: Duration) {
+        let end = self.runtime().now() + limit;
+        self.cap_at(self.latest_end().map_or(end, |latest| latest.min(end)));
+        self.start_timers(None::<std::future::Ready<()>>);
+    }
+
+    fn latest_end(&self) -> Option<Moment> {
+        let max_hold = self.started.get().zip(self.limits.most).map(|(started, most)| *started + most);
+        max_hold.into_iter().chain(self.limits.deadline).min()
+    }
+
+    fn cap_at(&self, end: Moment) {
+        for claim in self.claims() {
+            claim.step(Event::Cap(end));
+        }
+    }
+
+    fn warn_after(&self) -> Option<Duration> {
+        self.route.store.policy.warn_after_hold
+    }
+
+    fn start_timers(&self, amendment: Option<impl Future<Output = ()> + Send + 'static>) {
+        self.timers.get_or_init(|| {
+            let parts = self.held.iter().map(|held| (held.store.clone(), held.claim.clone())).collect();
+            let watch = watch_hold(parts, self.name.clone(), self.route.clone(), self.warn_after());
+            AbortOnDropHandle::new(self.runtime().spawn(join(watch, OptionFuture::from(amendment)).map(drop)))
         });
     }
 
-    /// Resolves when the minimum hold is over, if there is one and it is not yet.
-    fn minimum(&self) -> Option<impl Future<Output = ()> + use<>> {
-        let (end, runtime) = (self.armed.get()?.0 + self.limits.least?, self.client.runtime().clone());
-        let left = end - runtime.now();
-        let claims: Vec<_> = self.claims().cloned().collect();
-        let lost = async move { _ = first_lost(&claims).await };
-        (!left.is_zero() && !self.stakes.is_empty())
-            .then_some(async move { runtime.within(left, lost).await })
+    /// Notes that a caller has a guard of it. Only from then on is it counted, and its loss reported.
+    pub(super) fn collect(&self, client: &Client) {
+        if self.client.set(client.clone()).is_ok() {
+            self.set_reports_loss(true);
+            self.route.metrics.hold_began();
+        }
+    }
+
+    pub(super) fn is_collected(&self) -> bool {
+        self.client.get().is_some()
+    }
+
+    /// One claim reports for all, so that a loss is counted once.
+    fn set_reports_loss(&self, reports: bool) {
+        if let Some(first) = self.claims().next() {
+            first.reports_loss.store(reports, Relaxed);
+        }
     }
 
     /// Why the last renewal in one of its stores failed, if it did.
     pub(super) fn renewal_error(&self) -> Option<Error> {
-        self.stakes.iter().find_map(|stake| stake.store.renewal_error())
+        self.held.iter().find_map(|held| held.store.renewal_error())
     }
 
     pub(super) fn error(&self, loss: Loss) -> Error {
-        let stake = self.stakes.iter().find(|stake| stake.claim.loss().is_some());
-        loss_error(stake.map_or(&self.route.store, |stake| &stake.store), &self.name, loss)
+        if let Err(inherited) = self.runtime().ensure_not_inherited() {
+            return inherited.of_lock(&self.name);
+        }
+        let lost = self.held.iter().find(|held| held.claim.loss().is_some());
+        loss_error(lost.map_or(&self.route.store, |held| &held.store), &self.name, loss)
     }
 
     pub(super) fn error_of(&self) -> impl FnOnce(Loss) -> Error + use<> {
-        let (store, name) = (self.route.store.clone(), self.name.clone());
+        let store = self.route.store.clone();
+        let name = self.name.clone();
         move |loss| loss_error(&store, &name, loss)
     }
 
-    pub(super) async fn release(mut self) -> Result<()> {
-        // Work was over by now, so a loss during the minimum hold is not its loss.
-        if let Some(loss) = self.loss() {
-            return Err(self.error(loss));
-        }
-        if let Some(minimum) = self.minimum() {
-            Box::pin(minimum).await;
-        }
-        let existed = match self.end().into_inner() {
-            Ok([only]) => only.release().await,
-            Err(several) => {
-                let answers = join_all(several.into_iter().map(Stake::release)).await;
-                // A removal is the most telling, and then an error.
-                let was_removed = answers.iter().any(|answer| matches!(answer, Ok(false)));
-                answers.into_iter().find(|answer| answer.is_err() && !was_removed).unwrap_or(Ok(!was_removed))
+    /// Begins the release at once. It goes on whatever becomes of the future, which only waits for the answer.
+    pub(super) fn release(mut self) -> impl Future<Output = Result<()>> + Send {
+        // Work is over by now, so a loss during the minimum hold is not its loss.
+        let answer = match self.loss() {
+            Some(loss) => Err(self.error(loss)),
+            None => {
+                let limit = self.time_for_release();
+                Ok((self.end(), limit))
             }
         };
-        if !existed.map_err(|error| error.of_lock(&self.name).after_work())? {
-            self.route.metrics.lost(&self.name, Loss::Removed);
-            return Err(self.error(Loss::Removed));
+        let client = self.client.take();
+        let route = self.route.clone();
+        let name = self.name.clone();
+        async move {
+            let _client = client;
+            let (answer, limit) = answer?;
+            let existed = route.store.runtime.timeout(limit, answer).await;
+            if existed.map_err(|error| error.in_store(&route.store.name).of_lock(&name).after_work())? {
+                return Ok(());
+            }
+            route.metrics.lost(&name, Loss::Removed);
+            Err(loss_error(&route.store, &name, Loss::Removed))
         }
-        Ok(())
     }
 
-    fn end(&mut self) -> Stakes {
-        if !self.stakes.is_empty() {
-            self.armed.take();
-            self.route.metrics.hold_ended(self.client.runtime().now() - self.since);
-            self.owner.as_ref().and_then(Weak::upgrade).inspect(|holdings| holdings.forget(&self.name));
+    /// How long a release is waited for.
+    fn time_for_release(&self) -> Duration {
+        let timeout =
+            self.held.iter().map(|held| held.store.policy.request_timeout).max().unwrap_or_default();
+        self.before_deadline(self.minimum_left().saturating_add(timeout.saturating_mul(2)))
+    }
+
+    /// `time`, or what is left until the request's deadline if that is less.
+    pub(super) fn before_deadline(&self, time: Duration) -> Duration {
+        self.limits.deadline.map_or(time, |deadline| time.min(deadline - self.runtime().now()))
+    }
+
+    /// A lock that no caller has had is kept for no minimum.
+    fn minimum_left(&self) -> Duration {
+        let end = self.started.get().zip(self.limits.least).map(|(started, least)| *started + least);
+        let left = end.filter(|_| self.is_collected()).map(|end| end - self.runtime().now());
+        left.map_or(Duration::ZERO, |left| self.before_deadline(left))
+    }
+
+    /// Begins to release the claims, after the minimum hold. The answer is whether the stores still had them all.
+    fn end(&mut self) -> impl Future<Output = Result<bool>> + Send + use<> {
+        let minimum = self.minimum_left();
+        // No guard is left to lose.
+        self.set_reports_loss(false);
+        self.timers.take();
+        if self.is_collected() {
+            self.route.metrics.hold_ended(self.runtime().now() - self.since);
         }
-        std::mem::take(&mut self.stakes)
+        if let Some(holdings) = self.owner.as_ref().and_then(Weak::upgrade) {
+            holdings.forget(&self.name);
+        }
+        let held = std::mem::take(&mut self.held);
+        if minimum.is_zero() {
+            return release_all(held).left_future();
+        }
+        let runtime = self.runtime().clone();
+        let later = async move {
+            runtime
+                .within(
+                    minimum,
+                    first_lost(held.iter().map(|held| &held.claim).collect::<Vec<_>>()).map(drop),
+                )
+                .await;
+            release_all(held).await
+        };
+        self.runtime().detach(later).right_future()
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        if let (Some(minimum), stakes) = (self.minimum(), self.end()) {
-            // No guard is left to lose.
-            stakes.iter().for_each(|stake| stake.claim.is_witness.store(false, Relaxed));
-            let client = self.client.clone();
-            self.client.runtime().spawn(async move {
-                minimum.await;
-                drop((stakes, client));
-            });
+        if self.runtime().is_inherited() {
+            // Aborting it would wake the parent's thread.
+            std::mem::forget(self.timers.take());
+        } else if !self.held.is_empty() {
+            drop(self.end());
         }
     }
+}
+
+/// Begins every release before it returns. Of the answers, a claim that was gone is the most telling, then an error.
+fn release_all(held: HeldClaims) -> impl Future<Output = Result<bool>> + Send {
+    join_all(held.into_iter().map(HeldClaim::release)).map(|answers| {
+        if answers.iter().any(|answer| matches!(answer, Ok(false))) {
+            return Ok(false);
+        }
+        answers.into_iter().find(Result::is_err).unwrap_or(Ok(true))
+    })
 }
 
 fn loss_error(store: &Store, name: &Arc<str>, loss: Loss) -> Error {
@@ -173,8 +267,8 @@ fn loss_error(store: &Store, name: &Arc<str>, loss: Loss) -> Error {
         .in_store(&store.name)
 }
 
-/// Does for a hold what needs a timer: warns of its length, and frees it at `max_hold`.
-async fn mind(
+/// Warns of a long hold, makes the loss of one claim that of all, and frees the lock at `max_hold`.
+async fn watch_hold(
     parts: Vec<(Arc<Store>, Arc<Claim>)>,
     name: Arc<str>,
     route: Arc<Route>,
@@ -194,8 +288,12 @@ async fn mind(
         never = warn => never,
     };
     // Every part is lost before any is freed. A part that outlived the other would be renewed for ever.
-    parts.iter().for_each(|(_, claim)| _ = claim.step(Event::Lose(loss)));
+    for (_, claim) in &parts {
+        claim.step(Event::Lose(loss));
+    }
     if loss == Loss::MaxHold {
-        parts.iter().for_each(|(store, claim)| store.free(claim, claim.step(Event::Leave)));
+        for (store, claim) in &parts {
+            store.free_lost(claim, claim.step(Event::Leave));
+        }
     }
 }

@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::hold::Hold;
 use super::request::unless_busy;
 use crate::claim::{Details, millis};
-use crate::client::{MarkEntry, Patience, Stake};
 use crate::route::Grant;
 use crate::runtime::Moment;
+use crate::store::{HeldClaim, MarkEntry, WaitLimit};
 use crate::{Error, Guard, Outcome, Request, Result, Token};
 
 /// How long after a success the calls that were waiting for it may take to be granted, or two TTLs if that is more.
@@ -91,11 +91,20 @@ impl OnceGuard {
     /// Ends work that succeeded: leaves the mark that has later runs skipped, and releases the lock.
     ///
     /// It fails as [`Guard::release`]. A lost lock leaves no mark. It rides out an outage of a quarter of the TTL.
-    /// After another failure or a cancellation the lock is released, and the mark may be there or not.
+    /// After another failure the lock is released, and the mark may be there or not. If it is cancelled, both go on in
+    /// the background.
     pub async fn complete(mut self) -> Result<()> {
         self.verdict.is_given = true;
-        let marked = mark_success(&self.guard.0, self.period).await;
-        self.guard.release().await.and(marked)
+        let Self { guard, period, .. } = self;
+        let runtime = guard.0.runtime().clone();
+        runtime.ensure_not_inherited()?;
+        let limit = guard.0.before_deadline(Duration::MAX);
+        // One task does both, so that the lock is not kept for a caller that has stopped polling.
+        let ended = runtime.detach(async move {
+            let marked = mark_success(&guard.0, period).await;
+            guard.release().await.and(marked)
+        });
+        runtime.timeout(limit, ended).await.map_err(Error::after_work)
     }
 
     /// Ends work that did not succeed: releases the lock, and leaves the work due. It fails, and is cancelled, as
@@ -145,26 +154,21 @@ impl Drop for Verdict {
     }
 }
 
-/// Those of a lock's stakes that are in leasehold's own stores. During a move the old store comes first.
-pub(super) fn own_stakes(stakes: &[Stake]) -> impl Iterator<Item = &Stake> {
-    stakes.iter().filter(|stake| !stake.store.is_foreign)
+/// Those of a lock's held that are in leasehold's own stores. During a move the old store comes first.
+pub(super) fn own_claims(held: &[HeldClaim]) -> impl Iterator<Item = &HeldClaim> {
+    held.iter().filter(|held| !held.store.is_foreign)
 }
 
 /// Keeps the grant of a call that began at `asked` if its work is due. Under the lock, no other run can succeed meanwhile.
-pub(super) async fn if_due(
-    grant: Grant,
-    period: Duration,
-    patience: Patience,
-    asked: Moment,
-) -> Result<Grant> {
+pub(super) async fn if_due(grant: Grant, period: Duration, wait: WaitLimit, asked: Moment) -> Result<Grant> {
     // A store may tell a mark's age only to the second, which could make a success just before the call look like
     // one during it. A call that found the lock free has waited for no run.
-    let has_waited = own_stakes(&grant.stakes)
-        .any(|stake| !stake.store.guarantees.fair || stake.claim.was_queued.load(Relaxed));
+    let has_waited = own_claims(&grant.held)
+        .any(|held| !held.store.guarantees.fair || held.claim.was_queued.load(Relaxed));
     let look = async {
-        for Stake { store, claim } in own_stakes(&grant.stakes) {
+        for HeldClaim { store, claim, .. } in own_claims(&grant.held) {
             let limit =
-                if patience == Patience::Endless { Duration::MAX } else { store.policy.request_timeout };
+                if wait == WaitLimit::Unlimited { Duration::MAX } else { store.policy.request_timeout };
             if let Some(mark) = store.runtime.timeout(limit, store.mark_of(claim)).await? {
                 ensure_due(&mark, period, has_waited.then(|| store.runtime.now() - asked))?;
             }
@@ -192,7 +196,7 @@ fn ensure_due(mark: &MarkEntry, period: Duration, waited: Option<Duration>) -> R
 /// Leaves the mark of a run that succeeded. It lasts until a period after the grant, and longer if calls that are
 /// waiting might not see it by then.
 async fn mark_success(hold: &Hold, period: Duration) -> Result<()> {
-    let Some(Stake { store, claim }) = hold.stakes.first() else { return Ok(()) };
+    let Some(HeldClaim { store, claim, .. }) = hold.held.first() else { return Ok(()) };
     let elapsed = || store.runtime.now() - hold.since;
     let for_waiters = TIME_FOR_WAITERS.max(store.policy.ttl * 2);
     let lingers = period < elapsed() + for_waiters && store.may_be_awaited(claim).await;
@@ -221,7 +225,7 @@ async fn mark_success(hold: &Hold, period: Duration) -> Result<()> {
 /// of the new one's, and the move can be abandoned.
 pub(super) async fn set_marks(hold: &Hold, compose: impl Fn() -> (String, Duration)) -> Result<()> {
     let ensure_held = || hold.loss().map_or(Ok(()), |loss| Err(hold.error(loss)));
-    for Stake { store, claim } in own_stakes(&hold.stakes) {
+    for HeldClaim { store, claim, .. } in own_claims(&hold.held) {
         ensure_held()?;
         store.set_mark(claim, &compose).await?;
     }

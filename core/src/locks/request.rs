@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::hold::Hold;
 use super::holdings::Holdings;
-use super::take::Terms;
+use super::take::take;
+use super::terms::Terms;
 use crate::name::{Names, checked_name, checked_names};
 use crate::{Client, Error, ErrorKind, Guard, Mode, MultiGuard, Outcome, Result, Token, Tokens};
 
@@ -17,6 +18,8 @@ pub struct Request<G = Guard> {
     /// Sorted and distinct. One order for all callers rules out deadlock.
     names: Result<Names>,
     pub(super) terms: Terms,
+    client: Client,
+    owner: Option<Arc<Holdings<Hold>>>,
     guard: PhantomData<fn() -> G>,
 }
 
@@ -34,21 +37,31 @@ impl Client {
 
 impl<G> Request<G> {
     fn new(client: &Client, names: Result<Names>) -> Self {
-        Self { names, terms: Terms::new(client), guard: PhantomData }
+        Self { names, terms: Terms::default(), client: client.clone(), owner: None, guard: PhantomData }
     }
 
     pub(crate) fn owned_by(mut self, holdings: &Arc<Holdings<Hold>>) -> Self {
-        self.terms.owner = Some(holdings.clone());
+        self.owner = Some(holdings.clone());
         self
     }
 
-    /// Gives up after this long, whatever the store does. The default is no limit.
+    /// Gives up after this long, whatever the store does, and whether or not the call is polled. A grant that has not
+    /// been polled for by then is given back. The default is no limit.
     ///
     /// The limit includes the first round trip and connecting, so one shorter than those fails as
     /// [`Unavailable`](ErrorKind::Unavailable). Zero means not to queue, and gives the store one `request_timeout`
     /// to answer.
     pub fn wait(mut self, limit: Duration) -> Self {
         self.terms.wait = Some(limit);
+        self
+    }
+
+    /// Bounds the wait, the work and the answer together, as for a request that must be answered by then.
+    ///
+    /// The call gives up at `deadline` as at a [wait](Self::wait) limit, the lock is lost and freed then as at
+    /// [`max_hold`](Self::max_hold), and a release that is not answered by then goes on in the background.
+    pub fn deadline(mut self, deadline: impl Into<tokio::time::Instant>) -> Self {
+        self.terms.deadline = Some(deadline.into());
         self
     }
 
@@ -111,9 +124,12 @@ impl Request<Guard> {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future gives up its place in the queue, and undoes a grant that was on its way.
+    /// Once polled, the call goes on in the background. Dropping the future gives up its place in the queue, and undoes a grant that was on its way.
     pub async fn acquire(self) -> Result<Guard> {
-        self.terms.take(&self.names?).await?.pop().ok_or_else(|| Error::invalid("a request needs a name"))
+        take(&self.client, self.names?, self.terms, self.owner)
+            .await?
+            .pop()
+            .ok_or_else(|| Error::invalid("a request needs a name"))
     }
 
     /// Takes the lock if that needs no waiting, and otherwise returns `None`. With a [wait](Self::wait) limit,
@@ -136,7 +152,9 @@ impl Request<MultiGuard> {
     /// Waits for all the locks, under one wait limit. It fails, and is cancelled, as a request for one lock, and
     /// then holds none of them.
     pub async fn acquire(self) -> Result<MultiGuard> {
-        self.terms.take(&self.names?).await.map(|guards| MultiGuard(guards.into_vec()))
+        take(&self.client, self.names?, self.terms, self.owner)
+            .await
+            .map(|guards| MultiGuard(guards.into_vec()))
     }
 
     /// Takes all the locks if that needs no waiting, and otherwise returns `None`. With a [wait](Self::wait)

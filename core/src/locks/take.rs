@@ -1,72 +1,171 @@
-//! Carries a request out: checks its terms, and takes its locks one after another.
+//! Carries a request out. The caller's future checks the terms, starts a task on the client's thread, and waits for
+//! its one answer. The task takes the locks one after another and keeps every limit, whether or not anyone polls.
 
 use std::future::pending;
+use std::hash::BuildHasher;
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
+use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::guard::{Guard, first_loss};
 use super::hold::{Hold, Limits};
 use super::holdings::Holdings;
 use super::once::if_due;
+use super::terms::Terms;
 use crate::claim::Limit;
-use crate::client::{Ask, Pass, Patience};
 use crate::ledger::Role;
-use crate::route::Route;
-use crate::runtime::Moment;
-use crate::{Client, Error, ErrorKind, MAX_LABEL_BYTES, Mode, Result};
+use crate::name::Names;
+use crate::route::{Route, Routes};
+use crate::runtime::{Moment, Runtime};
+use crate::store::{Call, WaitLimit};
+use crate::{Client, Error, ErrorKind, Result};
 
-const LONGEST_PERIOD: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+/// How often in a row a call's locks may be lost before its future is polled for them.
+const LOST_UNCOLLECTED: usize = 3;
 
-pub(super) struct Terms {
-    pub(super) client: Client,
-    pub(super) owner: Option<Arc<Holdings<Hold>>>,
-    pub(super) wait: Option<Duration>,
-    pub(super) max_hold: Option<Duration>,
-    pub(super) min_hold: Option<Duration>,
-    pub(super) period: Option<Duration>,
-    pub(super) mode: Mode,
-    pub(super) label: Option<Arc<str>>,
-    pub(super) require_cp: bool,
+/// The least time that a caller has to collect a grant, however near its wait limit that came.
+const TIME_TO_COLLECT: Duration = Duration::from_millis(250);
+
+/// A store's own verdict at the deadline names the cause, so it gets this long to come first.
+const VERDICT: Duration = Duration::from_millis(3);
+
+type Guards = SmallVec<[Guard; 1]>;
+
+/// Takes the locks of `names`, which are sorted.
+pub(super) async fn take(
+    client: &Client,
+    names: Names,
+    terms: Terms,
+    owner: Option<Arc<Holdings<Hold>>>,
+) -> Result<Guards> {
+    client.runtime().ensure_not_inherited()?;
+    let limit = terms.check(client.routes(), &names)?;
+    client.note_call();
+    let runtime = client.runtime();
+    let began = runtime.now();
+    let deadline = terms.deadline.map(|at| began + at.saturating_duration_since(tokio::time::Instant::now()));
+    let call = Arc::new(LockCall {
+        wait: terms.wait_limit(began, deadline),
+        routes: client.routes().clone(),
+        runtime: runtime.clone(),
+        caller: Caller::current(),
+        names,
+        terms,
+        owner,
+        limit,
+        began,
+        deadline,
+    });
+    let result = call.answer().await;
+    // Here and not on the client's thread, which a recorder that blocks must not hold up.
+    call.count(&result);
+    for guard in result.iter().flatten() {
+        guard.0.collect(client);
+    }
+    result
 }
 
-/// A request that is being carried out.
-#[derive(Clone, Copy)]
-struct Progress<'a> {
+/// Who called: a tokio task, or else a thread.
+#[derive(Hash)]
+enum Caller {
+    Task(tokio::task::Id),
+    Thread(ThreadId),
+}
+
+impl Caller {
+    fn current() -> Self {
+        tokio::task::try_id().map_or_else(|| Self::Thread(thread::current().id()), Self::Task)
+    }
+}
+
+/// A request that is being carried out. It has no [`Client`], so that the last of those is dropped by the application.
+struct LockCall {
+    names: Names,
+    terms: Terms,
+    owner: Option<Arc<Holdings<Hold>>>,
     limit: Limit,
-    patience: Patience,
+    wait: WaitLimit,
     began: Moment,
-    /// With the one that is being taken.
-    names_left: usize,
-    pass: &'a OnceLock<Arc<Pass>>,
+    deadline: Option<Moment>,
+    caller: Caller,
+    routes: Arc<Routes>,
+    runtime: Runtime,
 }
 
-impl Terms {
-    pub(super) fn new(client: &Client) -> Self {
-        let (owner, wait, max_hold, min_hold, period, mode, label, require_cp) = Default::default();
-        Self { client: client.clone(), owner, wait, max_hold, min_hold, period, mode, label, require_cp }
+impl LockCall {
+    /// Guards that are held at the moment when the caller gets them.
+    async fn answer(self: &Arc<Self>) -> Result<Guards> {
+        for _ in 0..LOST_UNCOLLECTED {
+            let (reply, replied) = oneshot::channel();
+            let _task = AbortOnDropHandle::new(self.runtime.spawn(self.clone().run(reply)));
+            let answer = replied.await.map_err(|_| self.about_first_lock(Error::closed()))?.lock().take();
+            match answer {
+                Some(Ok(guards)) if !guards.iter().all(Guard::is_held) => {}
+                Some(answer) => return answer,
+                None => break,
+            }
+            if self.wait.deadline().is_some_and(|limit| limit <= self.runtime.now()) {
+                break;
+            }
+        }
+        let message = "the lock was granted, but the call was not polled before its limits had passed";
+        Err(self.about_first_lock(Error::new(ErrorKind::Overloaded, message)))
     }
 
-    pub(super) async fn take(&self, names: &[Arc<str>]) -> Result<SmallVec<[Guard; 1]>> {
-        let limit = self.check()?;
-        for name in names {
-            self.check_route(name, limit).map_err(|error| error.of_lock(name))?;
+    /// Names a lock and its store in an error that concerns the whole call.
+    fn about_first_lock(&self, error: Error) -> Error {
+        let Some(name) = self.names.first() else { return error };
+        match self.routes.of(name) {
+            Ok(route) => error.of_lock(name).in_store(&route.store.name),
+            Err(_) => error,
         }
-        let began = self.client.runtime().now();
-        let patience = match self.wait {
-            None => Patience::Endless,
-            Some(Duration::ZERO) => Patience::None,
-            Some(wait) => Patience::Until(began + wait),
+    }
+
+    /// The task on the client's thread. It is cancelled when the caller has its answer, or gives up.
+    async fn run(self: Arc<Self>, reply: oneshot::Sender<Arc<Mutex<Option<Result<Guards>>>>>) {
+        let result = tokio::select! {
+            biased;
+            result = self.take_all() => result,
+            () = self.runtime.sleep_until(self.deadline.map(|deadline| deadline + VERDICT)) => {
+                Err(self.about_first_lock(Error::unavailable("no answer before the deadline")))
+            }
         };
-        let (mut guards, pass) = (SmallVec::with_capacity(names.len()), OnceLock::new());
-        while let Some(name) = names.get(guards.len()) {
-            let progress =
-                Progress { limit, patience, began, names_left: names.len() - guards.len(), pass: &pass };
+        let collect_by = result.as_ref().ok().and_then(|guards| self.collect_by(guards));
+        let answer = Arc::new(Mutex::new(Some(result)));
+        // Weak, so that guards which the caller drops unseen are released there and then.
+        let uncollected = Arc::downgrade(&answer);
+        let _ = reply.send(answer);
+        if collect_by.is_some() {
+            self.runtime.sleep_until(collect_by).await;
+            let guards = uncollected.upgrade().and_then(|answer| answer.lock().take());
+            drop(guards);
+        }
+    }
+
+    /// When a grant that the caller has not collected is given up. Without a wait limit it is kept, as a guard would be.
+    fn collect_by(&self, guards: &Guards) -> Option<Moment> {
+        let limit = match self.wait {
+            WaitLimit::Try => self.began + guards.first()?.0.route.store.policy.request_timeout,
+            WaitLimit::Until(limit) => limit,
+            WaitLimit::Unlimited => return None,
+        };
+        Some(limit.max(self.runtime.now() + TIME_TO_COLLECT))
+    }
+
+    async fn take_all(&self) -> Result<Guards> {
+        let mut guards = Guards::with_capacity(self.names.len());
+        while let Some(name) = self.names.get(guards.len()) {
             let taken = tokio::select! {
                 biased;
-                taken = self.take_one(name, progress) => Some(taken.map_err(|error| error.of_lock(name))?),
+                taken = self.take_one(name, self.names.len() - guards.len()) => {
+                    Some(taken.map_err(|error| error.of_lock(name))?)
+                }
                 _ = first_loss(&guards) => None,
             };
             match taken.filter(|_| guards.iter().all(Guard::is_held)) {
@@ -75,70 +174,15 @@ impl Terms {
                 None => guards.clear(),
             }
         }
-        guards.iter().for_each(|guard| guard.0.arm());
+        for guard in &guards {
+            guard.0.start_limits();
+        }
         Ok(guards)
     }
 
-    /// Refuses a bad request before any of its locks is taken.
-    fn check(&self) -> Result<Limit> {
-        let limit = self.mode.limit()?;
-        if let Some(bytes) =
-            self.label.as_ref().map(|label| label.len()).filter(|&bytes| bytes > MAX_LABEL_BYTES)
-        {
-            return Err(Error::invalid(format_args!(
-                "a label is at most {MAX_LABEL_BYTES} bytes, not {bytes}"
-            )));
-        }
-        if self.max_hold == Some(Duration::ZERO) {
-            return Err(Error::invalid("max_hold must be above zero"));
-        }
-        if self
-            .period
-            .is_some_and(|period| period.is_zero() || period > LONGEST_PERIOD || limit != Limit::EXCLUSIVE)
-        {
-            return Err(Error::invalid(
-                "once per period needs an exclusive lock, and a period from 1 ms to 366 days",
-            ));
-        }
-        Ok(limit)
-    }
-
-    /// Refuses terms that a name's stores do not offer.
-    fn check_route(&self, name: &str, limit: Limit) -> Result<()> {
-        let route = self.client.routes().of(name)?;
-        self.period.iter().try_for_each(|_| route.own_stores().try_for_each(|store| store.ensure_marks()))?;
-        if let Some(other) = &route.also {
-            let cause = format_args!("lock {name:?} is shared with another library, so it is exclusive only");
-            let refusal = (limit != Limit::EXCLUSIVE).then(|| Error::new(ErrorKind::Unsupported, cause));
-            refusal
-                .map_or_else(|| other.backend.check_name(name), Err)
-                .map_err(|error| error.in_store(&other.name))?;
-        }
-        let max_hold = self.max_hold.into_iter().chain(route.max_hold).min();
-        if let Some((least, most)) = self.min_hold.zip(max_hold).filter(|(least, most)| least > most) {
-            let message = format_args!("the minimum hold of {least:?} is above the max_hold of {most:?}");
-            return Err(Error::invalid(message));
-        }
-        for store in route.stores() {
-            let offered = store.guarantees;
-            let lack = match limit {
-                _ if self.require_cp && !offered.is_cp() => "requires a CP store, and this is not one",
-                Limit::EXCLUSIVE => continue,
-                Limit::SHARED if !offered.shared => {
-                    "is asked for as shared, and this store has no read locks"
-                }
-                Limit::SHARED => continue,
-                _ if !offered.permits => "is asked for with permits, and this store has no semaphores",
-                _ => continue,
-            };
-            let message = format_args!("lock {name:?} {lack}; route it to etcd, ZooKeeper or PostgreSQL");
-            return Err(Error::new(ErrorKind::Unsupported, message).in_store(&store.name));
-        }
-        Ok(())
-    }
-
-    async fn take_one(&self, name: &Arc<str>, progress: Progress<'_>) -> Result<Guard> {
-        let mut first = pin!(self.take_first(name, progress));
+    /// Takes a lock, or re-enters it if the call's owner has it.
+    async fn take_one(&self, name: &Arc<str>, names_left: usize) -> Result<Guard> {
+        let mut first = pin!(self.take_first(name, names_left));
         let Some(holdings) = &self.owner else { return first.await.map(Guard) };
         let hold = loop {
             // Another task of the owner may be granted the lock while this one waits behind it, or beside it.
@@ -156,61 +200,65 @@ impl Terms {
                 () = gained => {}
             }
         };
-        self.reenter(Guard(hold))
+        if let Some(loss) = hold.loss() {
+            return Err(hold.error(loss));
+        }
+        self.terms.check_reentry(name, hold.mode)?;
+        Ok(Guard(hold))
     }
 
-    fn reenter(&self, guard: Guard) -> Result<Guard> {
-        let (name, held, wanted) = (guard.name(), guard.mode(), self.mode);
-        if let Some(loss) = guard.loss() {
-            return Err(guard.0.error(loss));
-        }
-        if self.period.is_some() {
-            return Err(Error::invalid(format_args!(
-                "this owner holds {name:?}, so it cannot begin a run once per period"
-            )));
-        }
-        if held != wanted && held != Mode::Exclusive {
-            return Err(Error::invalid(format_args!(
-                "this owner holds {name:?} as {held}, and would wait for itself to take it as {wanted}; release it first"
-            )));
-        }
-        Ok(guard)
-    }
-
-    async fn take_first(&self, name: &Arc<str>, progress: Progress<'_>) -> Result<Arc<Hold>> {
-        let (route, runtime) = (self.client.routes().of(name)?, self.client.runtime());
-        let Progress { limit, patience, began, names_left, pass } = progress;
-        let (asked, role, label) = (runtime.now(), Role::Resident(route.generation), self.label.clone());
-        let (scope, metrics) = (route.scope.clone(), route.metrics.clone());
-        let steps = route.steps().saturating_mul(names_left.try_into().unwrap_or(u32::MAX));
-        let grant = async {
-            if let Some(deadline) = patience.deadline().filter(|_| steps > 1 && pass.get().is_none()) {
-                let turn = Box::pin(route.store.admit(name, deadline)).await?;
-                let is_late = deadline - runtime.now() < (deadline - began) / 2;
-                pass.get_or_init(|| Arc::new(Pass { turn: turn.into(), is_late }));
-            }
-            let (name, pass) = (name.clone(), pass.get().map(Arc::downgrade).unwrap_or_default());
-            route.grant(Ask { name, scope, role, limit, patience, began, steps, pass, label, metrics }).await
+    async fn take_first(&self, name: &Arc<str>, names_left: usize) -> Result<Arc<Hold>> {
+        let route = self.routes.of(name)?;
+        let asked = self.runtime.now();
+        let call = Call {
+            name: name.clone(),
+            scope: route.scope.clone(),
+            role: Role::Resident(route.generation),
+            limit: self.limit,
+            wait: self.wait,
+            began: self.began,
+            requests_left: route.requests().saturating_mul(names_left.try_into().unwrap_or(u32::MAX)),
+            label: self.terms.label.clone(),
+            taker: foldhash::fast::FixedState::default().hash_one((name, &self.caller)),
+            metrics: route.metrics.clone(),
         };
-        let grant = tokio::select! {
+        let mut grant = tokio::select! {
             biased;
-            grant = grant => grant,
+            grant = route.grant(call, self.deadline) => grant?,
             never = warn_of_long_wait(route, name) => never,
         };
-        let grant = match (grant, self.period) {
-            (Ok(grant), Some(period)) => Box::pin(if_due(grant, period, patience, asked)).await,
-            (grant, _) => grant,
+        if let Some(period) = self.terms.period {
+            grant = Box::pin(if_due(grant, period, self.wait, asked)).await?;
+        }
+        let limits = Limits {
+            most: self.terms.max_hold_on(route),
+            least: self.terms.min_hold,
+            deadline: self.deadline,
         };
-        let limits =
-            Limits { most: self.max_hold.into_iter().chain(route.max_hold).min(), least: self.min_hold };
         let owner = self.owner.as_ref().map(Arc::downgrade);
-        let hold = grant.and_then(|grant| Hold::new(&self.client, route, grant, self.mode, limits, owner));
-        route.metrics.acquired(name, &hold, runtime.now() - asked);
-        hold.map(Arc::new)
+        Hold::new(route, grant, self.terms.mode, limits, owner).map(Arc::new)
+    }
+
+    /// Counts each lock that was granted, or the one that was not.
+    fn count(&self, result: &Result<Guards>) {
+        let waited = self.runtime.now() - self.began;
+        match result {
+            Ok(guards) => {
+                for hold in guards.iter().map(|guard| &guard.0).filter(|hold| !hold.is_collected()) {
+                    hold.route.metrics.granted(&hold.name, waited);
+                }
+            }
+            Err(error) => {
+                let name = error.lock().unwrap_or_default();
+                if let Ok(route) = self.routes.of(name) {
+                    route.metrics.refused(name, error, waited);
+                }
+            }
+        }
     }
 }
 
-async fn warn_of_long_wait<T>(route: &Route, name: &str) -> T {
+async fn warn_of_long_wait<T>(route: &Route, name: &Arc<str>) -> T {
     if let Some(threshold) = route.store.policy.warn_after_wait {
         route.store.runtime.sleep(threshold).await;
         route.metrics.long_wait(name, threshold);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::moving::{CONFLICTS, conflicts, open, source_role};
 use super::{Route, Routes};
-use crate::client::Store;
 use crate::ledger::{Entry, Ledger, State};
+use crate::store::Store;
 use crate::{Error, Result};
 
 pub(crate) struct Move<'a> {
@@ -31,10 +31,12 @@ impl<'a> Move<'a> {
     /// Changes the move's entry in the new store until `change` has nothing left to change.
     async fn update(&self, change: impl Fn(&Ledger, &Entry) -> Result<Option<Entry>>) -> Result<Entry> {
         for _ in 0..CONFLICTS {
-            let (version, ledger) = self.route.store.read_ledger().await?;
+            let (version, ledger) = self.route.store.namespace.read_ledger().await?;
             let entry = self.find(&ledger).ok_or_else(|| self.interrupted())?;
             match change(&ledger, &entry)? {
-                Some(changed) => self.route.store.write_ledger(version, &ledger.with(changed)).await?,
+                Some(changed) => {
+                    self.route.store.namespace.write_ledger(version, &ledger.with(changed)).await?
+                }
                 None => return Ok(entry),
             };
         }
@@ -74,8 +76,8 @@ impl<'a> Move<'a> {
     /// unbar that race, the later fails and looks at the move again.
     pub(crate) async fn bar(&self, entry: &Entry) -> Result<bool> {
         for _ in 0..CONFLICTS {
-            let (version, ledger) = self.old.read_ledger().await?;
-            if !self.is_open(self.find(&self.route.store.read_ledger().await?.1).as_ref(), entry)? {
+            let (version, ledger) = self.old.namespace.read_ledger().await?;
+            if !self.is_open(self.find(&self.route.store.namespace.read_ledger().await?.1).as_ref(), entry)? {
                 return Ok(false);
             }
             let finished = |bar: &Entry| bar.id == entry.id && bar.state == State::Left;
@@ -85,7 +87,12 @@ impl<'a> Move<'a> {
             }
             let role = source_role(self.old, entry);
             ledger.admit_all(&entry.scope, &role).map_err(|error| error.in_store(&self.old.name))?;
-            if self.old.write_ledger(version, &ledger.with(self.as_bar(entry, State::Leaving))).await? {
+            if self
+                .old
+                .namespace
+                .write_ledger(version, &ledger.with(self.as_bar(entry, State::Leaving)))
+                .await?
+            {
                 return Ok(true);
             }
         }
@@ -94,7 +101,7 @@ impl<'a> Move<'a> {
 
     /// An earlier attempt's bar does not count, as it lets untagged claims of moving clients through.
     pub(crate) async fn is_barred(&self, entry: &Entry) -> Result<bool> {
-        let (_, ledger) = self.old.read_ledger().await?;
+        let (_, ledger) = self.old.namespace.read_ledger().await?;
         let bar = ledger.find_move(&entry.scope, entry.generation);
         Ok(bar.is_some_and(|bar| bar.id == entry.id && bar.attempt == entry.attempt))
     }
@@ -108,8 +115,9 @@ impl<'a> Move<'a> {
     /// Makes the old store's bar final, or puts it back if it was lost.
     pub(crate) async fn finish(&self, entry: &Entry) -> Result<()> {
         for _ in 0..CONFLICTS {
-            let (version, ledger) = self.old.read_ledger().await?;
-            if self.old.write_ledger(version, &ledger.with(self.as_bar(entry, State::Left))).await? {
+            let (version, ledger) = self.old.namespace.read_ledger().await?;
+            if self.old.namespace.write_ledger(version, &ledger.with(self.as_bar(entry, State::Left))).await?
+            {
                 return Ok(());
             }
         }
@@ -129,11 +137,11 @@ impl<'a> Move<'a> {
         });
         let entry = abandoned.await?;
         for _ in 0..CONFLICTS {
-            let (version, ledger) = self.old.read_ledger().await?;
-            if self.find(&self.route.store.read_ledger().await?.1).as_ref() != Some(&entry) {
+            let (version, ledger) = self.old.namespace.read_ledger().await?;
+            if self.find(&self.route.store.namespace.read_ledger().await?.1).as_ref() != Some(&entry) {
                 return Err(self.interrupted());
             }
-            if self.old.write_ledger(version, &ledger.without_move(&entry.id)).await? {
+            if self.old.namespace.write_ledger(version, &ledger.without_move(&entry.id)).await? {
                 return Ok(());
             }
         }

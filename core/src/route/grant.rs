@@ -9,65 +9,66 @@ use smallvec::SmallVec;
 use super::Route;
 use super::moving::{CONFLICTS, conflicts, is_known_closed, open, own_move, source_role};
 use crate::claim::first_lost;
-use crate::client::{Ask, Patience, Stake, Store, overloaded};
 use crate::ledger::{Entry, Ledger, Role, State};
+use crate::runtime::Moment;
+use crate::store::{Call, HeldClaim, Store, WaitLimit};
 use crate::{Error, ErrorKind, Result, Token};
 
 /// How long a call that is told `Busy` is kept for the name of a foreign holder.
 const LOOKUP: Duration = Duration::from_millis(100);
 
-pub(crate) type Stakes = SmallVec<[Stake; 1]>;
+pub(crate) type HeldClaims = SmallVec<[HeldClaim; 1]>;
 
 /// The claims that make up one lock, which is held only while all of them are, and its token.
 pub(crate) struct Grant {
-    pub(crate) stakes: Stakes,
+    pub(crate) held: HeldClaims,
     pub(crate) token: Token,
 }
 
 impl Grant {
     /// Claims one more store. Returns `None` if a claim that it has is lost meanwhile, and the call must begin again.
-    async fn and(mut self, store: &Arc<Store>, ask: Ask) -> Result<Option<Self>> {
-        let claims: Vec<_> = self.stakes.iter().map(|stake| &stake.claim).collect();
-        let stake = tokio::select! {
+    async fn and(mut self, store: &Arc<Store>, call: Call) -> Result<Option<Self>> {
+        let claims: Vec<_> = self.held.iter().map(|held| &held.claim).collect();
+        let held = tokio::select! {
             biased;
-            stake = store.acquire(Ask { steps: ask.steps - 1, ..ask }) => stake?,
+            held = store.acquire(Call { requests_left: call.requests_left - 1, ..call }) => held?,
             _ = first_lost(claims) => return Ok(None),
         };
-        self.stakes.push(stake);
+        self.held.push(held);
         Ok(Some(self))
     }
 
     fn is_whole(&self) -> bool {
-        self.stakes.iter().all(|stake| stake.claim.loss().is_none())
+        self.held.iter().all(|held| held.claim.loss().is_none())
     }
 
     /// Gives it up, so that a call which fails leaves nothing for the next to run into.
     pub(crate) async fn release(self) {
-        join_all(self.stakes.into_iter().map(Stake::release)).await;
+        join_all(self.held.into_iter().map(HeldClaim::release)).await;
     }
 }
 
 impl Route {
-    /// `ask` has the role of a resident.
-    pub(crate) async fn grant(&self, ask: Ask) -> Result<Grant> {
+    /// `call` has the role of a resident. It must be answered by its `deadline`, if it has one.
+    pub(crate) async fn grant(&self, call: Call, deadline: Option<Moment>) -> Result<Grant> {
         match &self.also {
-            Some(other) => Box::pin(self.grant_also(ask, other)).await,
-            None => self.grant_own(ask).await,
+            Some(other) => Box::pin(self.grant_also(call, other, deadline)).await,
+            None => self.grant_own(call).await,
         }
     }
 
-    async fn grant_own(&self, ask: Ask) -> Result<Grant> {
+    async fn grant_own(&self, call: Call) -> Result<Grant> {
         match &self.from {
-            Some(old) => Box::pin(self.grant_moving(ask, old)).await,
-            None => only(&self.store, ask).await,
+            Some(old) => Box::pin(self.grant_moving(call, old)).await,
+            None => only(&self.store, call).await,
         }
     }
 
     /// The own lock comes first, for order and the token. So only one of our clients contends with the other library's.
-    async fn grant_also(&self, ask: Ask, other: &Arc<Store>) -> Result<Grant> {
+    async fn grant_also(&self, call: Call, other: &Arc<Store>, deadline: Option<Moment>) -> Result<Grant> {
         let both = async {
             loop {
-                let grant = self.grant_own(ask.clone()).await?.and(other, ask.clone()).await?;
+                let grant = self.grant_own(call.clone()).await?.and(other, call.clone()).await?;
                 if let Some(grant) = grant.filter(Grant::is_whole) {
                     return Ok::<_, Error>(grant);
                 }
@@ -78,32 +79,33 @@ impl Route {
             result => return result,
         };
         // A call for several names may look up more than one, and all of them share the time past its limit.
-        let left = ask.patience.deadline().map_or(LOOKUP, |end| end + LOOKUP - other.runtime.now());
-        let holder = other.runtime.timeout(left.min(LOOKUP), other.foreign_holder(&ask.name)).await;
+        let end = call.wait.deadline().map(|limit| limit + LOOKUP).into_iter().chain(deadline).min();
+        let left = end.map_or(LOOKUP, |end| end - other.runtime.now());
+        let holder = other.runtime.timeout(left.min(LOOKUP), other.foreign_holder(&call.name)).await;
         let Ok(Some(holder)) = holder else { return Err(error) };
         let message =
-            format_args!("lock {:?} is busy: another library's client holds it, as {holder:?}", ask.name);
+            format_args!("lock {:?} is busy: another library's client holds it, as {holder:?}", call.name);
         Err(Error::new(ErrorKind::Busy, message).in_store(&other.name))
     }
 
-    async fn grant_moving(&self, ask: Ask, old: &Arc<Store>) -> Result<Grant> {
+    async fn grant_moving(&self, call: Call, old: &Arc<Store>) -> Result<Grant> {
         let mut failure: Option<(Entry, Error)> = None;
         for _ in 0..CONFLICTS {
-            if is_known_closed(self, &ask.name) {
-                return only(&self.store, ask).await;
+            if is_known_closed(self, &call.name) {
+                return only(&self.store, call).await;
             }
-            let entry = match (self.read_move(&ask, old).await, failure.take()) {
+            let entry = match (self.read_move(&call, old).await, failure.take()) {
                 (Ok(entry), Some((before, error))) if entry == before => return Err(error),
                 // A refusal may only mean that the move has gone on, so it does not count without this read.
                 (Err(_), Some((_, error))) if error.is_unavailable() => return Err(error),
                 (Err(error), _) => return Err(error),
                 (Ok(entry), _) => entry,
             };
-            let source = Ask { role: source_role(old, &entry), ..ask.clone() };
+            let source = Call { role: source_role(old, &entry), ..call.clone() };
             let attempt = match entry.state {
                 State::Incoming => self.grant_in_both(source, old, &entry).await,
                 State::Abandoned => only(old, source).await.map(Some),
-                _ => return only(&self.store, ask).await,
+                _ => return only(&self.store, call).await,
             };
             match attempt {
                 Ok(Some(grant)) => return Ok(grant),
@@ -119,35 +121,35 @@ impl Route {
     }
 
     /// The move as the new store has it now.
-    async fn read_move(&self, ask: &Ask, old: &Arc<Store>) -> Result<Entry> {
-        let Store { runtime, policy, name, .. } = &*self.store;
-        let a_try = (ask.patience == Patience::None).then(|| runtime.now() + policy.request_timeout);
+    async fn read_move(&self, call: &Call, old: &Arc<Store>) -> Result<Entry> {
+        let Store { runtime, policy, .. } = &*self.store;
+        let a_try = (call.wait == WaitLimit::Try).then(|| runtime.now() + policy.request_timeout);
         tokio::select! {
             biased;
-            entry = open(self, old, |ledger: &Ledger| own_move(ledger, self, &ask.name).cloned()) => entry,
-            () = runtime.reach(ask.patience.deadline().or(a_try)) => {
-                let silence = || Error::unavailable("no answer within the wait limit");
-                Err(if ask.was_admitted_late() { overloaded() } else { silence() }.in_store(name))
+            entry = open(self, old, |ledger: &Ledger| own_move(ledger, self, &call.name).cloned()) => entry,
+            () = runtime.sleep_until(call.wait.deadline().or(a_try)) => {
+                Err(self.store.ran_out_of_time(call))
             }
         }
     }
 
     /// Claims the old store and then the new. Returns `None` if the call must begin again.
-    async fn grant_in_both(&self, source: Ask, old: &Arc<Store>, entry: &Entry) -> Result<Option<Grant>> {
+    async fn grant_in_both(&self, source: Call, old: &Arc<Store>, entry: &Entry) -> Result<Option<Grant>> {
         let in_old = only(old, source.clone()).await?;
-        let target = Ask { role: Role::Target { of: Arc::new(entry.clone()), twin: in_old.token }, ..source };
+        let target =
+            Call { role: Role::Target { of: Arc::new(entry.clone()), twin: in_old.token }, ..source };
         let Some(mut grant) = in_old.and(&self.store, target.clone()).await? else { return Ok(None) };
         // Read after both grants: if the move is still not closed, no new token can have been handed out.
         let now = self.read_move(&target, old).await?;
         if now.state == State::Arrived {
-            grant.stakes.remove(0);
-            grant.token = grant.stakes[0].token()?;
+            grant.held.remove(0);
+            grant.token = grant.held[0].token()?;
         }
         Ok(Some(grant).filter(|grant| now.id == entry.id && grant.is_whole()))
     }
 }
 
-async fn only(store: &Arc<Store>, ask: Ask) -> Result<Grant> {
-    let stake = store.acquire(ask).await?;
-    Ok(Grant { token: stake.token()?, stakes: [stake].into() })
+async fn only(store: &Arc<Store>, call: Call) -> Result<Grant> {
+    let held = store.acquire(call).await?;
+    Ok(Grant { token: held.token()?, held: [held].into() })
 }

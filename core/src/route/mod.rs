@@ -8,13 +8,13 @@ mod table;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use grant::{Grant, Stakes};
+pub(crate) use grant::{Grant, HeldClaims};
 pub use table::RouteSpec;
 pub(crate) use table::Routes;
 
 use crate::Guarantees;
-use crate::client::Store;
 use crate::ledger::Scope;
+use crate::store::Store;
 use crate::telemetry::RouteMetrics;
 
 pub(crate) struct Route {
@@ -36,7 +36,7 @@ impl Route {
     }
 
     /// How many requests in a row take a free lock: one in each store, and during a move a read of the record.
-    pub(crate) fn steps(&self) -> u32 {
+    pub(crate) fn requests(&self) -> u32 {
         1 + 2 * u32::from(self.from.is_some()) + u32::from(self.also.is_some())
     }
 

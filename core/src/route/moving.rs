@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::backend::ClaimId;
-use crate::client::Store;
 use crate::ledger::{Entry, Ledger, Role, State};
 use crate::route::Route;
+use crate::store::Store;
 use crate::{Error, Result};
 
 /// How often a record may change under one step of a move.
@@ -27,11 +27,11 @@ pub(super) fn own_move<'a>(ledger: &'a Ledger, route: &Route, name: &str) -> Opt
 
 /// Whether the move is known to be closed without asking. A closed move never opens again.
 pub(super) fn is_known_closed(route: &Route, name: &str) -> bool {
-    route.store.cached().is_some_and(|known| has_arrived(&known.ledger, route, name))
+    route.store.namespace.cached().is_some_and(|known| has_arrived(&known.ledger, route, name))
 }
 
 pub(crate) async fn is_closed(route: &Route, name: &str) -> Result<bool> {
-    Ok(has_arrived(&route.store.read_ledger().await?.1, route, name))
+    Ok(has_arrived(&route.store.namespace.read_ledger().await?.1, route, name))
 }
 
 fn has_arrived(ledger: &Ledger, route: &Route, name: &str) -> bool {
@@ -70,17 +70,17 @@ pub(super) async fn open(
     find: impl Fn(&Ledger) -> Option<Entry>,
 ) -> Result<Entry> {
     for _ in 0..CONFLICTS {
-        let (version, ledger) = route.store.read_ledger().await?;
+        let (version, ledger) = route.store.namespace.read_ledger().await?;
         if let Some(entry) = find(&ledger) {
             return Ok(entry);
         }
-        let entry = match opening(route, old, &old.read_ledger().await?.1, &ledger) {
+        let entry = match opening(route, old, &old.namespace.read_ledger().await?.1, &ledger) {
             Ok(entry) => entry,
             // The old store may already show a move that was opened after the first read.
-            Err(_) if route.store.read_ledger().await?.0 != version => continue,
+            Err(_) if route.store.namespace.read_ledger().await?.0 != version => continue,
             Err(refusal) => return Err(refusal),
         };
-        route.store.write_ledger(version, &ledger.with(entry)).await?;
+        route.store.namespace.write_ledger(version, &ledger.with(entry)).await?;
     }
     Err(conflicts())
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::Route;
 use crate::backend::shown_name;
-use crate::client::Store;
 use crate::ledger::Scope;
+use crate::store::Store;
 use crate::telemetry::RouteMetrics;
 use crate::{Error, MAX_GENERATION, MAX_NAME_BYTES, Result};
 

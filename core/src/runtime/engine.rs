@@ -1,51 +1,81 @@
 //! The thread behind a [`Runtime`].
 
-use std::thread::{self, ThreadId};
+use std::sync::mpsc;
+use std::{io, thread};
 
 use tokio::runtime::{Builder, Handle};
-use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
+use super::clock::Clock;
+use super::handle::Runtime;
 use super::relay::Relay;
-use super::{Clock, Runtime};
 use crate::{Error, Result};
 
 /// Keeps a [`Runtime`] going. Backends never hold one, so their tasks cannot keep the thread alive.
 #[derive(Debug)]
 pub(crate) struct Engine {
     pub(crate) runtime: Runtime,
-    thread: Option<(ThreadId, oneshot::Sender<()>)>,
+    stop: CancellationToken,
+    stopped: CancellationToken,
 }
 
 impl Engine {
     pub(crate) fn on_own_thread() -> Result<Self> {
-        let failed = |cause| Error::unavailable(format_args!("cannot start the watchdog's thread: {cause}"));
-        let (stop, stopped) = oneshot::channel();
-        let (started, handle) = std::sync::mpsc::channel();
-        let (relay, mut builder) = (Relay::default(), Builder::new_current_thread());
-        builder.enable_all().on_thread_unpark(relay.diversion());
-        // Built on its thread: if the thread cannot start, dropping a runtime here would panic in async code.
-        let body = move || match builder.build() {
-            Ok(runtime) => {
-                let _ = started.send(Ok(runtime.handle().clone()));
-                let _ = runtime.block_on(stopped);
+        let failed = |cause| Error::unavailable(format_args!("cannot start the client's thread: {cause}"));
+        let stop = CancellationToken::new();
+        let stopped = CancellationToken::new();
+        let (report_start, started) = mpsc::channel();
+        let body = {
+            let stop = stop.clone();
+            let stopped = stopped.clone().drop_guard();
+            move || {
+                run(&report_start, &stop);
+                drop(stopped);
             }
-            Err(cause) => drop(started.send(Err(cause))),
         };
-        let thread = thread::Builder::new().name("leasehold".into()).spawn(body).map_err(failed)?;
-        let handle = handle.recv().map_err(std::io::Error::other).flatten().map_err(failed)?;
-        Ok(Self {
-            runtime: Runtime::new(handle, Clock::real(), Some(relay)),
-            thread: Some((thread.thread().id(), stop)),
-        })
+        thread::Builder::new().name("leasehold".into()).spawn(body).map_err(failed)?;
+        let runtime = started.recv().map_err(io::Error::other).flatten().map_err(failed)?;
+        Ok(Self { runtime, stop, stopped })
     }
 
     pub(crate) fn on_current_runtime() -> Result<Self> {
         let handle = Handle::try_current().map_err(Error::misconfigured)?;
-        Ok(Self { runtime: Runtime::new(handle, Clock::tokio(), None), thread: None })
+        let stop = CancellationToken::new();
+        Ok(Self { runtime: Runtime::new(handle, Clock::tokio(), None), stopped: stop.clone(), stop })
     }
 
-    /// Whether background tasks make progress while the current thread blocks.
-    pub(crate) fn runs_elsewhere(&self) -> bool {
-        self.thread.as_ref().is_some_and(|(id, _)| *id != thread::current().id())
+    /// Ends the thread, if it has one, and with it every task.
+    pub(crate) fn stop(&self) {
+        self.stop.cancel();
     }
+
+    /// Resolves once the thread has dropped its tasks and closed its descriptors.
+    pub(crate) async fn stopped(&self) {
+        self.stopped.cancelled().await;
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// The tokio runtime is built here, on its thread: dropping one in the caller's async code would panic.
+fn run(report_start: &mpsc::Sender<io::Result<Runtime>>, stop: &CancellationToken) {
+    let relay = Relay::default();
+    let executor =
+        match Builder::new_current_thread().enable_all().on_thread_unpark(relay.diversion()).build() {
+            Ok(executor) => executor,
+            Err(cause) => {
+                let _ = report_start.send(Err(cause));
+                return;
+            }
+        };
+    let runtime = Runtime::new(executor.handle().clone(), Clock::real(), Some(relay));
+    let _ = report_start.send(Ok(runtime.clone()));
+    executor.block_on(stop.cancelled());
+    runtime.stop();
+    // A name lookup that hangs must not keep the thread.
+    executor.shutdown_background();
 }

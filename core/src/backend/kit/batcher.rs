@@ -218,7 +218,7 @@ impl<C: Carrier> Shared<C> {
                     self.put_back(again);
                 }
                 () = self.arrived.notified() => {}
-                () = self.runtime.reach(send_at) => {}
+                () = self.runtime.sleep_until(send_at) => {}
             }
         }
     }

@@ -117,7 +117,7 @@ impl<T> Mailbox<T> {
         let Some(ask_at) = self.0.with(id, |entry| entry.ask_at) else { return News::Closed };
         let time_to_ask = async {
             if runtime.now() < ask_at {
-                runtime.reach(Some(ask_at)).await;
+                runtime.sleep_until(Some(ask_at)).await;
             }
         };
         tokio::select! {

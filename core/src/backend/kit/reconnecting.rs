@@ -163,7 +163,7 @@ impl<D: Dial> Shared<D> {
     /// The first dial to succeed gives the connection. Only the latest one's failure is reported.
     async fn dial(self: Arc<Self>, start: Moment) {
         if self.runtime.now() < start {
-            self.runtime.reach(Some(start)).await;
+            self.runtime.sleep_until(Some(start)).await;
         }
         let dialled = self.dialer.dial().await;
         let now = self.runtime.now();

@@ -5,27 +5,19 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 
+use crate::Result;
 use crate::backend::Record;
 use crate::runtime::Runtime;
-use crate::{Error, Result};
-
-/// How many are under way at most.
-const LANES: usize = 2;
 
 type Read = Shared<BoxFuture<'static, Result<Option<Record>>>>;
 
+#[derive(Default)]
 pub(super) struct Reads {
     /// The read that has yet to begin.
     next: Mutex<Option<Read>>,
-    lanes: Semaphore,
-}
-
-impl Default for Reads {
-    fn default() -> Self {
-        Self { next: Mutex::default(), lanes: Semaphore::new(LANES) }
-    }
+    /// Held by the read that is under way.
+    under_way: tokio::sync::Mutex<()>,
 }
 
 impl Reads {
@@ -37,11 +29,10 @@ impl Reads {
     ) -> Read {
         let reads = self.clone();
         let read = async move {
-            let _lane = reads.lanes.acquire().await;
+            let _under_way = reads.under_way.lock().await;
             *reads.next.lock() = None;
             own.await
         };
-        let start = || runtime.spawn(read).map(|ended| ended.map_err(Error::unavailable)?).boxed().shared();
-        self.next.lock().get_or_insert_with(start).clone()
+        self.next.lock().get_or_insert_with(|| runtime.detach(read).boxed().shared()).clone()
     }
 }

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::backend::LockBackend;
-use crate::client::Store;
 use crate::route::Routes;
 use crate::runtime::{Engine, Runtime};
+use crate::store::Store;
 use crate::{Client, Result, RouteSpec, StorePolicy};
 
 /// Collects the stores and routes of a [`Client`].
@@ -38,7 +38,9 @@ impl ClientBuilder {
     /// Says how to open a throwaway namespace inside that of the store that was added last, given its id. `check`
     /// uses one where the store's own has never been used.
     pub fn scratch(&mut self, open: impl Fn(&str) -> Result<Arc<dyn LockBackend>> + Send + Sync + 'static) {
-        self.stores.last().inspect(|store| _ = store.scratch.set(Box::new(open)));
+        if let Some(store) = self.stores.last() {
+            store.scratch.get_or_init(|| Box::new(open));
+        }
     }
 
     /// Adds a store whose locks are another library's, for routes to name in `also`.

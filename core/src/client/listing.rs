@@ -1,4 +1,4 @@
-//! The operator's view of claims and marks: list them, and remove one.
+//! The operator's view of claims and marks: list them, clear a mark, and erase a namespace.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 
-use crate::client::{MarkEntry, Store, Topic, page_under};
-use crate::name::checked_name;
 use crate::route::{Route, moving};
-use crate::{ClaimInfo, Client, Error, ErrorKind, MAX_NAME_BYTES, Mark, Result, Token};
+use crate::store::{MarkEntry, Store, Topic, page_under};
+use crate::{ClaimInfo, Client, Error, ErrorKind, MAX_NAME_BYTES, Mark, Result};
 
 fn check_prefix(prefix: &str) -> Result<()> {
     let too_long = || Err(Error::invalid(format_args!("a prefix is at most {MAX_NAME_BYTES} bytes")));
@@ -21,30 +20,10 @@ fn is_twin(claim: &ClaimInfo, in_old: &[ClaimInfo]) -> bool {
     in_old.iter().any(|first| Some(first.token) == claim.twin)
 }
 
-async fn evict(route: &Route, name: &str, token: Token) -> Result<bool> {
-    let mut claims = route.store.queue(name).await?;
-    claims.retain(|claim| claim.token == token || claim.twin == Some(token));
-    let mut evicted = false;
-    for claim in &claims {
-        evicted |= route.store.evict(claim).await?;
-    }
-    // Once a move is closed its old store may be gone, and holds up nobody.
-    if let Some(old) = &route.from
-        && !(evicted && moving::is_closed(route, name).await?)
-    {
-        let is_meant =
-            |first: &&ClaimInfo| first.token == token || claims.iter().any(|it| it.twin == Some(first.token));
-        for claim in old.queue(name).await?.iter().filter(is_meant) {
-            evicted |= old.evict(claim).await?;
-        }
-    }
-    Ok(evicted)
-}
-
 impl Client {
     /// The holders and waiters of a name, in order.
     pub async fn inspect(&self, name: &str) -> Result<Vec<ClaimInfo>> {
-        let (lock, route) = self.named(name)?;
+        let (lock, route) = self.route_of(name)?;
         let claims = async {
             let mut claims = Vec::new();
             if let Some(old) = &route.from
@@ -58,11 +37,6 @@ impl Client {
             Ok(claims)
         };
         claims.await.map_err(|error: Error| error.of_lock(&lock))
-    }
-
-    fn named(&self, name: &str) -> Result<(Arc<str>, &Arc<Route>)> {
-        let name = checked_name(name)?;
-        self.routes().of(&name).map(|route| (name, route))
     }
 
     /// The stores of the routes that serve any name with a prefix.
@@ -81,12 +55,6 @@ impl Client {
     pub fn list(&self, prefix: &str) -> Listing {
         let stores = self.stores_under(prefix).cloned().collect();
         Listing { client: self.clone(), prefix: prefix.into(), stores, cursor: None, strays: Vec::new() }
-    }
-
-    /// Removes the claim on `name` that has this token, from both stores of a move. Returns whether there was one.
-    pub async fn evict(&self, name: &str, token: Token) -> Result<bool> {
-        let (lock, route) = self.named(name)?;
-        evict(route, name, token).await.map_err(|error| error.of_lock(&lock))
     }
 
     /// The marks of every name with a prefix, by name.
@@ -109,7 +77,8 @@ impl Client {
 
     /// Removes a name's mark. Returns whether it had one.
     pub async fn clear_mark(&self, name: &str) -> Result<bool> {
-        let ((lock, route), mut cleared) = (self.named(name)?, false);
+        let (lock, route) = self.route_of(name)?;
+        let mut cleared = false;
         for store in route.own_stores() {
             cleared |= store.clear_mark(&lock).await.map_err(|error| error.of_lock(&lock))?;
         }
@@ -118,17 +87,16 @@ impl Client {
 
     /// Removes all that each store keeps for its namespace, unless any has claims.
     pub async fn erase_namespace(&self) -> Result<()> {
-        let stores = || self.stores().iter().filter(|store| !store.is_foreign);
-        for store in stores() {
+        for store in self.own_stores() {
             store.runtime.within(store.policy.request_timeout, store.releases_ended()).await;
             if let Some(claim) = store.search("", 1, |_| true).await?.claims.first() {
                 let message = format_args!("the namespace is in use: lock {:?} has a claim", claim.name);
                 return Err(Error::new(ErrorKind::Busy, message).in_store(&store.name));
             }
         }
-        for store in stores() {
-            store.ask(Topic::Store, |backend| async move { backend.erase().await }).await?;
-            store.forget_record();
+        for store in self.own_stores() {
+            store.dispatcher.request(Topic::Store, |backend| async move { backend.erase().await }).await?;
+            store.namespace.forget();
         }
         Ok(())
     }

@@ -83,7 +83,7 @@ fn marks_of(backend: &Arc<dyn LockBackend>) -> Result<&dyn Marks> {
 
 impl Store {
     pub(crate) fn ensure_marks(&self) -> Result<()> {
-        marks_of(&self.backend).map(drop).map_err(|error| error.in_store(&self.name))
+        marks_of(&self.dispatcher.backend()?).map(drop).map_err(|error| error.in_store(&self.name))
     }
 
     /// One page of marks, and the cursor of the next.
@@ -96,7 +96,7 @@ impl Store {
             let scan = scan.clone();
             async move { marks_of(&backend)?.read(&scan).await }
         };
-        let (stored, next) = self.ask(topic, read).await?;
+        let (stored, next) = self.dispatcher.request(topic, read).await?;
         let marks = stored.into_iter().map(|mark| MarkEntry {
             details: Details::read(&mark.details),
             name: mark.name,
@@ -109,7 +109,7 @@ impl Store {
     /// The marks of all names with a prefix. A store that keeps no marks has none.
     pub(crate) async fn marks_under(self: &Arc<Self>, prefix: &str) -> Result<Vec<MarkEntry>> {
         let mut marks = Vec::new();
-        let mut scan = self.backend.marks().map(|_| page_under(prefix, None));
+        let mut scan = self.dispatcher.backend()?.marks().map(|_| page_under(prefix, None));
         while let Some(next) = scan {
             let (page, cursor) = self.read_marks(Topic::Store, next).await?;
             marks.extend(page);
@@ -144,7 +144,7 @@ impl Store {
                 Ok(())
             }
         };
-        self.ask(Topic::Held(claim.name()), set).await
+        self.dispatcher.request(Topic::Held(claim.name()), set).await
     }
 
     /// Whether any call may be waiting behind a claim that this client holds. Without a queue nobody can tell.
@@ -153,14 +153,16 @@ impl Store {
             let scan = Scan::Name(claim.name().into());
             async move { Ok(backend.inspect(&scan).await?.queues.iter().map(|queue| queue.claims.len()).sum()) }
         };
-        !self.guarantees.fair || !matches!(self.ask(Topic::Held(claim.name()), count).await, Ok(0_usize | 1))
+        !self.guarantees.fair
+            || !matches!(self.dispatcher.request(Topic::Held(claim.name()), count).await, Ok(0_usize | 1))
     }
 
     pub(crate) async fn clear_mark(self: &Arc<Self>, name: &Arc<str>) -> Result<bool> {
-        self.ask(Topic::Name(name), |backend| {
-            let name = name.clone();
-            async move { marks_of(&backend)?.clear(&name).await }
-        })
-        .await
+        self.dispatcher
+            .request(Topic::Name(name), |backend| {
+                let name = name.clone();
+                async move { marks_of(&backend)?.clear(&name).await }
+            })
+            .await
     }
 }

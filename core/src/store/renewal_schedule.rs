@@ -6,7 +6,10 @@ use crate::Error;
 use crate::claim::life::Lease;
 use crate::runtime::Moment;
 
-pub(super) struct Timetable {
+/// With fewer, a claim that was removed would not be noticed within a third of the TTL.
+const FEWEST_ROUNDS_PER_TTL: u32 = 4;
+
+pub(super) struct RenewalSchedule {
     /// When the next round begins. `None` while the client is idle.
     pub(super) due: Option<Moment>,
     pub(super) last_round: Option<Moment>,
@@ -19,9 +22,9 @@ pub(super) struct Timetable {
     rounds_per_ttl: u32,
 }
 
-impl Timetable {
+impl RenewalSchedule {
     pub(super) fn new(ttl: Duration, rounds_per_ttl: u32) -> Self {
-        let rounds_per_ttl = rounds_per_ttl.max(4);
+        let rounds_per_ttl = rounds_per_ttl.max(FEWEST_ROUNDS_PER_TTL);
         Self { due: None, last_round: None, last_use: Moment::START, ttl, failure: None, rounds_per_ttl }
     }
 
@@ -29,19 +32,21 @@ impl Timetable {
         ttl / self.rounds_per_ttl
     }
 
-    /// Returns whether that is sooner than before.
-    pub(super) fn advance(&mut self, due: Moment) -> bool {
-        let sooner = self.due.is_none_or(|known| due < known);
-        if sooner {
+    /// Has a round begin no later than `due`. Returns whether that is sooner than before.
+    pub(super) fn bring_forward(&mut self, due: Moment) -> bool {
+        let is_sooner = self.due.is_none_or(|known| due < known);
+        if is_sooner {
             self.due = Some(due);
         }
-        sooner
+        is_sooner
     }
 
     /// Has a round come in time for a claim that was just sent. Returns whether that is sooner than before.
     pub(super) fn include(&mut self, lease: Option<Lease>, now: Moment) -> bool {
-        (self.last_use, self.ttl) = (now, lease.map_or(self.ttl, |lease| lease.ttl));
-        let fresh = lease.map_or(now, |lease| lease.sent);
-        self.advance(self.last_round.map_or(fresh, |round| round.max(fresh)) + self.period(self.ttl))
+        self.last_use = now;
+        self.ttl = lease.map_or(self.ttl, |lease| lease.ttl);
+        let lease_began = lease.map_or(now, |lease| lease.sent);
+        let counts_from = self.last_round.map_or(lease_began, |round| round.max(lease_began));
+        self.bring_forward(counts_from + self.period(self.ttl))
     }
 }

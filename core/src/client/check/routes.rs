@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::{MovePhase, RouteReport};
 use crate::backend::{Finding, Severity};
-use crate::client::{SCRATCH, Store};
 use crate::ledger::{Entry, Ledger, Role, State};
 use crate::route::Route;
 use crate::route::moving::{opening, source_role};
+use crate::store::{SCRATCH, Store};
 use crate::{ClaimInfo, Result};
 
 /// The records of the stores that could be read.
@@ -142,7 +142,7 @@ impl Check<'_> {
             "with `also`, its locks are exclusive only{weaker}; the other library's clients{order} get no fencing token"
         );
         self.say(Severity::Note, message);
-        self.refuse(other.try_out(&self.route.scope.prefix).await.map(drop));
+        self.refuse(other.self_test(&self.route.scope.prefix).await.map(drop));
     }
 
     fn final_bar(&mut self, entry: &Entry, old: &Store, old_ledger: &Ledger) {

@@ -38,6 +38,8 @@ pub struct ClaimInfo {
     pub foreign: bool,
     waited: Duration,
     pub(crate) id: ClaimId,
+    /// Whether its client can be told to give it up.
+    pub(crate) is_evictable: bool,
     pub(crate) moving: Option<String>,
     pub(crate) twin: Option<Token>,
 }
@@ -76,7 +78,10 @@ impl Store {
                 store: self.name.to_string(),
                 mode: Mode::of(claim.limit),
                 granted: position < holders,
-                token: Token::new(details.generation, claim.sequence)?,
+                token: Token::new(
+                    details.generation,
+                    claim.sequence.saturating_add_signed(details.base.unwrap_or(0)),
+                )?,
                 label: details.label.map(Into::into),
                 host: details.host.into(),
                 pid: details.pid,
@@ -84,6 +89,7 @@ impl Store {
                 foreign: self.is_foreign,
                 waited: Duration::from_millis(details.waited.unwrap_or(0)),
                 id: claim.id,
+                is_evictable: details.evictable,
                 moving: details.moving.map(Into::into),
                 twin: details.twin,
             })
@@ -95,7 +101,7 @@ impl Store {
             let scan = scan.clone();
             async move { backend.inspect(&scan).await }
         };
-        let mut page = self.ask((&scan).into(), read).await?;
+        let mut page = self.dispatcher.request((&scan).into(), read).await?;
         page.queues.sort_by(|left, right| left.name.cmp(&right.name));
         let claims = page.queues.into_iter().flat_map(|queue| self.describe(queue)).collect::<Result<_>>()?;
         Ok(Found { claims, strays: page.strays, next: page.next })
@@ -130,11 +136,14 @@ impl Store {
         }
     }
 
-    pub(crate) async fn evict(self: &Arc<Self>, ClaimInfo { name, id, .. }: &ClaimInfo) -> Result<bool> {
-        self.ask(Topic::Name(name), |backend| {
-            let (name, id) = (name.clone(), *id);
-            async move { backend.evict(&name, id).await }
-        })
-        .await
+    /// Removes any client's claim. Returns whether it was there.
+    pub(crate) async fn remove(self: &Arc<Self>, ClaimInfo { name, id, .. }: &ClaimInfo) -> Result<bool> {
+        self.dispatcher
+            .request(Topic::Name(name), |backend| {
+                let name = name.clone();
+                let id = *id;
+                async move { backend.evict(&name, id).await }
+            })
+            .await
     }
 }

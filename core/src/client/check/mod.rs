@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
+use super::recovery::{Pause, pause_in};
 use crate::backend::{Diagnosis, Finding, Severity};
-use crate::client::{Store, Topic};
 use crate::ledger::Ledger;
+use crate::store::{SCRATCH, Store, Topic, page_under};
 use crate::{Client, Error, Guarantees, Result};
 
 const STRAYS_SHOWN: usize = 10;
@@ -114,32 +115,85 @@ async fn check_store(store: &Arc<Store>) -> (StoreReport, Option<Ledger>) {
         Err(error) => return (StoreReport { error: Some(error), ..report }, None),
     };
     let ttl = diagnosis.granted_ttl.unwrap_or(store.policy.ttl);
+    report.latency = Some(latency);
+    report.version = diagnosis.version;
+    report.granted_ttl = Some(ttl);
     report.findings = diagnosis.findings;
     // Another library's store is tried by each route that names it, as the login's rights may go by prefix.
     if !store.is_foreign {
-        report.error = try_out(store, &mut report.findings).await.err();
+        report.error = check_namespace(store, ledger.as_ref(), &mut report.findings).await.err();
     }
     if latency > ttl / 12 {
         let message =
             format!("a read took {latency:?}, too long to renew a ttl of {ttl:?} safely; raise `ttl`");
         report.findings.push(Finding::new(Severity::Warning, message));
     }
-    (
-        StoreReport { latency: Some(latency), version: diagnosis.version, granted_ttl: Some(ttl), ..report },
-        Some(ledger),
-    )
+    (report, Some(ledger.unwrap_or_default()))
 }
 
-async fn try_out(store: &Arc<Store>, findings: &mut Vec<Finding>) -> Result<()> {
-    if !store.try_out("").await? {
+/// The store's ledger if it has one, how long a read takes on an open connection, and the backend's diagnosis.
+async fn examine(store: &Arc<Store>) -> Result<(Option<Ledger>, Duration, Diagnosis)> {
+    let read = async || {
+        if store.is_foreign {
+            return store.queue(SCRATCH).await.map(|_| None);
+        }
+        let (version, ledger) = store.namespace.read_ledger().await?;
+        Ok(version.map(|_| ledger))
+    };
+    read().await?;
+    let began = store.runtime.now();
+    let ledger = read().await?;
+    let latency = store.runtime.now() - began;
+    let diagnosis = store.dispatcher.request(Topic::Store, |backend| async move { backend.diagnose().await });
+    Ok((ledger, latency, diagnosis.await?))
+}
+
+async fn check_namespace(
+    store: &Arc<Store>,
+    ledger: Option<&Ledger>,
+    findings: &mut Vec<Finding>,
+) -> Result<()> {
+    if !store.self_test("").await? {
         let message = "no lock was tried, as the namespace has never been used and `check` sets none up; check again \
                        after the first lock";
         findings.push(Finding::new(Severity::Unknown, message));
     }
-    let mut strays = store.search("", 1, |_| false).await?.strays;
+    check_history(store, ledger, findings).await?;
+    check_strays(store, findings).await
+}
+
+/// Finds what stands between the store and its promises after a loss of data.
+async fn check_history(
+    store: &Arc<Store>,
+    ledger: Option<&Ledger>,
+    findings: &mut Vec<Finding>,
+) -> Result<()> {
+    let review = store.namespace.review(ledger).await?;
+    if store.dispatcher.request(Topic::Store, |backend| async move { backend.time().await }).await?.is_none()
+    {
+        let message =
+            "the store shows no time, so schedules and pauses go by each host's clock; keep those in step";
+        findings.push(Finding::new(Severity::Note, message));
+    }
+    let Some(ledger) = ledger else { return Ok(()) };
+    if let Some(Pause { cause, left, .. }) = pause_in(store, ledger).await? {
+        findings.push(Finding::new(Severity::Warning, Error::paused(&cause, left).message()));
+    }
+    if review.counter.is_some() && !ledger.allows_base() {
+        let message = "the namespace has layout 1, whose tokens fall after a restore or a change of store; once no \
+                       client of an earlier release is left, run `leasehold upgrade`";
+        findings.push(Finding::new(Severity::Warning, message));
+    }
+    Ok(())
+}
+
+/// Looks at one page only, since a whole listing can cost as much as all that the server holds.
+async fn check_strays(store: &Arc<Store>, findings: &mut Vec<Finding>) -> Result<()> {
+    let mut strays = store.scan(page_under("", None)).await?.strays;
     strays.retain(|stray| findings.iter().all(|finding| !finding.message.contains(stray)));
     if !strays.is_empty() {
-        let (count, first) = (strays.len(), &strays[..strays.len().min(STRAYS_SHOWN)]);
+        let count = strays.len();
+        let first = &strays[..count.min(STRAYS_SHOWN)];
         let message = format!(
             "{count} of the namespace's keys are no claims, and may block a name: {first:?}; delete them, or use a \
              namespace that nothing else writes to"
@@ -147,12 +201,4 @@ async fn try_out(store: &Arc<Store>, findings: &mut Vec<Finding>) -> Result<()> 
         findings.push(Finding::new(Severity::Error, message));
     }
     Ok(())
-}
-
-async fn examine(store: &Arc<Store>) -> Result<(Ledger, Duration, Diagnosis)> {
-    store.read_ledger().await?;
-    let began = store.runtime.now();
-    let (_, ledger) = store.read_ledger().await?;
-    let latency = store.runtime.now() - began;
-    Ok((ledger, latency, store.ask(Topic::Store, |backend| async move { backend.diagnose().await }).await?))
 }

@@ -1,0 +1,58 @@
+//! Notes in each store which names the client's routes send elsewhere. A client that lacks such a route would take
+//! those locks in the wrong store, beside their holders, and is refused by the note.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use crate::Result;
+use crate::ledger::{Ledger, Role};
+use crate::route::{Route, Routes};
+use crate::store::Store;
+
+/// How soon a client looks again whether it has begun to use a store.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+/// Keeps the notes up in the background, until the client closes or has gone.
+pub(super) fn start(stores: &[Arc<Store>], routes: &Routes) {
+    let is_routed_to =
+        |store: &&Arc<Store>| !store.is_foreign && routes.iter().any(|route| route.uses(store));
+    for store in stores.iter().filter(is_routed_to) {
+        // A move has its own record in both stores.
+        for route in routes.iter().filter(|route| route.from.is_none() && !route.uses(store)) {
+            let notes = keep_noted(Arc::downgrade(store), Arc::downgrade(route));
+            store.runtime.spawn(store.dispatcher.until_closing(notes).map(drop));
+        }
+    }
+}
+
+async fn keep_noted(store: Weak<Store>, route: Weak<Route>) {
+    while let Some((store, route)) = store.upgrade().zip(route.upgrade()) {
+        let pause = if store.namespace.is_used() || route.store.namespace.is_used() {
+            // No call depends on it, so after a failure there is only the next time.
+            let _ = note(&store, &route).await;
+            store.runtime.sleep(store.policy.ttl / 2)
+        } else {
+            store.runtime.sleep(LOOK_AGAIN)
+        };
+        drop((store, route));
+        pause.await;
+    }
+}
+
+async fn note(store: &Store, route: &Route) -> Result<()> {
+    let target = match route.store.namespace.read_ledger().await {
+        Ok((_, ledger)) => ledger,
+        Err(error) => route.store.namespace.cached().ok_or(error)?.ledger.clone(),
+    };
+    // A route that its own store refuses is the wrong one, and must not shut out the clients that are right.
+    target.admit_all(&route.scope, &Role::Resident(route.generation))?;
+    let change = |ledger: &mut Ledger, _: &_, now| {
+        // Two stores of a config may be one namespace of one server.
+        if !ledger.history.is_same_record(&target.history) {
+            ledger.note_route(&route.scope, &route.store.name, route.generation, store.policy.ttl, now);
+        }
+    };
+    store.namespace.update(change).await.map(drop)
+}

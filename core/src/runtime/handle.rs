@@ -1,0 +1,196 @@
+//! The way to a client's thread: tasks, timers and reports.
+
+use std::future::{pending, poll_fn};
+use std::pin::pin;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::task::Poll;
+use std::thread::{self, ThreadId};
+use std::time::{Duration, SystemTime};
+
+use futures_util::FutureExt;
+use parking_lot::RwLock;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::clock::{Clock, Moment};
+use super::relay::Relay;
+use crate::{Error, ErrorKind, Result};
+
+/// How long the end of a client waits for its log events, which a stuck subscriber may never take.
+const LOG_FLUSH: Duration = Duration::from_millis(100);
+
+/// A runtime that has been shut down, and so cancels every task that it is given.
+static STOPPED: LazyLock<Handle> = LazyLock::new(|| {
+    let runtime =
+        Builder::new_current_thread().build().expect("a runtime without drivers needs nothing that can fail");
+    let handle = runtime.handle().clone();
+    runtime.shutdown_background();
+    handle
+});
+
+/// Where a client's background work runs, and the clock of its deadlines.
+///
+/// Its timers work from any thread or runtime. When the client is closed or has gone, its tasks are cancelled and its
+/// timers end at once.
+#[derive(Clone, Debug)]
+pub struct Runtime(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    /// `None` once it has stopped. A tokio handle that was kept would keep the thread's descriptors open.
+    running: RwLock<Option<Running>>,
+    clock: Clock,
+    skipped_ms: AtomicU64,
+    process: u32,
+    /// Set if it has a thread of its own.
+    thread: Option<ThreadId>,
+}
+
+#[derive(Debug)]
+struct Running {
+    handle: Handle,
+    relay: Option<Relay>,
+}
+
+impl Runtime {
+    /// With a relay, it takes the current thread for its own.
+    pub(super) fn new(handle: Handle, clock: Clock, relay: Option<Relay>) -> Self {
+        Self(Arc::new(Shared {
+            thread: relay.as_ref().map(|_| thread::current().id()),
+            running: RwLock::new(Some(Running { handle, relay })),
+            clock,
+            skipped_ms: AtomicU64::new(0),
+            process: std::process::id(),
+        }))
+    }
+
+    /// Call it before the tokio runtime is shut down, since polling a timer of that runtime would then panic.
+    pub(super) fn stop(&self) {
+        self.0.running.write().take();
+    }
+
+    /// The time now. Take it before a request is sent, for [`Claim::confirm`](crate::backend::Claim::confirm).
+    pub fn now(&self) -> Moment {
+        self.0.clock.now() + Duration::from_millis(self.0.skipped_ms.load(Ordering::Relaxed))
+    }
+
+    /// The date by this host's clock.
+    pub(crate) fn date(&self) -> SystemTime {
+        self.0.clock.date()
+    }
+
+    /// Starts a background task.
+    pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        match &*self.0.running.read_recursive() {
+            Some(running) => running.handle.spawn(task),
+            None => STOPPED.spawn(task),
+        }
+    }
+
+    /// A timer that starts now.
+    pub fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send + use<> {
+        let shared = self.0.clone();
+        let timer = shared.running.read_recursive().as_ref().map(|running| {
+            let _context = running.handle.enter();
+            tokio::time::sleep(duration)
+        });
+        async move {
+            let mut timer = pin!(timer);
+            poll_fn(|context| match (&*shared.running.read_recursive(), timer.as_mut().as_pin_mut()) {
+                (Some(_), Some(timer)) => timer.poll(context),
+                _ => Poll::Ready(()),
+            })
+            .await;
+        }
+    }
+
+    /// Awaits a request, and fails as [unavailable](crate::ErrorKind::Unavailable) if it takes longer than `limit`.
+    /// The request is dropped then, and when this is cancelled.
+    pub async fn timeout<T>(&self, limit: Duration, request: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            result = request => result,
+            () = async { self.sleep(limit).await } => Err(Error::unavailable(format_args!("no answer within {limit:?}"))),
+        }
+    }
+
+    /// For tests: moves the clock forward while timers stand still, as a suspend of the machine does.
+    #[doc(hidden)]
+    pub fn simulate_suspend(&self, duration: Duration) {
+        let skipped = u32::try_from(duration.as_millis()).unwrap_or(u32::MAX);
+        self.0.skipped_ms.fetch_add(skipped.into(), Ordering::Relaxed);
+    }
+
+    /// Has the client's thread do `work`, whether or not this is polled again. Dropping this cancels the work.
+    pub(crate) async fn call<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.ensure_not_inherited()?;
+        AbortOnDropHandle::new(self.spawn(work)).await.map_err(Error::of_task)?
+    }
+
+    /// Starts `work` on the client's thread, and sees it through even if its answer is dropped.
+    pub(crate) fn detach<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
+        self.spawn(work).map(|ended| ended.map_err(Error::of_task)?)
+    }
+
+    /// Resolves at `deadline`, or never.
+    pub(crate) async fn sleep_until(&self, deadline: Option<Moment>) {
+        match deadline {
+            Some(deadline) => self.sleep(deadline - self.now()).await,
+            None => pending().await,
+        }
+    }
+
+    /// Awaits `work` for no longer than `limit`.
+    pub(crate) async fn within(&self, limit: Duration, work: impl Future<Output = ()>) {
+        let _ = self.timeout(limit, work.map(Ok)).await;
+    }
+
+    /// Whether this process is a fork of the one that made the client. A fork has the client's memory and its
+    /// connections, but not its thread.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.0.process != std::process::id()
+    }
+
+    pub(crate) fn ensure_not_inherited(&self) -> Result<()> {
+        if self.is_inherited() {
+            let message = "the client was inherited through fork(), and stays its parent's; make a new one";
+            return Err(Error::new(ErrorKind::Closed, message));
+        }
+        Ok(())
+    }
+
+    /// Whether background tasks make progress while the current thread blocks.
+    pub(crate) fn runs_elsewhere(&self) -> bool {
+        self.0.thread.is_some_and(|own| own != thread::current().id())
+    }
+
+    /// Logs or counts something where a subscriber or recorder that blocks holds up no lock.
+    pub(crate) fn report(&self, report: impl FnOnce() + Send + 'static) {
+        match self.relay() {
+            Some(relay) => relay.pass(report),
+            None => report(),
+        }
+    }
+
+    /// Resolves once all that was reported has been written, or it is plain that the log is stuck.
+    pub(crate) async fn reports_written(&self) {
+        if self.relay().is_some_and(|relay| relay.has_begun()) {
+            let (done, written) = oneshot::channel::<()>();
+            self.report(|| drop(done));
+            self.within(LOG_FLUSH, written.map(drop)).await;
+        }
+    }
+
+    fn relay(&self) -> Option<Relay> {
+        self.0.running.read_recursive().as_ref()?.relay.clone()
+    }
+}

@@ -1,0 +1,117 @@
+use super::*;
+
+fn at(millis: u64) -> Moment {
+    Moment::START + Duration::from_millis(millis)
+}
+
+fn call(began: u64) -> Priority {
+    Priority::Call(at(began))
+}
+
+fn by(millis: u64, requests_left: u32) -> Option<Deadline> {
+    Some(Deadline { at: at(millis), requests_left })
+}
+
+/// Its one permit is taken, and a request takes very nearly 100 ms.
+fn full() -> Scheduler<&'static str> {
+    let mut scheduler = Scheduler::new(1);
+    assert!(scheduler.try_start(call(0)));
+    for _ in 0..200 {
+        scheduler.measured(Duration::from_millis(100));
+    }
+    scheduler
+}
+
+fn drain(scheduler: &mut Scheduler<&'static str>, now: u64) -> Vec<&'static str> {
+    std::iter::from_fn(|| scheduler.finish(call(0), at(now))).collect()
+}
+
+#[test]
+fn permits_are_bounded_and_come_back() {
+    let mut scheduler = Scheduler::<()>::new(2);
+    assert_eq!([(); 3].map(|()| scheduler.try_start(call(0))), [true, true, false]);
+    assert_eq!(scheduler.finish(call(0), at(1)), None);
+    assert_eq!([(); 2].map(|()| scheduler.try_start(Priority::Holder)), [true, false]);
+}
+
+#[test]
+fn a_permit_that_is_passed_on_is_not_free_too() {
+    let mut scheduler = full();
+    scheduler.enqueue("next", call(0), None, at(0));
+    assert_eq!(scheduler.finish(call(0), at(1)), Some("next"));
+    assert!(!scheduler.try_start(call(1)));
+}
+
+#[test]
+fn releases_have_permits_of_their_own() {
+    let mut scheduler = full();
+    scheduler.enqueue("acquire", call(0), None, at(0));
+    assert_eq!([(); 5].map(|()| scheduler.try_start(Priority::Release)), [true, true, true, true, false]);
+    scheduler.enqueue("release", Priority::Release, None, at(0));
+    assert_eq!(scheduler.finish(Priority::Release, at(1)), Some("release"));
+    assert_eq!(scheduler.finish(Priority::Release, at(1)), None);
+    assert_eq!(drain(&mut scheduler, 1), ["acquire"]);
+}
+
+#[test]
+fn holders_go_first_then_the_oldest_call_then_the_first_to_come() {
+    let mut scheduler = full();
+    for (request, priority) in
+        [("new", call(9)), ("old", call(1)), ("holder", Priority::Holder), ("old too", call(1))]
+    {
+        scheduler.enqueue(request, priority, None, at(10));
+    }
+    assert_eq!(drain(&mut scheduler, 10), ["holder", "old", "old too", "new"]);
+}
+
+#[test]
+fn a_request_without_the_time_for_its_call_is_served_last_and_the_newest_of_those_first() {
+    let mut scheduler = full();
+    scheduler.enqueue("out of time", call(0), by(1190, 1), at(0));
+    scheduler.enqueue("too many steps", call(1), by(1590, 3), at(1));
+    scheduler.enqueue("in time", call(2), by(1210, 1), at(2));
+    scheduler.enqueue("time for its steps", call(3), by(1610, 3), at(3));
+    assert_eq!(
+        drain(&mut scheduler, 1000),
+        ["in time", "time for its steps", "too many steps", "out of time"]
+    );
+}
+
+#[test]
+fn a_later_step_of_an_old_call_is_not_passed_over() {
+    let mut scheduler = full();
+    scheduler.enqueue("new", call(900), None, at(900));
+    scheduler.enqueue("second step", call(0), by(1050, 1), at(990));
+    assert_eq!(drain(&mut scheduler, 1000), ["second step", "new"]);
+}
+
+#[test]
+fn a_cancelled_request_gets_no_permit_whether_it_was_late_or_not() {
+    let mut scheduler = full();
+    let late = scheduler.enqueue("late", call(0), by(1000, 1), at(0));
+    let served = scheduler.enqueue("served", call(1), None, at(1));
+    let waiting = scheduler.enqueue("waiting", call(2), None, at(2));
+    assert_eq!(scheduler.finish(call(0), at(999)), Some("served"));
+    assert_eq!([late, served, waiting].map(|place| scheduler.cancel(place)), [true, false, true]);
+    assert!(drain(&mut scheduler, 999).is_empty());
+}
+
+#[test]
+fn it_remembers_when_a_call_last_had_to_wait() {
+    let mut scheduler = full();
+    assert!(scheduler.was_full_since(at(50)));
+    scheduler.enqueue("acquire", call(0), None, at(10));
+    scheduler.enqueue("release", Priority::Release, None, at(20));
+    drain(&mut scheduler, 30);
+    assert_eq!([10, 11].map(|began| scheduler.was_full_since(at(began))), [true, false]);
+}
+
+#[test]
+fn late_requests_keep_only_a_quarter_of_the_permits_busy() {
+    let mut scheduler = Scheduler::new(8);
+    while scheduler.try_start(call(0)) {}
+    scheduler.measured(Duration::from_secs(16));
+    scheduler.enqueue("late", call(0), by(1000, 1), at(0));
+    let next = [(); 7].map(|()| scheduler.finish(call(0), at(900)));
+    assert_eq!(next, [None, None, None, None, None, None, Some("late")]);
+}

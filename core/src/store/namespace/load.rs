@@ -1,0 +1,189 @@
+//! Loads a namespace's record: reads it, looks for signs that the store has lost data, and writes what follows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join;
+
+use super::known::{Known, Pause};
+use super::{CHANGES, Namespace, keeps_changing};
+use crate::Result;
+use crate::backend::{Record, Review};
+use crate::claim::{Vanished, millis};
+use crate::ledger::{Base, Date, Ledger, Sign};
+use crate::runtime::Moment;
+
+/// Tokens may lag the clock by this many round trips when a client starts. With no slack, each of a stream of new
+/// clients would rewrite the record, and none of their claims would find it unchanged.
+const TOKEN_SLACK: u32 = 8;
+
+/// What a load has learnt besides the record.
+struct Evidence {
+    /// How many doubts the backend had had before the record was read.
+    doubts: u64,
+    vanished: Vec<Vanished>,
+    ttl: Option<Duration>,
+    review: Review,
+    now: Date,
+    read_at: Moment,
+}
+
+impl Namespace {
+    /// Poll it on the client's thread, and to its end.
+    pub(super) async fn load(self: &Arc<Self>) -> Result<Arc<Known>> {
+        let mut written: Option<(Ledger, Evidence)> = None;
+        for _ in 0..CHANGES {
+            let doubts = self.dispatcher.policy.signals.doubts();
+            // Taken before the read, so that the record has the eviction of any that was evicted.
+            let vanished = self.vanished.borrow().clone();
+            let record = self.dispatcher.send(self.dispatcher.backend()?.read_record()).await?;
+            let stored = record.as_ref().map(|record| Ledger::parse(&record.text)).transpose()?;
+            let (mut wanted, evidence) = match written.take() {
+                Some((ledger, evidence)) if stored.as_ref() == Some(&ledger) => (ledger, evidence),
+                _ => {
+                    let evidence = self.gather_evidence(stored.as_ref(), doubts, vanished).await?;
+                    (self.reconcile(stored.as_ref(), &evidence), evidence)
+                }
+            };
+            let version = record.as_ref().map(|record| record.version);
+            if let Some(record) = record.filter(|_| stored.as_ref() == Some(&wanted)) {
+                self.state.lock().losses.clear();
+                self.vanished.send_if_modified(|all| {
+                    all.drain(..evidence.vanished.len());
+                    false
+                });
+                return Ok(Arc::new(self.known(record, wanted, &evidence)));
+            }
+            wanted.history.tidy(evidence.now);
+            self.clone().write(version, wanted.clone()).await?;
+            written = Some((wanted, evidence));
+        }
+        Err(keeps_changing())
+    }
+
+    /// Call it after the record was read, so that the time is no earlier than any loss that the record shows.
+    async fn gather_evidence(
+        &self,
+        stored: Option<&Ledger>,
+        doubts: u64,
+        vanished: Vec<Vanished>,
+    ) -> Result<Evidence> {
+        let dispatcher = &self.dispatcher;
+        let review = self.send_review(stored.and_then(|ledger| ledger.history.note.clone()));
+        let asked = dispatcher.runtime.now();
+        let (review, (now, read_at)) = try_join(review, self.read_clock()).await?;
+        let mut state = self.state.lock();
+        if state.ttl.is_some() {
+            let slack =
+                (read_at - asked).saturating_mul(TOKEN_SLACK).as_micros().try_into().unwrap_or(u64::MAX);
+            state.token_floor.get_or_insert(now.likely_micros().saturating_sub(slack));
+        }
+        Ok(Evidence { doubts, vanished, ttl: state.ttl, review, now, read_at })
+    }
+
+    /// Has the backend review its server, with the configured retries. It writes nothing.
+    pub(crate) async fn review(self: &Arc<Self>, stored: Option<&Ledger>) -> Result<Review> {
+        let attempt = || {
+            let namespace = self.clone();
+            let note = stored.and_then(|ledger| ledger.history.note.clone());
+            self.dispatcher.runtime.detach(async move { namespace.send_review(note).await })
+        };
+        self.dispatcher.retry(false, attempt).await
+    }
+
+    async fn send_review(&self, note: Option<String>) -> Result<Review> {
+        let mut review = self.dispatcher.send(self.dispatcher.backend()?.review(note.as_deref())).await?;
+        // A backend may report a sign only once, so it is kept until a load has put it in the record.
+        if let Some(loss) = review.loss.take() {
+            let mut state = self.state.lock();
+            state.losses.push((loss, self.dispatcher.runtime.now()));
+            state.is_stale = true;
+        }
+        Ok(review)
+    }
+
+    /// The time in the store, or on this host if the store shows none, and when that was.
+    pub(crate) async fn read_clock(&self) -> Result<(Date, Moment)> {
+        let runtime = &self.dispatcher.runtime;
+        let asked = runtime.now();
+        let time = self.dispatcher.bounded(self.dispatcher.backend()?.time()).await?;
+        let read_at = runtime.now();
+        let own = runtime.date();
+        let date = match time {
+            Some(time) => Date::new(time.at, time.resolution.saturating_add(read_at - asked), own),
+            None => Date::new(own, Duration::ZERO, own),
+        };
+        Ok((date, read_at))
+    }
+
+    /// The ledger that the store should have.
+    fn reconcile(&self, stored: Option<&Ledger>, evidence: &Evidence) -> Ledger {
+        let state = self.state.lock();
+        let knew = state.known.as_ref().map(|known| &known.ledger);
+        let Evidence { review, now, .. } = evidence;
+        let mut ledger = stored.cloned().unwrap_or_else(|| Ledger::replacing(knew, review.counter.is_some()));
+        ledger.keep_up(evidence.ttl, *now);
+        if review.note.is_some() {
+            ledger.history.note.clone_from(&review.note);
+        }
+
+        // The store's time at a moment of the client's, which may be before the clock was read or after.
+        let date_of = |moment: Moment| {
+            (now.latest() + millis(moment - evidence.read_at))
+                .saturating_sub(millis(evidence.read_at - moment))
+        };
+        let mut signs = Vec::from_iter(ledger.history.succeed(knew.map(|knew| &knew.history), *now));
+        // The claims of a record that is gone went with it, so their absence tells of no later loss.
+        if signs.is_empty() {
+            let evicted = ledger.history.evicted();
+            signs.extend(evidence.vanished.iter().filter(|it| !evicted.contains(&it.id)).map(|vanished| {
+                Sign {
+                    cause: "a claim was gone before its lease had ended".into(),
+                    earliest: date_of(vanished.last_seen),
+                    latest: date_of(vanished.noticed),
+                }
+            }));
+        }
+        signs.extend(state.losses.iter().map(|(loss, reported)| {
+            let happened = date_of(*reported).saturating_sub(millis(loss.ago));
+            let latest = happened.saturating_add(millis(loss.ongoing));
+            Sign { cause: loss.cause.clone(), earliest: happened, latest }
+        }));
+        let ttl =
+            self.longest_ttl(&ledger).max(state.known.as_ref().map_or(Duration::ZERO, |it| it.longest_ttl));
+        for sign in &signs {
+            ledger.history.pause_for(sign, ttl, *now);
+        }
+
+        if let Some(counter) = review.counter.filter(|_| ledger.allows_base()) {
+            let mut floor = state.token_floor.unwrap_or(0);
+            if !signs.is_empty() {
+                // The tokens that were lost are below the clock, and below the last ceiling if the clock is wrong.
+                let ceiling = knew.and_then(|knew| knew.base).map_or(0, Base::above);
+                let is_rebased = ledger.base != knew.and_then(|knew| knew.base) && state.losses.is_empty();
+                floor = ceiling.max(if is_rebased { floor } else { now.likely_micros() });
+            }
+            ledger.base = Some(Base::reconciled(ledger.base, counter, floor, now.likely_micros()));
+        }
+        ledger
+    }
+
+    /// A namespace that only earlier releases have locked in has no TTL noted, and this client's is the best guess.
+    fn longest_ttl(&self, ledger: &Ledger) -> Duration {
+        ledger.history.longest_ttl().unwrap_or(self.dispatcher.policy.ttl)
+    }
+
+    fn known(&self, record: Record, ledger: Ledger, evidence: &Evidence) -> Known {
+        let pause = ledger.history.pause(evidence.now);
+        Known {
+            record: Arc::new(record),
+            longest_ttl: self.longest_ttl(&ledger),
+            needs_base: evidence.review.counter.is_some(),
+            pause: pause.map(|(cause, left)| Pause { cause: cause.into(), end: evidence.read_at + left }),
+            ledger,
+            clock: (evidence.now, evidence.read_at),
+            doubts: evidence.doubts,
+            ttl: evidence.ttl,
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! A part of a store that can fail by itself: the driver of its [`Scheduler`] and its [`Health`].
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use crate::health::{self, Breaker, Health};
+use crate::runtime::{Moment, Runtime};
+use crate::scheduler::{Deadline, Place, Priority, Scheduler};
+
+/// How many requests other than renewals and releases a store has under way.
+const PERMITS: usize = 256;
+/// The least that each of a store's partitions has.
+const FEWEST_PERMITS: usize = 32;
+
+pub(super) struct Partition {
+    runtime: Runtime,
+    state: Mutex<State>,
+    /// Signals that the breaker is in another state.
+    pub(super) breaker_changed: Notify,
+    /// Signals that a call is waiting for the next probe.
+    pub(super) probe_wanted: Notify,
+}
+
+struct State {
+    scheduler: Scheduler<oneshot::Sender<()>>,
+    health: Health,
+}
+
+impl Partition {
+    pub(super) fn all(count: usize, breaker_threshold: u32, runtime: &Runtime) -> Vec<Arc<Self>> {
+        let count = count.max(1);
+        let partition = |_| {
+            let scheduler = Scheduler::new((PERMITS / count).max(FEWEST_PERMITS));
+            Arc::new(Self {
+                runtime: runtime.clone(),
+                state: Mutex::new(State { scheduler, health: Health::new(breaker_threshold) }),
+                breaker_changed: Notify::new(),
+                probe_wanted: Notify::new(),
+            })
+        };
+        (0..count).map(partition).collect()
+    }
+
+    /// Waits until a request may be sent. Poll it on the client's thread only, where no permit can be left lying.
+    pub(super) async fn permit(self: &Arc<Self>, priority: Priority, deadline: Option<Deadline>) -> Permit {
+        let mut permit = Permit { partition: self.clone(), priority, place: None };
+        let started = {
+            let scheduler = &mut self.state.lock().scheduler;
+            if scheduler.try_start(priority) {
+                return permit;
+            }
+            let (start, started) = oneshot::channel();
+            permit.place = Some(scheduler.enqueue(start, priority, deadline, self.runtime.now()));
+            started
+        };
+        let _ = started.await;
+        permit.place = None;
+        permit
+    }
+
+    /// Tells the scheduler that a request which was sent at `sent` has been answered.
+    pub(super) fn measured(&self, sent: Moment) {
+        self.state.lock().scheduler.measured(self.runtime.now() - sent);
+    }
+
+    pub(super) fn was_full_since(&self, moment: Moment) -> bool {
+        self.state.lock().scheduler.was_full_since(moment)
+    }
+
+    pub(super) fn health<T>(&self, read: impl FnOnce(&Health) -> T) -> T {
+        read(&self.state.lock().health)
+    }
+
+    /// Gives the health an event. Returns the breaker's state before and after.
+    pub(super) fn handle_event(&self, event: health::Event) -> (Breaker, Breaker) {
+        let mut state = self.state.lock();
+        let before = state.health.breaker();
+        state.health.step(event, self.runtime.now());
+        let after = state.health.breaker();
+        drop(state);
+        if before != after {
+            self.breaker_changed.notify_waiters();
+        }
+        (before, after)
+    }
+}
+
+/// The right to have one request under way. Dropping it passes it on.
+pub(super) struct Permit {
+    partition: Arc<Partition>,
+    priority: Priority,
+    /// Set while it is still being waited for.
+    place: Option<Place>,
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let scheduler = &mut self.partition.state.lock().scheduler;
+        if self.place.is_some_and(|place| scheduler.cancel(place)) {
+            return;
+        }
+        if let Some(start) = scheduler.finish(self.priority, self.partition.runtime.now()) {
+            // If that request is being cancelled, its own drop passes the permit on.
+            let _ = start.send(());
+        }
+    }
+}
