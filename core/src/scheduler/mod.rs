@@ -45,7 +45,6 @@ pub(crate) struct Place {
 
 struct Waiting<T> {
     request: T,
-    since: Moment,
     deadline: Option<Deadline>,
 }
 
@@ -103,7 +102,7 @@ impl<T> Scheduler<T> {
             self.full_at = Some(now);
         }
         let place = Place { priority, arrival: self.arrivals };
-        self.lane(priority).waiting.insert(place, Waiting { request, since: now, deadline });
+        self.lane(priority).waiting.insert(place, Waiting { request, deadline });
         place
     }
 
@@ -160,11 +159,11 @@ impl<T> Lane<T> {
 }
 
 impl<T> Waiting<T> {
-    /// A request that has only just come is never late: it is a call's later step, whose earlier ones would be wasted.
+    /// Twice the usual time is asked for, so that a call which is begun is not late for its next request.
     fn is_late(&self, latency: Duration, now: Moment) -> bool {
         self.deadline.is_some_and(|deadline| {
             let needed = latency.saturating_mul(deadline.requests_left).saturating_mul(2);
-            deadline.at - now <= needed.min(now - self.since)
+            deadline.at - now <= needed
         })
     }
 }

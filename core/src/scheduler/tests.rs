@@ -78,14 +78,6 @@ fn a_request_without_the_time_for_its_call_is_served_last_and_the_newest_of_thos
 }
 
 #[test]
-fn a_later_step_of_an_old_call_is_not_passed_over() {
-    let mut scheduler = full();
-    scheduler.enqueue("new", call(900), None, at(900));
-    scheduler.enqueue("second step", call(0), by(1050, 1), at(990));
-    assert_eq!(drain(&mut scheduler, 1000), ["second step", "new"]);
-}
-
-#[test]
 fn a_cancelled_request_gets_no_permit_whether_it_was_late_or_not() {
     let mut scheduler = full();
     let late = scheduler.enqueue("late", call(0), by(1000, 1), at(0));
