@@ -23,17 +23,13 @@ pub(crate) enum Priority {
     Release,
     /// A request about a lock that is held, which should not be kept while it waits.
     Holder,
-    /// A request of the call that began then. The oldest call is first, so one that needs several requests is
+    /// The oldest call is first, and then the one that is furthest on. So a call that needs several requests is
     /// finished before others begin.
-    Call(Moment),
-}
-
-/// When a request's call gives up.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Deadline {
-    pub(crate) at: Moment,
-    /// How many requests the call has yet to make in a row, with this one.
-    pub(crate) requests_left: u32,
+    Call {
+        began: Moment,
+        /// How many requests the call has yet to make in a row, with this one.
+        requests_left: u32,
+    },
 }
 
 /// A waiting request's place. Those of equal priority are in the order of arrival.
@@ -45,7 +41,8 @@ pub(crate) struct Place {
 
 struct Waiting<T> {
     request: T,
-    deadline: Option<Deadline>,
+    /// When its call gives up.
+    deadline: Option<Moment>,
 }
 
 /// `T` is what the driver starts a waiting request with.
@@ -94,7 +91,7 @@ impl<T> Scheduler<T> {
         &mut self,
         request: T,
         priority: Priority,
-        deadline: Option<Deadline>,
+        deadline: Option<Moment>,
         now: Moment,
     ) -> Place {
         self.arrivals += 1;
@@ -145,7 +142,7 @@ impl<T> Lane<T> {
 
     fn next(&mut self, latency: Duration, now: Moment) -> Option<T> {
         while let Some((place, first)) = self.waiting.pop_first() {
-            if !first.is_late(latency, now) {
+            if !is_late(place.priority, first.deadline, latency, now) {
                 return Some(first.request);
             }
             self.late.insert(place, first);
@@ -158,12 +155,8 @@ impl<T> Lane<T> {
     }
 }
 
-impl<T> Waiting<T> {
-    /// Twice the usual time is asked for, so that a call which is begun is not late for its next request.
-    fn is_late(&self, latency: Duration, now: Moment) -> bool {
-        self.deadline.is_some_and(|deadline| {
-            let needed = latency.saturating_mul(deadline.requests_left).saturating_mul(2);
-            deadline.at - now <= needed
-        })
-    }
+/// Twice the usual time is asked for, so that a call which is begun is not late for its next request.
+fn is_late(priority: Priority, deadline: Option<Moment>, latency: Duration, now: Moment) -> bool {
+    let (Priority::Call { requests_left, .. }, Some(deadline)) = (priority, deadline) else { return false };
+    deadline - now <= latency.saturating_mul(requests_left).saturating_mul(2)
 }

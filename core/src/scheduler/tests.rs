@@ -5,11 +5,15 @@ fn at(millis: u64) -> Moment {
 }
 
 fn call(began: u64) -> Priority {
-    Priority::Call(at(began))
+    with_steps(began, 1)
 }
 
-fn by(millis: u64, requests_left: u32) -> Option<Deadline> {
-    Some(Deadline { at: at(millis), requests_left })
+fn with_steps(began: u64, requests_left: u32) -> Priority {
+    Priority::Call { began: at(began), requests_left }
+}
+
+fn by(millis: u64) -> Option<Moment> {
+    Some(at(millis))
 }
 
 /// Its one permit is taken, and a request takes very nearly 100 ms.
@@ -54,23 +58,24 @@ fn releases_have_permits_of_their_own() {
 }
 
 #[test]
-fn holders_go_first_then_the_oldest_call_then_the_first_to_come() {
+fn holders_go_first_then_the_oldest_call_then_the_furthest_on_then_the_first_to_come() {
     let mut scheduler = full();
+    scheduler.enqueue("not begun", with_steps(1, 2), None, at(10));
     for (request, priority) in
         [("new", call(9)), ("old", call(1)), ("holder", Priority::Holder), ("old too", call(1))]
     {
         scheduler.enqueue(request, priority, None, at(10));
     }
-    assert_eq!(drain(&mut scheduler, 10), ["holder", "old", "old too", "new"]);
+    assert_eq!(drain(&mut scheduler, 10), ["holder", "old", "old too", "not begun", "new"]);
 }
 
 #[test]
 fn a_request_without_the_time_for_its_call_is_served_last_and_the_newest_of_those_first() {
     let mut scheduler = full();
-    scheduler.enqueue("out of time", call(0), by(1190, 1), at(0));
-    scheduler.enqueue("too many steps", call(1), by(1590, 3), at(1));
-    scheduler.enqueue("in time", call(2), by(1210, 1), at(2));
-    scheduler.enqueue("time for its steps", call(3), by(1610, 3), at(3));
+    scheduler.enqueue("out of time", call(0), by(1190), at(0));
+    scheduler.enqueue("too many steps", with_steps(1, 3), by(1590), at(1));
+    scheduler.enqueue("in time", call(2), by(1210), at(2));
+    scheduler.enqueue("time for its steps", with_steps(3, 3), by(1610), at(3));
     assert_eq!(
         drain(&mut scheduler, 1000),
         ["in time", "time for its steps", "too many steps", "out of time"]
@@ -80,7 +85,7 @@ fn a_request_without_the_time_for_its_call_is_served_last_and_the_newest_of_thos
 #[test]
 fn a_cancelled_request_gets_no_permit_whether_it_was_late_or_not() {
     let mut scheduler = full();
-    let late = scheduler.enqueue("late", call(0), by(1000, 1), at(0));
+    let late = scheduler.enqueue("late", call(0), by(1000), at(0));
     let served = scheduler.enqueue("served", call(1), None, at(1));
     let waiting = scheduler.enqueue("waiting", call(2), None, at(2));
     assert_eq!(scheduler.finish(call(0), at(999)), Some("served"));
@@ -103,7 +108,7 @@ fn late_requests_keep_only_a_quarter_of_the_permits_busy() {
     let mut scheduler = Scheduler::new(8);
     while scheduler.try_start(call(0)) {}
     scheduler.measured(Duration::from_secs(16));
-    scheduler.enqueue("late", call(0), by(1000, 1), at(0));
+    scheduler.enqueue("late", call(0), by(1000), at(0));
     let next = [(); 7].map(|()| scheduler.finish(call(0), at(900)));
     assert_eq!(next, [None, None, None, None, None, None, Some("late")]);
 }

@@ -147,10 +147,10 @@ impl Dispatcher {
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let began = self.runtime.now();
+        let in_turn = Priority::Call { began: self.runtime.now(), requests_left: 1 };
         let (partition, priority) = match topic {
-            Topic::Store => (&self.partitions[0], Priority::Call(began)),
-            Topic::Name(name) => (self.partition(name), Priority::Call(began)),
+            Topic::Store => (&self.partitions[0], in_turn),
+            Topic::Name(name) => (self.partition(name), in_turn),
             Topic::Held(name) => (self.partition(name), Priority::Holder),
         };
         let attempt = || {

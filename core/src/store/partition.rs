@@ -7,7 +7,7 @@ use tokio::sync::{Notify, oneshot};
 
 use crate::health::{self, Breaker, Health};
 use crate::runtime::{Moment, Runtime};
-use crate::scheduler::{Deadline, Place, Priority, Scheduler};
+use crate::scheduler::{Place, Priority, Scheduler};
 
 /// How many requests other than renewals and releases a store has under way.
 const PERMITS: usize = 256;
@@ -44,7 +44,7 @@ impl Partition {
     }
 
     /// Waits until a request may be sent. Poll it on the client's thread only, where no permit can be left lying.
-    pub(super) async fn permit(self: &Arc<Self>, priority: Priority, deadline: Option<Deadline>) -> Permit {
+    pub(super) async fn permit(self: &Arc<Self>, priority: Priority, deadline: Option<Moment>) -> Permit {
         let mut permit = Permit { partition: self.clone(), priority, place: None };
         let started = {
             let scheduler = &mut self.state.lock().scheduler;

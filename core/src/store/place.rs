@@ -17,7 +17,7 @@ use crate::claim::{Claim, Details, Limit, Position};
 use crate::health::{self, SpentRetries, outage};
 use crate::ledger::Role;
 use crate::line::Adjacent;
-use crate::scheduler::{Deadline, Priority};
+use crate::scheduler::Priority;
 use crate::{Error, Result};
 
 /// How many claims of one call may have expired by the time that their grants arrive.
@@ -86,8 +86,8 @@ impl AcquireTask {
 
     async fn permit(&self) -> Permit {
         let call = &self.waiter.call;
-        let priority = Priority::Call(call.began);
-        let deadline = call.wait.deadline().map(|at| Deadline { at, requests_left: call.requests_left });
+        let priority = Priority::Call { began: call.began, requests_left: call.requests_left };
+        let deadline = call.wait.deadline();
         tokio::select! {
             biased;
             permit = self.partition.permit(priority, deadline) => return permit,
