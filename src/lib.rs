@@ -26,6 +26,7 @@
 //! | `postgres` | PostgreSQL |
 //! | `tls` | TLS for those of the four that are on; building it needs a C compiler |
 //! | `sasl` | Logging in to ZooKeeper by SASL |
+//! | `schedule` | `Locks::schedule`, with cron expressions and time zones |
 //! | `full` | all of the above |
 //!
 //! The memory backend is always there.
@@ -36,6 +37,7 @@ mod builder;
 mod config;
 mod connect;
 mod locks;
+mod service;
 pub mod sql;
 pub mod testing;
 
@@ -48,6 +50,11 @@ pub use leasehold_core::{
     Report, Request, Result, RouteReport, StoreReport, Token, Tokens, backend,
     backend::{Finding, Severity},
 };
+#[doc(inline)]
+pub use leasehold_core::{MAX_PARTITIONS, Partitions, Singleton, Term, WorkOutput};
+#[cfg(feature = "schedule")]
+#[doc(inline)]
+pub use leasehold_core::{Schedule, ScheduleInfo, Tick};
 #[doc(hidden)]
 pub use leasehold_duration::parse_duration;
 /// Runs an async function or method under a lock.

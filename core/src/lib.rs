@@ -10,6 +10,7 @@
 //!
 //! | folder | holds |
 //! |---|---|
+//! | `service` | Singletons, partitions and schedules, on one loop above requests |
 //! | `locks` | What users call: requests, guards, owners and elections |
 //! | `client` | A set of stores and routes, and the operator's tools |
 //! | `route` | Which store serves a name, and holding a lock in two: during a move, or with `also` |
@@ -37,6 +38,7 @@ mod route;
 mod runtime;
 mod scheduler;
 mod store;
+mod service;
 mod telemetry;
 mod token;
 
@@ -61,4 +63,7 @@ pub use mode::{MAX_PERMITS, Mode};
 pub use name::{MAX_LABEL_BYTES, MAX_LOCKS_PER_REQUEST, MAX_NAME_BYTES};
 pub use route::RouteSpec;
 pub use store::{ClaimInfo, Mark, StorePolicy};
+pub use service::{MAX_PARTITIONS, Partitions, Singleton, Term, WorkOutput};
+#[cfg(feature = "schedule")]
+pub use service::{Schedule, ScheduleInfo, Tick};
 pub use token::{MAX_GENERATION, Token};

@@ -13,6 +13,7 @@ mod monitoring;
 mod moving;
 mod properties;
 mod requests;
+mod service;
 mod timing;
 
 /// A namespace of the process-wide memory store that no other test uses.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use leasehold_core::backend::{Clock, Moment, Record};
@@ -13,7 +14,11 @@ use crate::queue::Queue;
 
 /// Locks kept in this process. Its clones are the same store.
 #[derive(Clone)]
-pub struct MemoryStore(Arc<Mutex<State>>);
+pub struct MemoryStore {
+    state: Arc<Mutex<State>>,
+    /// Set while those who use this handle cannot reach the store.
+    is_cut_off: Arc<AtomicBool>,
+}
 
 pub(crate) struct State {
     pub(crate) queues: BTreeMap<String, Queue>,
@@ -22,8 +27,8 @@ pub(crate) struct State {
     pub(crate) record: Option<Record>,
     pub(crate) consistency: Consistency,
     clock: Clock,
-    /// When the store was made, on its own clock and on the calendar.
-    made: (Moment, SystemTime),
+    /// One time, on the store's own clock and on the calendar.
+    epoch: (Moment, SystemTime),
     sequence: u64,
     available: bool,
 }
@@ -38,16 +43,17 @@ impl MemoryStore {
     pub fn with_clock(clock: Clock) -> Self {
         // Counting on from the time keeps tokens rising when the process starts again.
         let micros = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-        Self(Arc::new(Mutex::new(State {
+        let state = State {
             queues: BTreeMap::new(),
             marks: BTreeMap::new(),
             record: None,
             consistency: Consistency::BestEffort,
             clock,
-            made: (clock.now(), SystemTime::now()),
+            epoch: (clock.now(), SystemTime::now()),
             sequence: micros.try_into().unwrap_or(0),
             available: true,
-        })))
+        };
+        Self { state: Arc::new(Mutex::new(state)), is_cut_off: Arc::default() }
     }
 
     /// The store that every client in this process with `backend = "memory"` and this namespace uses.
@@ -59,33 +65,55 @@ impl MemoryStore {
 
     #[doc(hidden)]
     pub fn pose_as(&self, consistency: Consistency) {
-        self.0.lock().consistency = consistency;
+        self.state.lock().consistency = consistency;
     }
 
     #[doc(hidden)]
     pub fn set_available(&self, available: bool) {
-        self.0.lock().available = available;
+        self.state.lock().available = available;
     }
 
     #[doc(hidden)]
     pub fn remove_holders(&self, name: &str) -> bool {
-        self.0.lock().with_queue(name, |queue| queue.remove(false, |entry| entry.granted))
+        self.state.lock().with_queue(name, |queue| queue.remove(false, |entry| entry.granted))
+    }
+
+    /// Removes the holders of a name, who learn of it only when they next ask.
+    #[doc(hidden)]
+    pub fn forget_holders(&self, name: &str) -> bool {
+        self.state.lock().with_queue(name, |queue| queue.remove(true, |entry| entry.granted))
+    }
+
+    /// The same store, behind a handle that is cut off while the flag is set.
+    #[doc(hidden)]
+    pub fn behind(&self, is_cut_off: Arc<AtomicBool>) -> Self {
+        Self { state: self.state.clone(), is_cut_off }
+    }
+
+    #[doc(hidden)]
+    pub fn set_date(&self, date: SystemTime) {
+        let mut state = self.state.lock();
+        state.epoch = (state.now(), date);
     }
 
     /// How many names the store keeps anything for.
     #[doc(hidden)]
     pub fn name_count(&self) -> usize {
-        let state = self.0.lock();
+        let state = self.state.lock();
         state.queues.len() + state.marks.values().filter(|(_, end)| *end > state.now()).count()
     }
 
     pub(crate) fn consistency(&self) -> Consistency {
-        self.0.lock().consistency
+        self.state.lock().consistency
     }
 
     pub(crate) fn reach(&self) -> Result<MutexGuard<'_, State>> {
-        let state = self.0.lock();
-        if state.available { Ok(state) } else { Err(Error::unavailable("a test has made it so")) }
+        let state = self.state.lock();
+        if state.available && !self.is_cut_off.load(Relaxed) {
+            Ok(state)
+        } else {
+            Err(Error::unavailable("a test has made it so"))
+        }
     }
 }
 
@@ -96,7 +124,7 @@ impl State {
 
     /// The date, which moves with the store's clock, and so stands still while a test has paused that.
     pub(crate) fn date(&self) -> SystemTime {
-        let (moment, date) = self.made;
+        let (moment, date) = self.epoch;
         date + (self.now() - moment)
     }
 

@@ -34,15 +34,19 @@ mod once_per_period;
 mod order;
 mod overload;
 mod ownership;
+mod partitions;
 mod read_write;
 mod record;
 mod recovery;
 mod reentry;
 mod renewal;
+mod replicas;
 mod residue;
+mod schedule;
 mod scoped_run;
 mod semaphore;
 mod several_locks;
+mod singleton;
 mod tool;
 
 /// Every case. The slow ones come early, and the one that restarts the store last.
@@ -55,6 +59,9 @@ pub fn cases() -> impl Iterator<Item = &'static Case> + Send {
         lost_replies::CASES,
         residue::CASES,
         once_per_period::CASES,
+        schedule::CASES,
+        partitions::CASES,
+        singleton::CASES,
         cancel_safety::CASES,
         ownership::CASES,
         honest_errors::CASES,

@@ -46,6 +46,20 @@ pub(crate) struct Details<'a> {
     /// Of a mark, how long after its grant the run succeeded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) ran: Option<u64>,
+    /// Set in the mark of a schedule.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) schedule: Option<ScheduleNote>,
+}
+
+/// What a schedule's mark says. Times are in seconds since 1970, on the store's clock.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ScheduleNote {
+    pub(crate) cron: String,
+    pub(crate) zone: String,
+    /// No tick up to this time is to run.
+    pub(crate) settled: u64,
+    /// The last tick that succeeded.
+    pub(crate) succeeded: Option<u64>,
 }
 
 impl Details<'_> {

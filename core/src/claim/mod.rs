@@ -12,6 +12,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+#[cfg(feature = "schedule")]
+pub(crate) use details::ScheduleNote;
 pub(crate) use details::{Details, millis};
 use futures_util::future::select_all;
 pub use id::ClaimId;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 
-use super::once::own_claims;
+use super::marks::own_claims;
 use crate::ledger::Scope;
 use crate::route::cutover::Move;
 use crate::store::MarkEntry;

@@ -5,6 +5,7 @@ pub(crate) mod election;
 pub(crate) mod guard;
 mod hold;
 mod holdings;
+mod marks;
 pub(crate) mod multi;
 pub(crate) mod once;
 pub(crate) mod outcome;

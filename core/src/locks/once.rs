@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::hold::Hold;
+use super::marks::own_claims;
 use super::request::unless_busy;
 use crate::claim::{Details, millis};
 use crate::route::Grant;
@@ -101,7 +101,7 @@ impl OnceGuard {
         let limit = guard.0.before_deadline(Duration::MAX);
         // One task does both, so that the lock is not kept for a caller that has stopped polling.
         let ended = runtime.detach(async move {
-            let marked = mark_success(&guard.0, period).await;
+            let marked = mark_success(&guard, period).await;
             guard.release().await.and(marked)
         });
         runtime.timeout(limit, ended).await.map_err(Error::after_work)
@@ -154,11 +154,6 @@ impl Drop for Verdict {
     }
 }
 
-/// Those of a lock's held that are in leasehold's own stores. During a move the old store comes first.
-pub(super) fn own_claims(held: &[HeldClaim]) -> impl Iterator<Item = &HeldClaim> {
-    held.iter().filter(|held| !held.store.is_foreign)
-}
-
 /// Keeps the grant of a call that began at `asked` if its work is due. Under the lock, no other run can succeed meanwhile.
 pub(super) async fn if_due(grant: Grant, period: Duration, wait: WaitLimit, asked: Moment) -> Result<Grant> {
     // A store may tell a mark's age only to the second, which could make a success just before the call look like
@@ -195,7 +190,8 @@ fn ensure_due(mark: &MarkEntry, period: Duration, waited: Option<Duration>) -> R
 
 /// Leaves the mark of a run that succeeded. It lasts until a period after the grant, and longer if calls that are
 /// waiting might not see it by then.
-async fn mark_success(hold: &Hold, period: Duration) -> Result<()> {
+async fn mark_success(guard: &Guard, period: Duration) -> Result<()> {
+    let hold = &guard.0;
     let Some(HeldClaim { store, claim, .. }) = hold.held.first() else { return Ok(()) };
     let elapsed = || store.runtime.now() - hold.since;
     let for_waiters = TIME_FOR_WAITERS.max(store.policy.ttl * 2);
@@ -212,22 +208,11 @@ async fn mark_success(hold: &Hold, period: Duration) -> Result<()> {
         };
         (details.text(), life.saturating_sub(ran))
     };
-    set_marks(hold, compose).await.map_err(|error| {
+    guard.set_marks(compose).await.map_err(|error| {
         if error.loss().is_some() {
             return error;
         }
         hold.route.metrics.unmarked(&hold.name, error.clone());
         error.during("the run left no mark, so it may run again").of_lock(&hold.name).after_work()
     })
-}
-
-/// Sets a held lock's mark in each of its stores. The old store of a move comes first, so that it never lacks a mark
-/// of the new one's, and the move can be abandoned.
-pub(super) async fn set_marks(hold: &Hold, compose: impl Fn() -> (String, Duration)) -> Result<()> {
-    let ensure_held = || hold.loss().map_or(Ok(()), |loss| Err(hold.error(loss)));
-    for HeldClaim { store, claim, .. } in own_claims(&hold.held) {
-        ensure_held()?;
-        store.set_mark(claim, &compose).await?;
-    }
-    ensure_held()
 }

@@ -45,6 +45,12 @@ impl<G> Request<G> {
         self
     }
 
+    /// Applies [`Guard::limit_hold`] at the grant, so that it binds a caller that is blocked by then.
+    pub(crate) fn must_progress(mut self, limit: Option<Duration>) -> Self {
+        self.terms.must_progress = limit;
+        self
+    }
+
     /// Gives up after this long, whatever the store does, and whether or not the call is polled. A grant that has not
     /// been polled for by then is given back. The default is no limit.
     ///

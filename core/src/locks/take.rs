@@ -176,6 +176,9 @@ impl LockCall {
         }
         for guard in &guards {
             guard.0.start_limits();
+            if let Some(limit) = self.terms.must_progress {
+                guard.limit_hold(limit);
+            }
         }
         Ok(guards)
     }

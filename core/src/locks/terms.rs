@@ -17,6 +17,8 @@ pub(super) struct Terms {
     pub(super) deadline: Option<tokio::time::Instant>,
     pub(super) max_hold: Option<Duration>,
     pub(super) min_hold: Option<Duration>,
+    /// The first limit on the hold, which its holder can move.
+    pub(super) must_progress: Option<Duration>,
     /// Set for a run once per period.
     pub(super) period: Option<Duration>,
     pub(super) mode: Mode,

@@ -48,8 +48,11 @@ impl MarkEntry {
         Some(self.age().saturating_sub(Duration::from_millis(self.details.ran?)))
     }
 
-    /// How much of its run's period is left.
+    /// How much of its run's period is left. A schedule's mark has no period.
     pub(crate) fn period_left(&self) -> Duration {
+        if self.details.schedule.is_some() {
+            return Duration::ZERO;
+        }
         self.left.saturating_sub(Duration::from_millis(self.details.overtime.unwrap_or(0)))
     }
 
@@ -57,7 +60,7 @@ impl MarkEntry {
     pub(crate) fn is_newer_than(&self, other: &Self) -> bool {
         let (own, others) = (&self.details, &other.details);
         let is_same_run = own.host == others.host && own.pid == others.pid && own.since == others.since;
-        !is_same_run && self.age() < other.age()
+        (!is_same_run || own.schedule != others.schedule) && self.age() < other.age()
     }
 
     /// What users see of it, unless its period is over.
