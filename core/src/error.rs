@@ -239,7 +239,8 @@ impl Error {
     }
 
     pub(crate) fn not_due(name: &str, age: Duration, host: &str, due_in: Duration) -> Self {
-        let (ago, again) = (age.as_secs(), due_in.as_secs());
+        let ago = age.as_secs();
+        let again = due_in.as_secs();
         let message = if due_in.is_zero() {
             format!("{name:?} ran on {host:?} while this call waited")
         } else {

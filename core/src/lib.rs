@@ -37,8 +37,8 @@ mod name;
 mod route;
 mod runtime;
 mod scheduler;
-mod store;
 mod service;
+mod store;
 mod telemetry;
 mod token;
 
@@ -62,8 +62,8 @@ pub use locks::request::Request;
 pub use mode::{MAX_PERMITS, Mode};
 pub use name::{MAX_LABEL_BYTES, MAX_LOCKS_PER_REQUEST, MAX_NAME_BYTES};
 pub use route::RouteSpec;
-pub use store::{ClaimInfo, Mark, StorePolicy};
 pub use service::{MAX_PARTITIONS, Partitions, Singleton, Term, WorkOutput};
 #[cfg(feature = "schedule")]
 pub use service::{Schedule, ScheduleInfo, Tick};
+pub use store::{ClaimInfo, Mark, StorePolicy};
 pub use token::{MAX_GENERATION, Token};

@@ -8,7 +8,7 @@ pub(crate) mod recovery;
 mod route_notes;
 
 use std::fmt;
-use std::sync::{Arc, Once, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -32,7 +32,6 @@ struct Inner {
     engine: Arc<Engine>,
     stores: Vec<Arc<Store>>,
     routes: Arc<Routes>,
-    first_call: Once,
     /// Cancelled when `close` is first called.
     closing: CancellationToken,
     /// Cancelled when the first of the grace periods given to `close` is over.
@@ -43,11 +42,11 @@ struct Inner {
 
 impl Client {
     fn new(engine: Arc<Engine>, stores: Vec<Arc<Store>>, routes: Routes) -> Self {
+        route_notes::start(&stores, &routes);
         Self(Arc::new(Inner {
             engine,
             stores,
             routes: Arc::new(routes),
-            first_call: Once::new(),
             closing: CancellationToken::new(),
             grace: CancellationToken::new(),
             closed: OnceLock::new(),
@@ -111,11 +110,6 @@ impl Client {
             engine.stop();
         });
         outcome
-    }
-
-    /// Starts the background work that only a client which takes locks has.
-    pub(crate) fn note_call(&self) {
-        self.0.first_call.call_once(|| route_notes::start(self.stores(), self.routes()));
     }
 
     pub(crate) fn stores(&self) -> &[Arc<Store>] {

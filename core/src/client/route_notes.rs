@@ -2,40 +2,34 @@
 //! those locks in the wrong store, beside their holders, and is refused by the note.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::select_all;
 
 use crate::Result;
 use crate::ledger::{Ledger, Role};
 use crate::route::{Route, Routes};
 use crate::store::Store;
 
-/// How soon a client looks again whether it has begun to use a store.
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
-
-/// Keeps the notes up in the background, until the client closes or has gone.
+/// Keeps the notes up in the background, from the first use of either store until the client closes or has gone.
 pub(super) fn start(stores: &[Arc<Store>], routes: &Routes) {
     let is_routed_to =
         |store: &&Arc<Store>| !store.is_foreign && routes.iter().any(|route| route.uses(store));
     for store in stores.iter().filter(is_routed_to) {
         // A move has its own record in both stores.
         for route in routes.iter().filter(|route| route.from.is_none() && !route.uses(store)) {
+            let used = [store, &route.store].map(|store| store.namespace.first_use().boxed());
             let notes = keep_noted(Arc::downgrade(store), Arc::downgrade(route));
-            store.runtime.spawn(store.dispatcher.until_closing(notes).map(drop));
+            store.runtime.spawn(store.dispatcher.until_closing(select_all(used).then(|_| notes)));
         }
     }
 }
 
 async fn keep_noted(store: Weak<Store>, route: Weak<Route>) {
     while let Some((store, route)) = store.upgrade().zip(route.upgrade()) {
-        let pause = if store.namespace.is_used() || route.store.namespace.is_used() {
-            // No call depends on it, so after a failure there is only the next time.
-            let _ = note(&store, &route).await;
-            store.runtime.sleep(store.policy.ttl / 2)
-        } else {
-            store.runtime.sleep(LOOK_AGAIN)
-        };
+        // No call depends on it, so after a failure there is only the next time.
+        let _ = note(&store, &route).await;
+        let pause = store.runtime.sleep(store.policy.ttl / 2);
         drop((store, route));
         pause.await;
     }

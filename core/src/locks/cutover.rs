@@ -76,7 +76,8 @@ impl Cutover {
     ///
     /// After any failure or cancellation locks stay safe, the bar may stay, and running it again resumes.
     pub async fn run(mut self) -> Result<()> {
-        let (client, runtime) = (self.client.clone(), self.client.runtime().clone());
+        let client = self.client.clone();
+        let runtime = client.runtime();
         let deadline = self.wait.map(|limit| runtime.now() + limit);
         let step = Move::of(client.routes(), &self.prefix)?;
         let entry = step.reopen().await?;

@@ -89,13 +89,12 @@ impl Hold {
         if self.started.set(self.runtime().now()).is_err() {
             return;
         }
-        let amendment = self.held.first().and_then(HeldClaim::amendment);
         let end = self.latest_end();
         if let Some(end) = end {
             self.cap_at(end);
         }
-        if end.is_some() || amendment.is_some() || self.held.len() > 1 || self.warn_after().is_some() {
-            self.start_timers(amendment);
+        if end.is_some() || self.amendment().is_some() || self.held.len() > 1 || self.warn_after().is_some() {
+            self.start_timers();
         }
     }
 
@@ -103,7 +102,7 @@ impl Hold {
     pub(super) fn limit_to(&self, limit: Duration) {
         let end = self.runtime().now() + limit;
         self.cap_at(self.latest_end().map_or(end, |latest| latest.min(end)));
-        self.start_timers(None::<std::future::Ready<()>>);
+        self.start_timers();
     }
 
     fn latest_end(&self) -> Option<Moment> {
@@ -121,11 +120,17 @@ impl Hold {
         self.route.store.policy.warn_after_hold
     }
 
-    fn start_timers(&self, amendment: Option<impl Future<Output = ()> + Send + 'static>) {
+    fn amendment(&self) -> Option<impl Future<Output = ()> + use<>> {
+        self.held.first()?.amendment(self.since)
+    }
+
+    fn start_timers(&self) {
         self.timers.get_or_init(|| {
             let parts = self.held.iter().map(|held| (held.store.clone(), held.claim.clone())).collect();
             let watch = watch_hold(parts, self.name.clone(), self.route.clone(), self.warn_after());
-            AbortOnDropHandle::new(self.runtime().spawn(join(watch, OptionFuture::from(amendment)).map(drop)))
+            AbortOnDropHandle::new(
+                self.runtime().spawn(join(watch, OptionFuture::from(self.amendment())).map(drop)),
+            )
         });
     }
 
@@ -177,7 +182,7 @@ impl Hold {
                 Ok((self.end(), limit))
             }
         };
-        let client = self.client.take();
+        let client = self.client.get().cloned();
         let route = self.route.clone();
         let name = self.name.clone();
         async move {

@@ -1,6 +1,7 @@
 //! What users call. A [`Request`](request::Request) gives a [`Guard`](guard::Guard).
 
 pub(crate) mod cutover;
+mod due;
 pub(crate) mod election;
 pub(crate) mod guard;
 mod hold;

@@ -13,10 +13,10 @@ use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::due::if_due;
 use super::guard::{Guard, first_loss};
 use super::hold::{Hold, Limits};
 use super::holdings::Holdings;
-use super::once::if_due;
 use super::terms::Terms;
 use crate::claim::Limit;
 use crate::ledger::Role;
@@ -46,7 +46,6 @@ pub(super) async fn take(
 ) -> Result<Guards> {
     client.runtime().ensure_not_inherited()?;
     let limit = terms.check(client.routes(), &names)?;
-    client.note_call();
     let runtime = client.runtime();
     let began = runtime.now();
     let deadline = terms.deadline.map(|at| began + at.saturating_duration_since(tokio::time::Instant::now()));

@@ -56,7 +56,8 @@ impl Routes {
             Error::misconfigured(format_args!("routes[{index}].{key}: {cause}"))
         };
 
-        let (mut parents, mut excepts) = (Vec::<Option<usize>>::new(), vec![Vec::new(); specs.len()]);
+        let mut parents: Vec<Option<usize>> = Vec::new();
+        let mut excepts = vec![Vec::new(); specs.len()];
         for (at, (index, spec)) in specs.iter().enumerate() {
             if spec.prefix.len() > MAX_NAME_BYTES {
                 let cause = format!("is longer than the {MAX_NAME_BYTES} bytes of the longest name");
@@ -67,7 +68,9 @@ impl Routes {
             for (index, other) in outer.iter().map(|at| specs[*at]) {
                 check_nesting(other, spec).map_err(|fault| blame(index, fault))?;
             }
-            outer.first().inspect(|parent| excepts[**parent].push(spec.prefix.clone()));
+            if let Some(parent) = outer.first() {
+                excepts[*parent].push(spec.prefix.clone());
+            }
             parents.push(outer.first().copied());
         }
         let routes = specs.into_iter().zip(excepts).zip(parents).map(|(((index, spec), except), parent)| {
@@ -143,7 +146,8 @@ fn route(
 }
 
 fn check_nesting(outer: &RouteSpec, inner: &RouteSpec) -> Result<(), Fault> {
-    let (prefix, longer) = (&outer.prefix, &inner.prefix);
+    let prefix = &outer.prefix;
+    let longer = &inner.prefix;
     if prefix == longer {
         return Err(("prefix", format!("two routes have the prefix {prefix:?}; keep one")));
     }

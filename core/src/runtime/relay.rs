@@ -38,7 +38,8 @@ impl Relay {
     ///
     /// It waits until the application has a subscriber, since setting any turns off `tracing`'s fallback to `log`.
     pub(super) fn diversion(&self) -> impl Fn() + Send + Sync + use<> {
-        let (relay, once) = (self.clone(), Once::new());
+        let relay = self.clone();
+        let once = Once::new();
         move || {
             if LevelFilter::current() != LevelFilter::OFF {
                 once.call_once(|| std::mem::forget(tracing::subscriber::set_default(relay.clone())));

@@ -11,6 +11,7 @@ use crate::backend::LockBackend;
 use crate::claim::life::{self, Order};
 use crate::claim::{Claim, Details, Limit, millis};
 use crate::health::{self, outage};
+use crate::runtime::Moment;
 use crate::scheduler::Priority;
 use crate::{Error, Result, Token};
 
@@ -46,9 +47,9 @@ impl HeldClaim {
         position.map(|it| it.token).ok_or_else(|| Error::unavailable("a claim was granted without a token"))
     }
 
-    /// The work of telling the store when the claim was granted, if that was long after it was asked for.
-    pub(crate) fn amendment(&self) -> Option<impl Future<Output = ()> + use<>> {
-        let waited = self.store.runtime.now() - *self.claim.waits_since.get()?;
+    /// The work of telling the store when the claim was `granted`, if that was long after it was asked for.
+    pub(crate) fn amendment(&self, granted: Moment) -> Option<impl Future<Output = ()> + use<>> {
+        let waited = granted - *self.claim.waits_since.get()?;
         if waited < LONG_WAIT.min(self.store.policy.ttl / 8) {
             return None;
         }

@@ -187,6 +187,7 @@ async fn watch(store: &Weak<Store>, backend: &dyn LockBackend) {
 
 impl Drop for Store {
     fn drop(&mut self) {
+        self.dispatcher.closing.cancel();
         self.alarm.notify_one();
     }
 }

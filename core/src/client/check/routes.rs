@@ -146,7 +146,8 @@ impl Check<'_> {
     }
 
     fn final_bar(&mut self, entry: &Entry, old: &Store, old_ledger: &Ledger) {
-        let (prefix, old) = (&entry.scope.prefix, &old.name);
+        let prefix = &entry.scope.prefix;
+        let old = &old.name;
         let fault = match old_ledger.moves(prefix).find(|bar| bar.generation >= entry.generation) {
             None => format!(
                 "store {old:?} has lost its mark of the cutover, the bar, so it would serve a client of the old config"

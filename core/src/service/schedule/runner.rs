@@ -135,7 +135,11 @@ fn has_tick_due(note: &ScheduleNote, now: u64) -> bool {
 async fn record(guard: &Guard, timetable: &Timetable, note: &ScheduleNote, now: u64) -> Result<()> {
     let keep =
         Duration::from_secs(timetable.first_after(now)?.second().saturating_sub(now)) + LONGEST_ABSENCE;
-    let details =
-        Details { period: Some(millis(keep)), schedule: Some(note.clone()), ..Details::own(0, Duration::ZERO) }.text();
+    let details = Details {
+        period: Some(millis(keep)),
+        schedule: Some(note.clone()),
+        ..Details::own(0, Duration::ZERO)
+    }
+    .text();
     guard.set_marks(|| (details.clone(), keep)).await
 }

@@ -45,10 +45,10 @@ impl Known {
 }
 
 /// The record under which a claim may be placed.
-pub(in crate::store) struct Admitted {
+pub(crate) struct Admitted {
     /// `None` in another library's store.
     pub(super) known: Option<Arc<Known>>,
-    pub(in crate::store) generation: u8,
+    pub(crate) generation: u8,
 }
 
 impl Admitted {
@@ -60,18 +60,18 @@ impl Admitted {
         Self { known: None, generation: 0 }
     }
 
-    pub(in crate::store) fn record(&self) -> &Arc<Record> {
+    pub(crate) fn record(&self) -> &Arc<Record> {
         static NONE: LazyLock<Arc<Record>> = LazyLock::new(Arc::default);
         self.known.as_ref().map_or_else(|| &*NONE, |known| &known.record)
     }
 
     /// What is added to the claim's sequence.
-    pub(in crate::store) fn base(&self) -> Option<i64> {
+    pub(crate) fn base(&self) -> Option<i64> {
         Some(self.known.as_ref()?.ledger.base?.offset)
     }
 
     /// The token of a claim that was placed with this sequence, or `None` if the record needs a new base first.
-    pub(in crate::store) fn token(&self, sequence: u64) -> Result<Option<Token>> {
+    pub(crate) fn token(&self, sequence: u64) -> Result<Option<Token>> {
         let base = self.known.as_ref().and_then(|known| known.ledger.base);
         let number = base.map_or(Some(sequence), |base| base.add_to(sequence));
         number.map(|number| Token::new(self.generation, number)).transpose()

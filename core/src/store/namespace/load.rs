@@ -8,7 +8,7 @@ use futures_util::future::try_join;
 use super::known::{Known, Pause};
 use super::{CHANGES, Namespace, keeps_changing};
 use crate::Result;
-use crate::backend::{Record, Review};
+use crate::backend::{DataLoss, Record, Review};
 use crate::claim::{Vanished, millis};
 use crate::ledger::{Base, Date, Ledger, Sign};
 use crate::runtime::Moment;
@@ -22,10 +22,40 @@ struct Evidence {
     /// How many doubts the backend had had before the record was read.
     doubts: u64,
     vanished: Vec<Vanished>,
+    losses: Vec<(DataLoss, Moment)>,
+    token_floor: Option<u64>,
     ttl: Option<Duration>,
     review: Review,
     now: Date,
     read_at: Moment,
+}
+
+impl Evidence {
+    /// The store's time at a moment of the client's, which may be before the clock was read or after.
+    fn date_of(&self, moment: Moment) -> u64 {
+        let date = self.now.latest().saturating_add(millis(moment - self.read_at));
+        date.saturating_sub(millis(self.read_at - moment))
+    }
+
+    /// Every sign of a loss, given whether the record has `another_birth` than the client knew.
+    fn signs(&self, another_birth: Option<Sign>, ledger: &Ledger) -> Vec<Sign> {
+        let reported = self.losses.iter().map(|(loss, at)| {
+            let happened = self.date_of(*at).saturating_sub(millis(loss.ago));
+            let latest = happened.saturating_add(millis(loss.ongoing));
+            Sign { cause: loss.cause.clone(), earliest: happened, latest }
+        });
+        // The claims of a record that is gone went with it, so their absence tells of no later loss.
+        if another_birth.is_some() {
+            return reported.chain(another_birth).collect();
+        }
+        let evicted = ledger.history.evicted();
+        let vanished = self.vanished.iter().filter(|claim| !evicted.contains(&claim.id)).map(|claim| Sign {
+            cause: "a claim was gone before its lease had ended".into(),
+            earliest: self.date_of(claim.last_seen),
+            latest: self.date_of(claim.noticed),
+        });
+        reported.chain(vanished).collect()
+    }
 }
 
 impl Namespace {
@@ -47,7 +77,7 @@ impl Namespace {
             };
             let version = record.as_ref().map(|record| record.version);
             if let Some(record) = record.filter(|_| stored.as_ref() == Some(&wanted)) {
-                self.state.lock().losses.clear();
+                self.state.lock().losses.drain(..evidence.losses.len());
                 self.vanished.send_if_modified(|all| {
                     all.drain(..evidence.vanished.len());
                     false
@@ -78,7 +108,16 @@ impl Namespace {
                 (read_at - asked).saturating_mul(TOKEN_SLACK).as_micros().try_into().unwrap_or(u64::MAX);
             state.token_floor.get_or_insert(now.likely_micros().saturating_sub(slack));
         }
-        Ok(Evidence { doubts, vanished, ttl: state.ttl, review, now, read_at })
+        Ok(Evidence {
+            doubts,
+            vanished,
+            losses: state.losses.clone(),
+            token_floor: state.token_floor,
+            ttl: state.ttl,
+            review,
+            now,
+            read_at,
+        })
     }
 
     /// Has the backend review its server, with the configured retries. It writes nothing.
@@ -95,9 +134,7 @@ impl Namespace {
         let mut review = self.dispatcher.send(self.dispatcher.backend()?.review(note.as_deref())).await?;
         // A backend may report a sign only once, so it is kept until a load has put it in the record.
         if let Some(loss) = review.loss.take() {
-            let mut state = self.state.lock();
-            state.losses.push((loss, self.dispatcher.runtime.now()));
-            state.is_stale = true;
+            self.state.lock().losses.push((loss, self.dispatcher.runtime.now()));
         }
         Ok(review)
     }
@@ -118,50 +155,33 @@ impl Namespace {
 
     /// The ledger that the store should have.
     fn reconcile(&self, stored: Option<&Ledger>, evidence: &Evidence) -> Ledger {
-        let state = self.state.lock();
-        let knew = state.known.as_ref().map(|known| &known.ledger);
         let Evidence { review, now, .. } = evidence;
+        let previous = self.cached();
+        let knew = previous.as_ref().map(|known| &known.ledger);
         let mut ledger = stored.cloned().unwrap_or_else(|| Ledger::replacing(knew, review.counter.is_some()));
         ledger.keep_up(evidence.ttl, *now);
         if review.note.is_some() {
             ledger.history.note.clone_from(&review.note);
         }
 
-        // The store's time at a moment of the client's, which may be before the clock was read or after.
-        let date_of = |moment: Moment| {
-            (now.latest() + millis(moment - evidence.read_at))
-                .saturating_sub(millis(evidence.read_at - moment))
-        };
-        let mut signs = Vec::from_iter(ledger.history.succeed(knew.map(|knew| &knew.history), *now));
-        // The claims of a record that is gone went with it, so their absence tells of no later loss.
-        if signs.is_empty() {
-            let evicted = ledger.history.evicted();
-            signs.extend(evidence.vanished.iter().filter(|it| !evicted.contains(&it.id)).map(|vanished| {
-                Sign {
-                    cause: "a claim was gone before its lease had ended".into(),
-                    earliest: date_of(vanished.last_seen),
-                    latest: date_of(vanished.noticed),
-                }
-            }));
-        }
-        signs.extend(state.losses.iter().map(|(loss, reported)| {
-            let happened = date_of(*reported).saturating_sub(millis(loss.ago));
-            let latest = happened.saturating_add(millis(loss.ongoing));
-            Sign { cause: loss.cause.clone(), earliest: happened, latest }
-        }));
+        let another_birth = ledger.history.succeed(knew.map(|knew| &knew.history), *now);
+        let signs = evidence.signs(another_birth, &ledger);
+        // The TTLs that were in use may have been lost too.
         let ttl =
-            self.longest_ttl(&ledger).max(state.known.as_ref().map_or(Duration::ZERO, |it| it.longest_ttl));
+            self.longest_ttl(&ledger).max(previous.as_ref().map_or(Duration::ZERO, |it| it.longest_ttl));
         for sign in &signs {
             ledger.history.pause_for(sign, ttl, *now);
         }
 
         if let Some(counter) = review.counter.filter(|_| ledger.allows_base()) {
-            let mut floor = state.token_floor.unwrap_or(0);
+            let mut floor = evidence.token_floor.unwrap_or(0);
             if !signs.is_empty() {
-                // The tokens that were lost are below the clock, and below the last ceiling if the clock is wrong.
-                let ceiling = knew.and_then(|knew| knew.base).map_or(0, Base::above);
-                let is_rebased = ledger.base != knew.and_then(|knew| knew.base) && state.losses.is_empty();
-                floor = ceiling.max(if is_rebased { floor } else { now.likely_micros() });
+                // Lost tokens are below the last ceiling, whatever the clocks say.
+                floor = floor.max(knew.and_then(|knew| knew.base).map_or(0, Base::above));
+                // This client may not know the last. Whoever records the loss therefore goes by the clock too.
+                if stored.is_none_or(|stored| stored.history != ledger.history) {
+                    floor = floor.max(now.likely_micros());
+                }
             }
             ledger.base = Some(Base::reconciled(ledger.base, counter, floor, now.likely_micros()));
         }

@@ -19,6 +19,7 @@ use known::Pause;
 use parking_lot::Mutex;
 use reads::Reads;
 use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
 
 use super::dispatcher::{Dispatcher, Topic};
 use crate::backend::{AfterDataLoss, DataLoss, LockBackend, Record};
@@ -47,6 +48,7 @@ pub(crate) struct Namespace {
     /// The client's claims that the store has lost, until a load has taken note of them.
     vanished: watch::Sender<Vec<Vanished>>,
     pause_ended: Notify,
+    used: CancellationToken,
 }
 
 #[derive(Default)]
@@ -72,6 +74,7 @@ impl Namespace {
             state: Mutex::default(),
             vanished: watch::Sender::default(),
             pause_ended: Notify::new(),
+            used: CancellationToken::new(),
         }
     }
 
@@ -89,21 +92,24 @@ impl Namespace {
         self.state.lock().known.clone()
     }
 
-    /// Whether this client has asked for a lock here.
-    pub(crate) fn is_used(&self) -> bool {
-        self.state.lock().ttl.is_some()
+    /// Resolves once this client has asked for a lock here.
+    pub(crate) fn first_use(&self) -> impl Future<Output = ()> + use<> {
+        self.used.clone().cancelled_owned()
     }
 
     /// The copy, if it is trusted and has noted a TTL of at least `ttl`.
     fn trusted(&self, ttl: Option<Duration>) -> Option<Arc<Known>> {
         let mut state = self.state.lock();
-        state.ttl = state.ttl.max(ttl);
+        if ttl > state.ttl {
+            state.ttl = ttl;
+            self.used.cancel();
+        }
         let known = state.known.as_ref().filter(|known| {
             !state.is_stale
                 && known.doubts == self.dispatcher.policy.signals.doubts()
                 && known.ttl >= state.ttl
         });
-        known.filter(|_| !self.has_vanished_claims()).cloned()
+        known.filter(|_| state.losses.is_empty() && !self.has_vanished_claims()).cloned()
     }
 
     /// A copy that is trusted, after as many loads as that takes.
@@ -136,11 +142,11 @@ impl Namespace {
         let Some(known) = known else { return };
         state.known = Some(known.clone());
         state.is_stale = false;
+        let new_pause = self.pause_of(&state).filter(|_| !state.is_watching_pause);
+        state.is_watching_pause |= new_pause.is_some();
         drop(state);
         self.dispatcher.policy.signals.set_longest_ttl(known.longest_ttl);
-        if let Some(error) = self.pause()
-            && !std::mem::replace(&mut self.state.lock().is_watching_pause, true)
-        {
+        if let Some(error) = new_pause {
             let store = self.dispatcher.name.clone();
             self.dispatcher.runtime.report(move || telemetry::pause_switched(&store, Some(&error)));
             self.dispatcher.runtime.spawn(watch_pause(Arc::downgrade(self)));
@@ -201,7 +207,10 @@ impl Namespace {
 
     /// The error of a call that a pause keeps from its lock, if there is one.
     pub(super) fn pause(&self) -> Option<Error> {
-        let state = self.state.lock();
+        self.pause_of(&self.state.lock())
+    }
+
+    fn pause_of(&self, state: &State) -> Option<Error> {
         let Pause { cause, end } = state.known.as_ref()?.pause.as_ref()?;
         let left = *end - self.dispatcher.runtime.now();
         let waits = self.dispatcher.policy.after_data_loss == AfterDataLoss::Wait;
@@ -294,8 +303,13 @@ impl Namespace {
 async fn watch_pause(namespace: Weak<Namespace>) {
     while let Some(namespace) = namespace.upgrade() {
         let runtime = namespace.dispatcher.runtime.clone();
-        let Some(left) = namespace.pause().and_then(|error| error.paused_for()) else {
-            namespace.state.lock().is_watching_pause = false;
+        let left = {
+            let mut state = namespace.state.lock();
+            let pause = namespace.pause_of(&state);
+            state.is_watching_pause = pause.is_some();
+            pause.and_then(|error| error.paused_for())
+        };
+        let Some(left) = left else {
             namespace.pause_ended.notify_waiters();
             let store = namespace.dispatcher.name.clone();
             return runtime.report(move || telemetry::pause_switched(&store, None));
