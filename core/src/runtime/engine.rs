@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::{io, thread};
 
 use tokio::runtime::{Builder, Handle};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::clock::Clock;
 use super::handle::Runtime;
@@ -15,7 +15,8 @@ use crate::{Error, Result};
 #[derive(Debug)]
 pub(crate) struct Engine {
     pub(crate) runtime: Runtime,
-    stop: CancellationToken,
+    /// Stops the thread when it is dropped, too.
+    stop: DropGuard,
     stopped: CancellationToken,
 }
 
@@ -35,29 +36,23 @@ impl Engine {
         };
         thread::Builder::new().name("leasehold".into()).spawn(body).map_err(failed)?;
         let runtime = started.recv().map_err(io::Error::other).flatten().map_err(failed)?;
-        Ok(Self { runtime, stop, stopped })
+        Ok(Self { runtime, stop: stop.drop_guard(), stopped })
     }
 
     pub(crate) fn on_current_runtime() -> Result<Self> {
         let handle = Handle::try_current().map_err(Error::misconfigured)?;
         let stop = CancellationToken::new();
-        Ok(Self { runtime: Runtime::new(handle, Clock::tokio(), None), stopped: stop.clone(), stop })
+        Ok(Self { runtime: Runtime::new(handle, Clock::tokio(), None), stopped: stop.clone(), stop: stop.drop_guard() })
     }
 
     /// Ends the thread, if it has one, and with it every task.
     pub(crate) fn stop(&self) {
-        self.stop.cancel();
+        self.stop.token().cancel();
     }
 
     /// Resolves once the thread has dropped its tasks and closed its descriptors.
     pub(crate) async fn stopped(&self) {
         self.stopped.cancelled().await;
-    }
-}
-
-impl Drop for Engine {
-    fn drop(&mut self) {
-        self.stop();
     }
 }
 

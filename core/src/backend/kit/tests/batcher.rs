@@ -25,7 +25,7 @@ fn runtime() -> Runtime {
 
 fn claim() -> Arc<Claim> {
     let metrics = Arc::new(RouteMetrics::new(&"store".into(), "", runtime()));
-    Arc::new(Claim::new(ClaimId::random(), "name".into(), Limit::EXCLUSIVE, true, metrics))
+    Arc::new(Claim::new(ClaimId::random(), "name".into(), Limit::EXCLUSIVE, true, metrics, Default::default()))
 }
 
 /// Notes its batches. Equal requests do not go together.
