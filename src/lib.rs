@@ -104,4 +104,5 @@ pub use crate::config::{Config, ConfigBuilder, RouteConfig, StoreConfig};
 #[doc = include_str!("../docs/errors.md")]
 #[doc = include_str!("../docs/first-ten-minutes.md")]
 #[doc = include_str!("../docs/recipes.md")]
+#[cfg_attr(feature = "schedule", doc = include_str!("../docs/services.md"))]
 struct Manual;

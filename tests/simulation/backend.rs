@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use leasehold::backend::{
-    Claim, ClaimId, Limit, LockBackend, Page, Placement, Record, Runtime, Scan, StoredClaim, async_trait,
+    Claim, ClaimId, Limit, LockBackend, Marks, Page, Placement, Record, Runtime, Scan, StoreTime,
+    StoredClaim, StoredMark, async_trait,
 };
 use leasehold::{Consistency, Guarantees, Result};
 use tokio::time::{Instant, sleep_until};
@@ -198,6 +199,18 @@ impl LockBackend for Backend {
         self.network.send(("release", name), self.request_timeout, remove).await
     }
 
+    fn marks(&self) -> Option<&dyn Marks> {
+        self.network.store.table().calendar.is_some().then_some(self)
+    }
+
+    async fn time(&self) -> Result<Option<StoreTime>> {
+        if self.network.store.table().calendar.is_none() {
+            return Ok(None);
+        }
+        let read = |table: &mut Table| Some(StoreTime::new(table.calendar.as_ref()?.date(), Duration::ZERO));
+        self.network.send(("read", "the time"), self.request_timeout, read).await
+    }
+
     async fn read_record(&self) -> Result<Option<Record>> {
         self.network.send(("read", "the record"), self.request_timeout, |table| table.record.clone()).await
     }
@@ -216,5 +229,41 @@ impl LockBackend for Backend {
 
     async fn erase(&self) -> Result<()> {
         self.network.send(("erase", ""), self.request_timeout, |table| table.record = None).await
+    }
+}
+
+#[async_trait]
+impl Marks for Backend {
+    async fn set(&self, claim: &Arc<Claim>, details: &str, keep: Duration) -> Result<bool> {
+        let (find, name, details) = (self.finder(claim), claim.name().to_owned(), details.to_owned());
+        let set = move |table: &mut Table| {
+            let stands = find(table).is_some();
+            if stands {
+                table
+                    .calendar
+                    .as_mut()
+                    .unwrap()
+                    .marks
+                    .insert(name.clone(), (details.clone(), Instant::now() + keep));
+            }
+            stands
+        };
+        self.network.send(("mark", claim.name()), self.request_timeout, set).await
+    }
+
+    async fn read(&self, scan: &Scan) -> Result<(Vec<StoredMark>, Option<String>)> {
+        let scan = scan.clone();
+        let read = move |table: &mut Table| match (&scan, table.calendar.as_ref().unwrap()) {
+            (Scan::Name(wanted), calendar) => Ok(calendar.read(|name| name == wanted)),
+            (Scan::Prefix { prefix, .. }, calendar) => Ok(calendar.read(|name| name.starts_with(prefix))),
+            (other, _) => Err(other.unsupported()),
+        };
+        Ok((self.network.send(("read", "marks"), self.request_timeout, read).await??, None))
+    }
+
+    async fn clear(&self, name: &str) -> Result<bool> {
+        let lock = name.to_owned();
+        let clear = move |table: &mut Table| table.calendar.as_mut().unwrap().marks.remove(&lock).is_some();
+        self.network.send(("clear", name), self.request_timeout, clear).await
     }
 }

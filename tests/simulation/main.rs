@@ -3,6 +3,7 @@
 //! A seed decides everything, so a failure replays exactly. `scripts/simulate` runs more seeds, or shows one.
 
 mod backend;
+mod calendar;
 mod client;
 mod judge;
 mod network;
@@ -10,6 +11,8 @@ mod other_library;
 mod overload;
 mod plan;
 mod run;
+#[cfg(feature = "schedule")]
+mod service;
 mod store;
 mod task;
 

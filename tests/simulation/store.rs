@@ -7,6 +7,8 @@ use leasehold::backend::{ClaimId, Record, StoredClaim, StoredQueue, granted_coun
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use crate::calendar::Calendar;
+
 #[derive(Default)]
 pub struct Store {
     table: Mutex<Table>,
@@ -24,6 +26,8 @@ impl Store {
 pub struct Table {
     queues: BTreeMap<String, Vec<Row>>,
     pub record: Option<Record>,
+    /// Without one, the store keeps no marks and shows no time.
+    pub calendar: Option<Calendar>,
     /// The source of sequences and of the record's versions.
     pub counter: u64,
     /// When the server is done with the requests that it has accepted.

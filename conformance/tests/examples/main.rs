@@ -1,6 +1,7 @@
 //! Runs the examples as a user does, on every backend, with only the config file changed.
 
 mod payments;
+mod service;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};

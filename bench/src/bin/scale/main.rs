@@ -4,6 +4,7 @@ mod crowd;
 mod holding;
 mod listing;
 mod names;
+mod partitions;
 mod tables;
 mod usage;
 mod waiting;
@@ -30,6 +31,8 @@ enum Trial {
     Permits,
     /// 10,000 and 100,000 locks are listed
     Listing,
+    /// 50 replicas share 1,000 and 10,000 partitions, and the last of them joins
+    Partitions,
     /// On PostgreSQL, 100,000 locks are held while two million more come and go
     Tables,
 }
@@ -50,7 +53,7 @@ struct Arguments {
     /// Log in as a user other than the administrator
     #[arg(long)]
     login: bool,
-    /// Divide the sizes of the last five trials by this, for a quick look
+    /// Divide the sizes of the last six trials by this, for a quick look
     #[arg(long, default_value = "1", value_parser = clap::value_parser!(u32).range(1..=100))]
     shrink: u32,
 }
@@ -67,6 +70,7 @@ async fn main() -> Result<()> {
             Trial::Restart => crowd::RESTART_HEADING,
             Trial::Permits => crowd::PERMITS_HEADING,
             Trial::Listing => listing::HEADING,
+            Trial::Partitions => partitions::HEADING,
             Trial::Tables => tables::HEADING,
         });
         for &store in
@@ -83,6 +87,7 @@ async fn main() -> Result<()> {
                 Trial::Restart => crowd::restart(&server, clients).await?,
                 Trial::Permits => crowd::permits(&server, clients).await?,
                 Trial::Listing => listing::measure(&server, 100_000 / arguments.shrink).await?,
+                Trial::Partitions => partitions::measure(&server, 50 / arguments.shrink).await?,
                 Trial::Tables => tables::measure(&server, 100_000 / arguments.shrink).await?,
             }
         }

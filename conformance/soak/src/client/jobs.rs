@@ -8,6 +8,7 @@ use leasehold::{ErrorKind, Locks, Mode};
 use tokio::time::{sleep, timeout};
 
 use super::hold::Hold;
+use super::service::serve;
 use super::wire::Wire;
 use super::{Job, busy_names};
 use crate::Result;
@@ -50,6 +51,7 @@ impl Worker<'_> {
                     let term = self.locks.election(name).campaign("soak").await;
                     (name.clone(), term.map(|term| Some(Hold::Term(name.clone(), term))), Duration::MAX)
                 }
+                Job::Serve { prefix } => return serve(self.locks, self.wire, self.job, prefix).await,
                 Job::Cutover { prefix } => return self.cut_over(prefix).await,
             };
             let outcome = match taken {

@@ -2,6 +2,7 @@
 
 mod hold;
 mod jobs;
+mod service;
 pub(crate) mod wire;
 
 use std::sync::Arc;
@@ -28,6 +29,8 @@ pub enum Job {
     Grab { names: Vec<String>, longest: Duration },
     /// Campaigns in an election, and leads for as long as it can.
     Lead { name: String },
+    /// Runs a singleton, partitions and a schedule, under names that start with `prefix`.
+    Serve { prefix: String },
     /// Runs the cutover of `prefix` once. If that fails, so does the process.
     Cutover { prefix: String },
 }

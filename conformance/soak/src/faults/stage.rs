@@ -66,6 +66,7 @@ impl<'a> Stage<'a> {
         // Long holds with no queue behind them: the ones that a lost write gives a second holder.
         let names = (0..SEATS + 2).map(|index| format!("batch/{index}")).collect();
         jobs.extend(vec![Job::Grab { names, longest: ttl * 2 }; 2]);
+        jobs.push(Job::Serve { prefix: "service/".into() });
         let table = self.password.in_table(&Address::in_table(&seat.link.store_table(&self.namespace, ttl)));
         let config = format!("[stores.default]\n{table}");
         let plan = Plan { config, jobs, rest: REST, seed: self.next_seed.fetch_add(1, Relaxed) };
