@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leasehold::backend::LockBackend;
+use leasehold::backend::{LockBackend, Marks, Scan};
 use leasehold::testing::{MemoryBackend, MemoryStore};
 use leasehold::{Config, Consistency, ErrorKind, Locks, Loss, MovePhase, Result, Severity};
 
@@ -175,6 +175,48 @@ async fn a_cutover_stays_open_until_it_has_copied_the_mark_of_a_held_name() -> R
     holder.release().await?;
     moving.cutover("pay/").run().await?;
     assert!(!runs(&stores.client(FINAL), "pay/report").await?);
+    Ok(())
+}
+
+#[cfg(feature = "schedule")]
+#[tokio::test]
+async fn a_schedule_keeps_its_last_success_through_a_cutover() -> Result<()> {
+    let stores = Stores::default();
+    let old = stores.client(OLD);
+    let schedule = old.schedule("pay/report", "* * * * * *")?.run(async |_, _| ());
+    let succeeded = async {
+        while old.schedules("pay/").await?.iter().all(|schedule| schedule.last_success.is_none()) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        old.close().await
+    };
+    tokio::try_join!(schedule, succeeded)?;
+    let before = stores.client(OLD).schedules("pay/").await?.remove(0);
+    stores.client(MOVING).cutover("pay/").run().await?;
+    let after = stores.client(FINAL).schedules("pay/").await?.remove(0);
+    assert_eq!((after.store.as_str(), after.last_success), ("new", before.last_success));
+    Ok(())
+}
+
+/// Every release takes a mark's age to be its `period` less the time for which the store keeps it.
+#[tokio::test]
+async fn a_mark_that_is_kept_for_waiters_tells_earlier_releases_its_true_age() -> Result<()> {
+    let stores = Stores::default();
+    let locks = stores.client(OLD);
+    let period = Duration::from_millis(50);
+    let began = std::time::Instant::now();
+    let guard = locks.request("job").once_per(period).acquire().await?;
+    let waiter = tokio::spawn(locks.request("job").once_per(period).acquire());
+    while locks.inspect("job").await?.len() < 2 || began.elapsed() < period * 4 {
+        tokio::time::sleep(period).await;
+    }
+    guard.complete().await?;
+    assert_eq!(waiter.await.unwrap().unwrap_err().due_in(), Some(Duration::ZERO));
+
+    let (marks, _) = Marks::read(&stores.backend(&stores.old), &Scan::Name("job".into())).await?;
+    let life = serde_json::from_str::<serde_json::Value>(&marks[0].details).unwrap()["period"].as_u64();
+    let age = Duration::from_millis(life.unwrap()) - marks[0].left;
+    assert!((period..began.elapsed() + period).contains(&age), "{age:?}");
     Ok(())
 }
 

@@ -42,7 +42,11 @@ impl Engine {
     pub(crate) fn on_current_runtime() -> Result<Self> {
         let handle = Handle::try_current().map_err(Error::misconfigured)?;
         let stop = CancellationToken::new();
-        Ok(Self { runtime: Runtime::new(handle, Clock::tokio(), None), stopped: stop.clone(), stop: stop.drop_guard() })
+        Ok(Self {
+            runtime: Runtime::new(handle, Clock::tokio(), None),
+            stopped: stop.clone(),
+            stop: stop.drop_guard(),
+        })
     }
 
     /// Ends the thread, if it has one, and with it every task.

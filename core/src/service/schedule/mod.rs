@@ -4,18 +4,16 @@
 //! schedule's name, and reads the mark and the store's clock under it. The first runs the tick and moves the mark on.
 //! The others find nothing due, unless that run failed or died. Between ticks no lock is held.
 
+mod clock;
 mod runner;
 mod timetable;
 
-use std::time::Duration;
-
+use self::clock::store_time;
 use self::runner::Runner;
 pub use self::timetable::Tick;
 use self::timetable::{Timetable, second_of};
 use super::replica::Replica;
 use super::term::{Term, WorkOutput};
-use crate::backend::StoreTime;
-use crate::store::Topic;
 use crate::{Client, Result};
 
 /// Work that runs at the ticks of a cron expression, each on one replica and never beside another tick.
@@ -93,12 +91,4 @@ impl Schedule {
     pub async fn run<F: Future<Output: WorkOutput>>(self, work: impl FnMut(Tick, Term) -> F) -> Result<()> {
         self.replica.repeat(Runner::new(&self.replica, &self.timetable, work)).await
     }
-}
-
-/// The time in the store that serves a name, or on this host if that store shows none.
-async fn store_time(client: &Client, name: &str) -> Result<StoreTime> {
-    let store = &client.routes().of(name)?.store;
-    let shown =
-        store.dispatcher.request(Topic::Name(name), |backend| async move { backend.time().await }).await?;
-    Ok(shown.unwrap_or_else(|| StoreTime::new(client.runtime().date(), Duration::ZERO)))
 }

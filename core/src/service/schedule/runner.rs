@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::store_time;
+use super::clock::store_time;
 use super::timetable::{Tick, Timetable, second_of};
 use crate::claim::{Details, ScheduleNote, millis};
 use crate::service::backoff::Backoff;

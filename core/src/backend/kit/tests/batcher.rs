@@ -25,7 +25,14 @@ fn runtime() -> Runtime {
 
 fn claim() -> Arc<Claim> {
     let metrics = Arc::new(RouteMetrics::new(&"store".into(), "", runtime()));
-    Arc::new(Claim::new(ClaimId::random(), "name".into(), Limit::EXCLUSIVE, true, metrics, Default::default()))
+    Arc::new(Claim::new(
+        ClaimId::random(),
+        "name".into(),
+        Limit::EXCLUSIVE,
+        true,
+        metrics,
+        Default::default(),
+    ))
 }
 
 /// Notes its batches. Equal requests do not go together.
