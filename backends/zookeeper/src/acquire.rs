@@ -8,18 +8,18 @@ use leasehold_core::{Error, Result};
 use zookeeper_client::{Client, Error as ZkError};
 
 use crate::batch::Transactions;
-use crate::change::{Aim, Change, Created, Outcome};
+use crate::change::{Action, Change, Created, Outcome};
 use crate::claims::Stage;
 use crate::connection::{Link, Write};
 use crate::ensemble::Ensemble;
 use crate::layout::{Node, stem};
-use crate::{keeper, queue, record};
+use crate::{members, queue, record, session_task};
 
 pub async fn acquire(batcher: &Batcher<Transactions>, claim: &Arc<Claim>, record: u64) -> Result<Placement> {
-    let Transactions(ensemble) = batcher.carrier();
-    let (link, stage) = board(ensemble, claim, ensemble.layout.footprint(claim.name())).await?;
+    let ensemble = &batcher.carrier().ensemble;
+    let (link, stage) = join_session(ensemble, claim, ensemble.layout.footprint(claim.name())).await?;
     ensemble.anchor.ensure(&ensemble.layout, &link).await?;
-    let create = || batcher.place(claim, Change::new(ensemble, &link, claim, Aim::Create { record }));
+    let create = || batcher.place(claim, Change::new(ensemble, &link, claim, Action::Create { record }));
     let earlier = match stage {
         Stage::Unsent => None,
         _ => Box::pin(recover(ensemble, &link, claim, stage, record)).await?,
@@ -37,14 +37,19 @@ pub async fn acquire(batcher: &Batcher<Transactions>, claim: &Arc<Claim>, record
         ensemble.claims.advance(claim.id(), stage);
         return Ok(Placement::Stale);
     };
+    settle(ensemble, &link, claim, created).await
+}
+
+/// Decides whether a claim whose node exists is granted, and confirms its lease.
+async fn settle(ensemble: &Ensemble, link: &Link, claim: &Arc<Claim>, created: Created) -> Result<Placement> {
     let Created { number, czxid, container, first, .. } = created;
-    let predecessor = ensemble.claims.line_up(claim, number, czxid, container).filter(|_| !first);
+    let predecessor = ensemble.claims.record_place(claim, number, czxid, container).filter(|_| !first);
     let granted = match predecessor {
         Some(sequence) => {
             claim.follows(sequence);
             false
         }
-        None => is_granted(ensemble, &link, claim, &created).await?,
+        None => is_granted(ensemble, link, claim, &created).await?,
     };
     // Whoever is behind a claim that came first knows that already.
     ensemble.claims.advance(claim.id(), Stage::Placed { number, announces: granted && !first });
@@ -68,19 +73,24 @@ pub async fn amend(ensemble: &Ensemble, claim: &Claim, details: &str) -> Result<
 }
 
 /// The link of the claim's session. A claim whose session has ended starts afresh in another.
-pub async fn board(ensemble: &Arc<Ensemble>, claim: &Claim, footprint: usize) -> Result<(Arc<Link>, Stage)> {
+pub async fn join_session(
+    ensemble: &Arc<Ensemble>,
+    claim: &Claim,
+    footprint: usize,
+) -> Result<(Arc<Link>, Stage)> {
     loop {
         let known = ensemble.claims.find(claim.id()).filter(|(session, _)| !session.has_ended());
         let (session, stage) = match known {
             Some(known) => known,
             None => {
-                let berth = keeper::berth(ensemble, footprint)?;
-                let session = berth.session.clone();
-                ensemble.claims.enter(claim, berth);
+                let reservation = session_task::reserve(ensemble, footprint)?;
+                let session = reservation.session.clone();
+                ensemble.claims.enter(claim, reservation);
                 (session, Stage::Unsent)
             }
         };
         if let Some(link) = ensemble.sessions.link_of(&session).await? {
+            members::require_one_ensemble(ensemble, &session).await?;
             return Ok((link, stage));
         }
     }
@@ -95,8 +105,9 @@ async fn recover(
     record: u64,
 ) -> Result<Option<Outcome>> {
     let container = ensemble.layout.container(claim.name());
-    let (record, stem, sent) =
-        (ensemble.layout.record(record), stem(&container, claim), ensemble.runtime.now());
+    let record = ensemble.layout.record(record);
+    let stem = stem(&container, claim);
+    let sent = ensemble.runtime.now();
     let (current, paths) = tokio::try_join!(link.check(&record), link.ask(&stem, Client::list_ephemerals))?;
     if !current {
         return Ok(Some(Outcome::Missing));

@@ -8,7 +8,7 @@ use leasehold_core::{ErrorKind, Result};
 use parking_lot::Mutex;
 use zookeeper_client::{Acl, Acls, Client, CreateMode, Error as ZkError, Stat};
 
-use crate::connection::{Link, Verdict, Write, last_stat, refusal};
+use crate::connection::{Link, TxnResult, Write, last_stat, refusal};
 use crate::layout::Layout;
 
 #[derive(Default)]
@@ -92,14 +92,14 @@ impl Anchor {
                     let create = Write::Create(path.clone(), CreateMode::Persistent, String::new());
                     let writes = [create, Write::touch(&path)];
                     match link.commit_with(Acls::new(acl), &writes).await? {
-                        Verdict::Applied(results) => {
+                        TxnResult::Applied(results) => {
                             self.remember(path, acl, last_stat(&results)?);
                             return Ok(());
                         }
                         // Another client was faster, so this number is read again.
-                        Verdict::Refused(_, ZkError::NodeExists) => {}
-                        Verdict::Refused(_, ZkError::NoNode) => return Ok(()),
-                        Verdict::Refused(index, error) => return Err(refusal(&writes, index, error)),
+                        TxnResult::Refused(_, ZkError::NodeExists) => {}
+                        TxnResult::Refused(_, ZkError::NoNode) => return Ok(()),
+                        TxnResult::Refused(index, error) => return Err(refusal(&writes, index, error)),
                     }
                 }
                 Err(error) if error.kind() != ErrorKind::Denied => return Err(error),

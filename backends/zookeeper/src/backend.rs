@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use leasehold_core::backend::kit::Batcher;
 use leasehold_core::backend::{
-    Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
-    Settings, StoreTime, async_trait,
+    Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Review, Runtime, Scan,
+    Schedule, Settings, StoreTime, async_trait,
 };
 use leasehold_core::{Consistency, Guarantees, Result};
 
@@ -15,7 +15,7 @@ use crate::batch::Transactions;
 use crate::ensemble::Ensemble;
 use crate::layout::Layout;
 use crate::marks::MarkNodes;
-use crate::{acquire, clock, diagnose, inspect, keeper, record, release, renew, wait};
+use crate::{acquire, clock, diagnose, inspect, record, release, renew, session_task, wait};
 
 /// Locks in one namespace of a ZooKeeper ensemble.
 pub struct ZooKeeperBackend {
@@ -87,8 +87,14 @@ impl LockBackend for ZooKeeperBackend {
     }
 
     async fn time(&self) -> Result<Option<StoreTime>> {
-        let link = keeper::link(&self.ensemble).await?;
-        clock::store_time(&self.ensemble.layout, &link).await
+        let link = session_task::any_link(&self.ensemble).await?;
+        clock::store_time(&self.ensemble, &link).await
+    }
+
+    async fn review(&self, noted: Option<&str>) -> Result<Review> {
+        let link = session_task::any_link(&self.ensemble).await?;
+        let latest = clock::latest_write(&self.ensemble, &link).await?;
+        Ok(self.ensemble.history.review(noted, &latest))
     }
 
     async fn diagnose(&self) -> Result<Diagnosis> {

@@ -8,21 +8,31 @@ use futures_util::stream::FuturesUnordered;
 use leasehold_core::Result;
 use leasehold_core::backend::Limit;
 use leasehold_core::backend::kit::{Batcher, Carrier, Job, Window};
+use zookeeper_client::{Error as ZkError, MultiWriteResult};
 
 use crate::change::{Change, Outcome};
-use crate::claims::Stage;
-use crate::connection::{Link, Verdict, last_stat};
+use crate::connection::{Link, TxnResult, Write, last_stat};
 use crate::ensemble::Ensemble;
+use crate::history::Seen;
 use crate::queue::{self, Queue};
 
 /// A heartbeat waits behind the transactions that are under way, so they are few and small.
 const MOST_UNDER_WAY: usize = 8;
 const BATCH_BYTES: usize = 32 * 1024;
 
-pub struct Transactions(pub Arc<Ensemble>);
+pub struct Transactions {
+    pub ensemble: Arc<Ensemble>,
+}
 
 /// The jobs of one transaction, with those of one container next to each other.
 type Batch = Vec<Job<Transactions>>;
+
+/// The writes of a batch.
+struct Transaction {
+    writes: Vec<Write>,
+    /// For each job, the index after its last write. Only a touch of the anchor may follow the last job's.
+    ends: Vec<usize>,
+}
 
 impl Carrier for Transactions {
     type Request = Change;
@@ -44,7 +54,7 @@ impl Carrier for Transactions {
     async fn carry(&self, mut batch: Batch) -> Batch {
         batch.sort_by(|left, right| left.request.container.cmp(&right.request.container));
         for first in batch.chunk_by_mut(same_container).filter_map(<[_]>::first_mut) {
-            first.request.guess(&self.0);
+            first.request.guess(&self.ensemble);
         }
         let mut attempts = FuturesUnordered::from_iter([self.attempt(batch)]);
         while let Some(again) = attempts.next().await {
@@ -59,72 +69,104 @@ impl Transactions {
         let mut window = Window::new(BATCH_BYTES, ensemble.dialer.settings.request_timeout);
         window.full = MOST_UNDER_WAY;
         let runtime = ensemble.runtime.clone();
-        Batcher::new(Self(ensemble), window, runtime)
+        Batcher::new(Self { ensemble }, window, runtime)
     }
 
     /// Sends one transaction, and returns those that are to be sent in its place.
     async fn attempt(&self, mut batch: Batch) -> Vec<Batch> {
-        let ensemble = &*self.0;
-        let begin =
-            |change: &Change| !change.creates() || ensemble.claims.advance(change.claim.id(), Stage::Unsure);
-        batch.retain(|job| job.is_wanted() && begin(&job.request));
+        let ensemble = &*self.ensemble;
+        batch.retain(|job| job.is_wanted() && job.request.begin(ensemble));
         let Some(link) = batch.first().map(|job| job.request.link.clone()) else { return Vec::new() };
-        let (mut writes, mut ends, mut checked) = (Vec::new(), Vec::new(), None);
-        for job in &batch {
-            job.request.write(ensemble, &mut writes, &mut checked);
-            ends.push(writes.len());
-        }
-        let anchor_index = writes.len();
-        if batch.iter().any(|job| job.request.creates()) {
-            writes.extend(ensemble.anchor.touch());
-        }
+        let transaction = self.compose(&batch);
         let sent = ensemble.runtime.now();
-        let verdict = link.commit(&writes);
+        let seen = ensemble.history.seen();
+        let result = link.commit(&transaction.writes);
         let listings: Vec<_> =
             batch.chunk_by(same_container).map(|jobs| listing(ensemble, &link, jobs)).collect();
-        let (verdict, queues) = join(verdict, join_all(listings)).await;
-        match verdict {
-            Ok(Verdict::Applied(results)) => {
-                if anchor_index < writes.len() {
-                    ensemble.anchor.verify(last_stat(&results).ok());
-                }
-                for ((job, end), queue) in batch.into_iter().zip(ends).zip(queues.into_iter().flatten()) {
-                    let outcome =
-                        job.request.applied(ensemble, results.get(..end).unwrap_or_default(), queue, sent);
+        let (result, queues) = join(result, join_all(listings)).await;
+        match result {
+            Ok(TxnResult::Applied(results)) => {
+                self.observe_anchor(&transaction, &results, seen);
+                let queues = queues.into_iter().flatten();
+                for ((job, end), queue) in batch.into_iter().zip(transaction.ends).zip(queues) {
+                    let own_results = results.get(..end).unwrap_or_default();
+                    let outcome = job.request.applied(ensemble, own_results, queue, sent);
                     job.answer(outcome);
                 }
                 Vec::new()
             }
-            Ok(Verdict::Refused(index, _)) if index == anchor_index => {
-                ensemble.anchor.verify(None);
-                vec![batch]
-            }
-            Ok(Verdict::Refused(index, error)) => {
-                let at = ends.partition_point(|end| *end <= index);
-                let Some((job, write)) = batch.get_mut(at).zip(writes.get(index)) else { return Vec::new() };
-                let outcome = job.request.refused(ensemble, write, error);
-                let guessed_wrong = outcome.is_none();
-                outcome.into_iter().for_each(|outcome| batch.remove(at).answer(outcome));
-                // One refused write undoes its whole transaction, and hides which others would be.
-                let mut apart = Vec::<Batch>::new();
-                for job in batch {
-                    match apart.last_mut() {
-                        Some(jobs)
-                            if guessed_wrong && jobs.iter().take(1).all(|it| same_container(it, &job)) =>
-                        {
-                            jobs.push(job)
-                        }
-                        _ => apart.push(vec![job]),
-                    }
-                }
-                apart
-            }
+            Ok(TxnResult::Refused(index, error)) => self.after_refusal(batch, &transaction, index, error),
             Err(error) => {
-                batch.into_iter().for_each(|job| job.answer(Err(error.clone())));
+                for job in batch {
+                    job.answer(Err(error.clone()));
+                }
                 Vec::new()
             }
         }
     }
+
+    fn compose(&self, batch: &Batch) -> Transaction {
+        let mut writes = Vec::new();
+        let mut ends = Vec::new();
+        let mut checked_record = None;
+        for job in batch {
+            job.request.write(&self.ensemble, &mut writes, &mut checked_record);
+            ends.push(writes.len());
+        }
+        if batch.iter().any(|job| job.request.creates()) {
+            writes.extend(self.ensemble.anchor.touch());
+        }
+        Transaction { writes, ends }
+    }
+
+    /// Reads the answer to the touch of the anchor, if there was one.
+    fn observe_anchor(&self, transaction: &Transaction, results: &[MultiWriteResult], seen: Seen) {
+        let Ensemble { layout, anchor, history, .. } = &*self.ensemble;
+        let after_jobs = transaction.ends.last().and_then(|end| transaction.writes.get(*end));
+        let Some(Write::Set(path, ..)) = after_jobs else { return };
+        let stat = last_stat(results).ok();
+        anchor.verify(stat);
+        if let Some(stat) = stat
+            && *path == layout.locks
+        {
+            history.observe(seen, stat);
+        }
+    }
+
+    /// Answers the job whose write was refused, unless it has a better guess. Returns what is to be sent again.
+    fn after_refusal(
+        &self,
+        mut batch: Batch,
+        transaction: &Transaction,
+        index: usize,
+        error: ZkError,
+    ) -> Vec<Batch> {
+        let position = transaction.ends.partition_point(|end| *end <= index);
+        let Some(write) = transaction.writes.get(index) else { return Vec::new() };
+        let Some(job) = batch.get_mut(position) else {
+            self.ensemble.anchor.verify(None);
+            return vec![batch];
+        };
+        // One refused write undoes its whole transaction, and hides which others would be. So they go apart.
+        match job.request.refused(&self.ensemble, write, error) {
+            Some(outcome) => {
+                batch.remove(position).answer(outcome);
+                batch.into_iter().map(|job| vec![job]).collect()
+            }
+            None => split_by_container(batch),
+        }
+    }
+}
+
+fn split_by_container(batch: Batch) -> Vec<Batch> {
+    let mut parts: Vec<Batch> = Vec::new();
+    for job in batch {
+        match parts.last_mut() {
+            Some(part) if part.first().is_some_and(|first| same_container(first, &job)) => part.push(job),
+            _ => parts.push(vec![job]),
+        }
+    }
+    parts
 }
 
 fn same_container(left: &Job<Transactions>, right: &Job<Transactions>) -> bool {

@@ -9,6 +9,7 @@ use leasehold_core::backend::{Claim, Limit, Moment};
 use leasehold_core::{Error, Result};
 use zookeeper_client::{CreateMode, Error as ZkError, MultiWriteResult};
 
+use crate::claims::Stage;
 use crate::connection::{Link, Write};
 use crate::ensemble::Ensemble;
 use crate::hints::Hint;
@@ -19,7 +20,7 @@ use crate::queue::Queue;
 const MOST_GUESSES: u8 = 16;
 
 #[derive(Clone, Copy)]
-pub enum Aim {
+pub enum Action {
     /// Creates the claim's node, if the record has this version.
     Create { record: u64 },
     /// Deletes it, and may tell its watchers that nobody was ahead of it.
@@ -51,20 +52,32 @@ pub struct Change {
     pub claim: Arc<Claim>,
     pub link: Arc<Link>,
     pub container: String,
-    pub aim: Aim,
+    pub action: Action,
     /// Whether the container is created or deleted along with the claim.
     pub with_container: bool,
     guesses: u8,
 }
 
 impl Change {
-    pub fn new(ensemble: &Ensemble, link: &Arc<Link>, claim: &Arc<Claim>, aim: Aim) -> Self {
+    pub fn new(ensemble: &Ensemble, link: &Arc<Link>, claim: &Arc<Claim>, action: Action) -> Self {
         let container = ensemble.layout.container(claim.name());
-        Self { claim: claim.clone(), link: link.clone(), container, aim, with_container: false, guesses: 0 }
+        Self {
+            claim: claim.clone(),
+            link: link.clone(),
+            container,
+            action,
+            with_container: false,
+            guesses: 0,
+        }
     }
 
     pub fn creates(&self) -> bool {
-        matches!(self.aim, Aim::Create { .. })
+        matches!(self.action, Action::Create { .. })
+    }
+
+    /// Notes that it is about to be sent. Returns `false` for a claim that was released meanwhile.
+    pub fn begin(&self, ensemble: &Ensemble) -> bool {
+        !self.creates() || ensemble.claims.advance(self.claim.id(), Stage::Unsure)
     }
 
     /// Makes the first guess, as the first change to its container in a transaction.
@@ -91,8 +104,8 @@ impl Change {
     /// Adds its writes. `checked` is the record's version that the transaction has checked last.
     pub fn write(&self, ensemble: &Ensemble, writes: &mut Vec<Write>, checked: &mut Option<u64>) {
         let Self { claim, container, with_container, .. } = self;
-        match self.aim {
-            Aim::Create { record } => {
+        match self.action {
+            Action::Create { record } => {
                 if checked.replace(record) != Some(record) {
                     writes.push(Write::Check(ensemble.layout.record(record)));
                 }
@@ -103,10 +116,10 @@ impl Change {
                 );
                 writes.extend(match with_container {
                     true => [Write::Create(container.clone(), CreateMode::Container, String::new()), node],
-                    false => [node, Write::Set(container.clone(), String::new(), None)],
+                    false => [node, Write::touch(container)],
                 });
             }
-            Aim::Delete { number, announce } => {
+            Action::Delete { number, announce } => {
                 let node = Node::of(claim, number);
                 if announce && !with_container && node.limit == Limit::EXCLUSIVE {
                     let path = node.handover(container);
@@ -172,7 +185,7 @@ impl Change {
             (_, ZkError::NoNode) => return Some(Ok(Outcome::Missing)),
             // A release must not depend on its announcement, which a quota can refuse.
             (Write::Create(_, CreateMode::Ephemeral, _), _) => {
-                if let Aim::Delete { announce, .. } = &mut self.aim {
+                if let Action::Delete { announce, .. } = &mut self.action {
                     *announce = false;
                 }
                 return None;

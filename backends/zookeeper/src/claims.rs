@@ -9,8 +9,7 @@ use leasehold_core::backend::kit::ClaimTable;
 use leasehold_core::backend::{Claim, ClaimId, Limit, Moment};
 use parking_lot::Mutex;
 
-use crate::connection::{Berth, Session};
-
+use crate::connection::{Reservation, Session};
 use crate::queue::Queue;
 
 /// How much is known of a claim's node.
@@ -25,12 +24,12 @@ pub enum Stage {
 }
 
 struct Entry {
-    berth: Berth,
+    reservation: Reservation,
     stage: Stage,
     /// The end of the last lease that was confirmed.
     until: Option<Moment>,
-    /// The key of its [`Company`].
-    company: u64,
+    /// The key of its [`NameClaims`].
+    name_hash: u64,
     /// The queue as it was when the claim joined it, until its wait begins.
     queue: Option<Queue>,
     /// Watches that its wait has left. Dropping one costs a request, unless its node has gone by then.
@@ -39,37 +38,45 @@ struct Entry {
 
 /// This client's claims on one name.
 #[derive(Default)]
-struct Company {
+struct NameClaims {
     count: usize,
-    /// The exclusive one that was placed last, with its number and `czxid`.
-    newest: Option<(Arc<Claim>, i64, i64)>,
+    /// The one that was placed last, if it is exclusive.
+    newest: Option<Place>,
+}
+
+struct Place {
+    claim: Arc<Claim>,
+    number: i64,
+    czxid: i64,
 }
 
 #[derive(Default)]
 pub struct Claims {
     table: ClaimTable<Entry>,
     /// By a hash of the name. Two names with one hash would only cost requests.
-    companies: Mutex<BTreeMap<u64, Company>>,
+    by_name: Mutex<BTreeMap<u64, NameClaims>>,
     hasher: RandomState,
 }
 
 impl Claims {
-    pub fn enter(&self, claim: &Claim, berth: Berth) {
-        let company = self.hasher.hash_one(claim.name());
-        let entry = Entry { berth, stage: Stage::Unsent, until: None, company, queue: None, watches: None };
+    pub fn enter(&self, claim: &Claim, reservation: Reservation) {
+        let name_hash = self.hasher.hash_one(claim.name());
+        let entry =
+            Entry { reservation, stage: Stage::Unsent, until: None, name_hash, queue: None, watches: None };
         if self.table.insert(claim.id(), entry).is_none() {
-            self.companies.lock().entry(company).or_default().count += 1;
+            self.by_name.lock().entry(name_hash).or_default().count += 1;
         }
     }
 
     pub fn remove(&self, id: ClaimId) {
         let Some(entry) = self.table.remove(id) else { return };
-        let mut companies = self.companies.lock();
-        if let Some(company) = companies.get_mut(&entry.company).filter(|company| company.count > 1) {
-            company.count -= 1;
-            company.newest.take_if(|(newest, ..)| newest.id() == id);
-        } else {
-            companies.remove(&entry.company);
+        let mut by_name = self.by_name.lock();
+        match by_name.get_mut(&entry.name_hash) {
+            Some(own) if own.count > 1 => {
+                own.count -= 1;
+                own.newest.take_if(|newest| newest.claim.id() == id);
+            }
+            _ => drop(by_name.remove(&entry.name_hash)),
         }
     }
 
@@ -77,37 +84,41 @@ impl Claims {
     pub fn forget_lapsed(&self, now: Moment) {
         let mut lapsed = Vec::new();
         self.table.retain(|id, entry| {
-            lapsed.extend(entry.until.filter(|end| now >= *end).map(|_| id));
+            if entry.until.is_some_and(|end| now >= end) {
+                lapsed.push(id);
+            }
             true
         });
-        lapsed.into_iter().for_each(|id| self.remove(id));
+        for id in lapsed {
+            self.remove(id);
+        }
     }
 
     pub fn find(&self, id: ClaimId) -> Option<(Arc<Session>, Stage)> {
-        self.table.with(id, |entry| (entry.berth.session.clone(), entry.stage))
+        self.table.with(id, |entry| (entry.reservation.session.clone(), entry.stage))
     }
 
     /// How many claims this client has on the name of this one.
     pub fn count(&self, claim: &Claim) -> usize {
-        self.companies.lock().get(&self.hasher.hash_one(claim.name())).map_or(0, |company| company.count)
+        self.by_name.lock().get(&self.hasher.hash_one(claim.name())).map_or(0, |own| own.count)
     }
 
     /// Notes a claim's place, in a container with that `czxid`. Returns the sequence of this client's exclusive claim
     /// directly ahead, if there is one: a container numbers its children one by one, for as long as it exists.
-    pub fn line_up(
+    pub fn record_place(
         &self,
         claim: &Arc<Claim>,
         number: i64,
         czxid: i64,
         container: Option<i64>,
     ) -> Option<u64> {
-        let mut companies = self.companies.lock();
-        let newest = &mut companies.get_mut(&self.hasher.hash_one(claim.name()))?.newest;
-        let own = (claim.limit() == Limit::EXCLUSIVE).then(|| (claim.clone(), number, czxid));
-        let (ahead, its_number, its_czxid) = std::mem::replace(newest, own)?;
-        let is_next = its_number + 1 == number && (1..i32::MAX.into()).contains(&number);
-        let same_container = ahead.name() == claim.name() && container? <= its_czxid;
-        (is_next && same_container).then_some(its_czxid.cast_unsigned())
+        let mut by_name = self.by_name.lock();
+        let newest = &mut by_name.get_mut(&self.hasher.hash_one(claim.name()))?.newest;
+        let own = (claim.limit() == Limit::EXCLUSIVE).then(|| Place { claim: claim.clone(), number, czxid });
+        let ahead = std::mem::replace(newest, own)?;
+        let is_next = ahead.number + 1 == number && (1..i32::MAX.into()).contains(&number);
+        let same_container = ahead.claim.name() == claim.name() && container? <= ahead.czxid;
+        (is_next && same_container).then_some(ahead.czxid.cast_unsigned())
     }
 
     /// Returns whether the claim is still here.
@@ -136,7 +147,9 @@ impl Claims {
                 Stage::Unsure => true,
                 Stage::Placed { number: own, .. } => own == number,
             };
-            same_node && Arc::ptr_eq(&entry.berth.session, session) && entry.until.is_none_or(|end| now < end)
+            same_node
+                && Arc::ptr_eq(&entry.reservation.session, session)
+                && entry.until.is_none_or(|end| now < end)
         };
         self.table.with(id, owns).unwrap_or(false)
     }

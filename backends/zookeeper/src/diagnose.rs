@@ -7,16 +7,18 @@ use leasehold_core::Result;
 use leasehold_core::backend::{Diagnosis, Finding, Severity};
 use zookeeper_client::{Acl, AuthId, Client};
 
+use crate::connection::command;
 use crate::ensemble::Ensemble;
-use crate::members::{self, Member};
-use crate::{keeper, record};
+use crate::members::{self, Member, Survey};
+use crate::{record, session_task};
 
 pub async fn diagnose(ensemble: &Arc<Ensemble>) -> Result<Diagnosis> {
-    let (link, layout) = (keeper::link(ensemble).await?, &ensemble.layout);
+    let layout = &ensemble.layout;
+    let link = session_task::any_link(ensemble).await?;
     link.check(&layout.root).await?;
     record::require_chroot(layout, &link).await?;
     let acl = link.ask(&layout.root, Client::get_acl).await?;
-    let (members, failures) = members::survey(ensemble).await?;
+    let Survey { members, unknown } = members::survey(ensemble, &link, Vec::new()).await?;
     let (status, settings) = tokio::join!(ask(ensemble, &members, "srvr"), ask(ensemble, &members, "conf"));
     let version = field(&status, "Zookeeper version:").and_then(|build| build.split(['-', ',']).next());
     let tick =
@@ -38,7 +40,7 @@ pub async fn diagnose(ensemble: &Arc<Ensemble>) -> Result<Diagnosis> {
         },
         acl.filter(|_| !admits_anyone(&link.acl)).and_then(|(acl, _)| open_to_all(&acl, &layout.root)),
     ];
-    let unasked = failures.iter().map(|cause| {
+    let unasked = unknown.iter().map(|cause| {
         Finding::new(
             Severity::Unknown,
             format!("it is unknown whether all endpoints are one ensemble: {cause}"),
@@ -51,7 +53,7 @@ pub async fn diagnose(ensemble: &Arc<Ensemble>) -> Result<Diagnosis> {
 /// The reply to a four-letter command. One that fails tells as little as one that the server does not allow.
 async fn ask(ensemble: &Ensemble, members: &[Member<'_>], command: &str) -> String {
     let Some(Member { endpoint, socket, .. }) = members.first() else { return String::new() };
-    let reply = ensemble.dialer.command(endpoint, *socket, command);
+    let reply = command::send(&ensemble.dialer.settings, endpoint, *socket, command);
     ensemble.runtime.timeout(ensemble.dialer.settings.request_timeout, reply).await.unwrap_or_default()
 }
 

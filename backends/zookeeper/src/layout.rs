@@ -1,4 +1,4 @@
-//! Where things are in the tree. This is layout version 1:
+//! Where things are in the tree. Layouts 1 and 2 differ only in the record and the details:
 //!
 //! ```text
 //! /NAMESPACE/record-STAMP                 the record's text
@@ -6,6 +6,7 @@
 //! /NAMESPACE/locks/NAME/ID_LIMIT_NUMBER   a claim's details; the server appends NUMBER
 //! /NAMESPACE/locks/NAME%FFmark            a mark's stamp, length in milliseconds and details
 //! /NAMESPACE/locks/NAME%FFmark-STAMP      its seal
+//! /NAMESPACE/locks/%FFmark-due/...        the index of marks by their ends
 //! /NAMESPACE/locks/%FFmark-acl-NUMBER     the anchor of an ACL that `locks` does not have
 //! /NAMESPACE/scratch-ID                   a throwaway namespace, or a node by which `check` knows the ensemble
 //! ```
@@ -105,7 +106,9 @@ impl Layout {
         if !folder.is_empty() {
             self.namespace = format!("{}{folder}", self.chroot);
         }
-        (self.root, self.locks, self.identify) = (format!("/{}", ClaimId::random()), "/".into(), identify);
+        self.root = format!("/{}", ClaimId::random());
+        self.locks = "/".into();
+        self.identify = identify;
     }
 
     pub fn container(&self, name: &str) -> String {
@@ -114,6 +117,10 @@ impl Layout {
 
     pub fn mark(&self, name: &str) -> String {
         self.container(name) + MARK
+    }
+
+    pub fn mark_index(&self) -> String {
+        format!("{}/{MARK}-due", self.locks)
     }
 
     /// Where an ACL can be anchored, the best first. A throwaway namespace would take its own anchor along.
@@ -196,7 +203,8 @@ mod tests {
     fn roots_that_cannot_be_used_are_refused() {
         for (path, namespace) in [(None, "zookeeper"), (Some("a//b"), "shop"), (Some("a/.."), "shop")] {
             let mut settings = Settings::default();
-            (settings.path, settings.namespace) = (path.map(String::from), namespace.into());
+            settings.path = path.map(String::from);
+            settings.namespace = namespace.into();
             assert!(Layout::new(&settings).is_err(), "{path:?} {namespace}");
         }
     }

@@ -4,7 +4,7 @@
 //! A claim is an ephemeral sequential node under its name's container, and its sequence is the node's `czxid`.
 //! A quorum orders all creates and claims only join at the back, so a stale read can only delay a grant. A lease
 //! counts only from when the leader has certainly heard of the session, and only for nodes that the session still
-//! has. `docs/stores/zookeeper.md` has the whole argument.
+//! has. `DESIGN.md` has the whole argument.
 
 mod acquire;
 mod anchor;
@@ -19,8 +19,8 @@ mod diagnose;
 mod ensemble;
 mod error;
 mod hints;
+mod history;
 mod inspect;
-mod keeper;
 mod layout;
 mod marks;
 mod members;
@@ -30,6 +30,7 @@ mod queue;
 mod record;
 mod release;
 mod renew;
+mod session_task;
 mod wait;
 
 pub use backend::ZooKeeperBackend;

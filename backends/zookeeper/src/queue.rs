@@ -35,12 +35,12 @@ pub async fn in_order(link: &Link, container: &str, children: Vec<String>) -> Re
     }
     let paths: Vec<_> = queue.iter().map(|node| node.path(container)).collect();
     let stats = contents(link, &paths).await?.into_iter().zip(queue);
-    let mut born = Vec::new();
+    let mut by_zxid = Vec::new();
     for (content, node) in stats {
-        born.extend(content?.map(|(_, stat)| (stat.czxid, node)));
+        by_zxid.extend(content?.map(|(_, stat)| (stat.czxid, node)));
     }
-    born.sort_unstable_by_key(|(czxid, _)| *czxid);
-    Ok(born.into_iter().map(|(_, node)| node).collect())
+    by_zxid.sort_unstable_by_key(|(czxid, _)| *czxid);
+    Ok(by_zxid.into_iter().map(|(_, node)| node).collect())
 }
 
 /// The claims ahead of `own`, or `None` if it is not in the queue.
@@ -62,15 +62,15 @@ pub async fn contents(link: &Link, paths: &[String]) -> Result<Vec<Result<Option
 }
 
 /// For each path, the node's children, none if it is gone, or why it could not be read.
-pub async fn families(link: &Link, paths: &[String]) -> Result<Vec<Result<Vec<String>>>> {
-    let family = |result| match result {
+pub async fn children_of_each(link: &Link, paths: &[String]) -> Result<Vec<Result<Vec<String>>>> {
+    let children_in = |result| match result {
         Some(MultiReadResult::Children { children }) => children,
         _ => Vec::new(),
     };
     Ok(read_each(link, paths, |reader, path| reader.add_get_children(path))
         .await?
         .into_iter()
-        .map(|it| it.map(family))
+        .map(|it| it.map(children_in))
         .collect())
 }
 
@@ -81,10 +81,11 @@ async fn read_each(
 ) -> Result<Vec<Result<Option<MultiReadResult>>>> {
     let mut all = Vec::with_capacity(paths.len());
     for chunk in paths.chunks(PATHS_PER_READ) {
-        let (mut reader, first) = (link.client.new_multi_reader(), chunk.first().map_or("", String::as_str));
+        let first = chunk.first().map_or("", String::as_str);
+        let mut reader = link.client.new_multi_reader();
         chunk.iter().try_for_each(|path| add(&mut reader, path)).map_err(translate)?;
-        for (result, path) in link.ask(first, |_, _| reader.commit()).await?.into_iter().flatten().zip(chunk)
-        {
+        let results = link.ask(first, |_, _| reader.commit()).await?.unwrap_or_default();
+        for (result, path) in results.into_iter().zip(chunk) {
             all.push(match result {
                 MultiReadResult::Error { err: ZkError::NoNode } => Ok(None),
                 MultiReadResult::Error { err } => Err(blame(err, "read", path)),

@@ -2,40 +2,52 @@
 
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{OptionFuture, join, try_join_all};
 use leasehold_core::backend::Record;
 use leasehold_core::{Error, ErrorKind, Result};
 use zookeeper_client::{Client, CreateMode, Error as ZkError};
 
-use crate::connection::{Link, Verdict, Write, refusal};
+use crate::connection::{Link, TxnResult, Write, refusal};
 use crate::ensemble::Ensemble;
-
 use crate::layout::Layout;
-use crate::{keeper, queue};
+use crate::{queue, session_task};
 
 /// How many deletes are under way at once, few enough for the last to be answered in time.
 const DELETES_AT_ONCE: usize = 256;
 /// The data of a namespace's node that was made only to hold a throwaway one. The first record clears it.
 const BORROWED: &str = "scratch";
 
+/// Every round of renewals does this, so a record that has not changed takes one round trip.
 pub async fn read(ensemble: &Arc<Ensemble>) -> Result<Option<Record>> {
-    let (link, layout) = (keeper::link(ensemble).await?, &ensemble.layout);
-    if !link.check(&layout.root).await? {
-        return require_chroot(layout, &link).await.map(|()| None);
+    let layout = &ensemble.layout;
+    let link = session_task::any_link(ensemble).await?;
+    let last_version = *ensemble.record_version.lock();
+    // A member can lag. The reads behind this check see every write that came before it.
+    let has_root = link.check(&layout.root);
+    let unchanged = OptionFuture::from(last_version.map(|version| read_version(layout, &link, version)));
+    let (has_root, unchanged) = join(has_root, unchanged).await;
+    if !has_root? {
+        require_chroot(layout, &link).await?;
+        return Ok(None);
     }
-    loop {
+    let mut record = unchanged.transpose()?.flatten();
+    while record.is_none() {
         let children = queue::children(&link, &layout.root).await?;
-        let Some(version) = children.iter().find_map(|child| Layout::record_version(child)) else {
-            return Ok(None);
-        };
-        if let Some((text, _)) = link.ask(&layout.record(version), Client::get_data).await? {
-            return Ok(Some(Record::new(version, String::from_utf8_lossy(&text))));
-        }
+        let Some(version) = children.iter().find_map(|child| Layout::record_version(child)) else { break };
+        *ensemble.record_version.lock() = Some(version);
+        record = read_version(layout, &link, version).await?;
     }
+    Ok(record)
+}
+
+async fn read_version(layout: &Layout, link: &Link, version: u64) -> Result<Option<Record>> {
+    let node = link.ask(&layout.record(version), Client::get_data).await?;
+    Ok(node.map(|(text, _)| Record::new(version, String::from_utf8_lossy(&text))))
 }
 
 pub async fn write(ensemble: &Arc<Ensemble>, expected: Option<u64>, text: &str) -> Result<bool> {
-    let (link, layout) = (keeper::link(ensemble).await?, &ensemble.layout);
+    let layout = &ensemble.layout;
+    let link = session_task::any_link(ensemble).await?;
     ensemble.anchor.ensure(layout, &link).await?;
     let condition = match expected {
         Some(version) => Write::Delete(layout.record(version)),
@@ -53,9 +65,9 @@ pub async fn write(ensemble: &Arc<Ensemble>, expected: Option<u64>, text: &str) 
     let writes =
         [condition, Write::Create(layout.record(fastrand::u64(..)), CreateMode::Persistent, text.into())];
     match link.commit(&writes).await? {
-        Verdict::Applied(_) => Ok(true),
-        Verdict::Refused(_, ZkError::NoNode | ZkError::BadVersion) => Ok(false),
-        Verdict::Refused(index, error) => Err(refusal(&writes, index, error)),
+        TxnResult::Applied(_) => Ok(true),
+        TxnResult::Refused(_, ZkError::NoNode | ZkError::BadVersion) => Ok(false),
+        TxnResult::Refused(index, error) => Err(refusal(&writes, index, error)),
     }
 }
 
@@ -91,16 +103,16 @@ pub async fn require_chroot(layout: &Layout, link: &Link) -> Result<()> {
 }
 
 pub async fn erase(ensemble: &Arc<Ensemble>) -> Result<()> {
-    let (link, layout) = (keeper::link(ensemble).await?, &ensemble.layout);
+    let layout = &ensemble.layout;
+    let link = session_task::any_link(ensemble).await?;
     link.check(&layout.root).await?;
-    for parent in [&layout.locks, &layout.root] {
-        let mut children = queue::children(&link, parent).await?;
-        children.retain(|child| parent == &layout.locks || Layout::record_version(child).is_some());
-        for chunk in children.chunks(DELETES_AT_ONCE) {
-            try_join_all(chunk.iter().map(|child| delete(&link, format!("{parent}/{child}")))).await?;
-        }
-        delete(&link, parent.clone()).await?;
-    }
+    ensemble.history.forget();
+    // The index of marks is the only tree there, apart from containers that are in use.
+    delete_tree(&link, layout.mark_index()).await?;
+    delete_children(&link, &layout.locks, |_| true).await?;
+    delete(&link, layout.locks.clone()).await?;
+    delete_children(&link, &layout.root, |child| Layout::record_version(child).is_some()).await?;
+    delete(&link, layout.root.clone()).await?;
     let namespace = link.ask(&layout.namespace, Client::get_data).await;
     if namespace.is_ok_and(|node| node.is_some_and(|(data, _)| data == BORROWED.as_bytes())) {
         let in_use = [ZkError::NotEmpty, ZkError::NoNode, ZkError::NoAuth];
@@ -109,13 +121,41 @@ pub async fn erase(ensemble: &Arc<Ensemble>) -> Result<()> {
     Ok(())
 }
 
+async fn delete_children(link: &Link, parent: &str, is_ours: impl Fn(&str) -> bool) -> Result<()> {
+    let mut children = queue::children(link, parent).await?;
+    children.retain(|child| is_ours(child));
+    for chunk in children.chunks(DELETES_AT_ONCE) {
+        try_join_all(chunk.iter().map(|child| delete(link, format!("{parent}/{child}")))).await?;
+    }
+    Ok(())
+}
+
+async fn delete_tree(link: &Link, top: String) -> Result<()> {
+    let mut levels = Vec::new();
+    let mut level = vec![top];
+    while !level.is_empty() {
+        let mut below = Vec::new();
+        for (parent, children) in level.iter().zip(queue::children_of_each(link, &level).await?) {
+            below.extend(children?.iter().map(|child| format!("{parent}/{child}")));
+        }
+        levels.push(level);
+        level = below;
+    }
+    for level in levels.iter().rev() {
+        for chunk in level.chunks(DELETES_AT_ONCE) {
+            try_join_all(chunk.iter().map(|path| delete(link, path.clone()))).await?;
+        }
+    }
+    Ok(())
+}
+
 async fn delete(link: &Link, path: String) -> Result<()> {
     let write = [Write::Delete(path.clone())];
     match link.commit(&write).await? {
-        Verdict::Applied(_) | Verdict::Refused(_, ZkError::NoNode) => Ok(()),
-        Verdict::Refused(_, ZkError::NotEmpty) => {
+        TxnResult::Applied(_) | TxnResult::Refused(_, ZkError::NoNode) => Ok(()),
+        TxnResult::Refused(_, ZkError::NotEmpty) => {
             Err(Error::new(ErrorKind::Busy, format_args!("{path} is still in use")))
         }
-        Verdict::Refused(_, error) => Err(write[0].refusal(error)),
+        TxnResult::Refused(_, error) => Err(write[0].refusal(error)),
     }
 }

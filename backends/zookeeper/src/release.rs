@@ -8,20 +8,20 @@ use leasehold_core::{Error, Result};
 use zookeeper_client::{Client, Error as ZkError};
 
 use crate::batch::Transactions;
-use crate::change::{Aim, Change, Outcome};
+use crate::change::{Action, Change, Outcome};
 use crate::claims::Stage;
 use crate::connection::{Link, Write};
 use crate::ensemble::Ensemble;
 use crate::layout::stem;
-use crate::{keeper, queue};
+use crate::{queue, session_task};
 
 pub async fn release(batcher: &Batcher<Transactions>, claim: &Arc<Claim>) -> Result<bool> {
-    let Transactions(ensemble) = batcher.carrier();
+    let ensemble = &batcher.carrier().ensemble;
     let delete = async |link: Arc<Link>, number, announces| {
         // The announcement takes a number, and would hide that two later claims of this client are adjacent.
         let announce = announces && ensemble.claims.count(claim) <= 2 && ensemble.anchor.holds(&link.acl);
-        let aim = Aim::Delete { number, announce };
-        Ok(matches!(batcher.urgent(Change::new(ensemble, &link, claim, aim)).await?, Outcome::Deleted))
+        let action = Action::Delete { number, announce };
+        Ok(matches!(batcher.urgent(Change::new(ensemble, &link, claim, action)).await?, Outcome::Deleted))
     };
     remove(ensemble, claim, || stem(&ensemble.layout.container(claim.name()), claim), delete).await
 }
@@ -58,20 +58,20 @@ pub async fn remove<F: Future<Output = Result<bool>>>(
     let mut existed = claim.loss().is_none();
     for session in sessions {
         if let Some(link) = ensemble.sessions.link_of(&session).await? {
-            existed |=
-                delete_each(&link, link.ask(&stem, Client::list_ephemerals).await?.unwrap_or_default())
-                    .await?;
+            let paths = link.ask(&stem, Client::list_ephemerals).await?.unwrap_or_default();
+            existed |= delete_each(&link, paths).await?;
         }
     }
     Ok(existed)
 }
 
 pub async fn evict(ensemble: &Arc<Ensemble>, name: &str, id: ClaimId) -> Result<bool> {
-    let (link, container) = (keeper::link(ensemble).await?, ensemble.layout.container(name));
+    let link = session_task::any_link(ensemble).await?;
+    let container = ensemble.layout.container(name);
     link.check(&ensemble.layout.root).await?;
     let queue = queue::read(&link, &container).await?;
-    delete_each(&link, queue.iter().filter(|node| node.id == id).map(|node| node.path(&container)).collect())
-        .await
+    let paths = queue.iter().filter(|node| node.id == id).map(|node| node.path(&container)).collect();
+    delete_each(&link, paths).await
 }
 
 /// Returns whether any of the nodes existed.

@@ -1,12 +1,12 @@
 //! Proves that a session lives, and learns which of its nodes exist. That takes two requests, however many they are.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join};
-use leasehold_core::Result;
 use leasehold_core::backend::{Claim, ClaimId, Moment, Schedule};
+use leasehold_core::{ErrorKind, Result};
 use zookeeper_client::Client;
 
 use crate::connection::{Link, Session};
@@ -17,7 +17,14 @@ use crate::error::translate;
 /// a TTL left, which covers an outage of a quarter and the reconnect.
 pub const RENEWALS_PER_TTL: u32 = 15;
 
-/// Callers may poll their own requests, which hold nothing that a renewal needs.
+/// What a heartbeat has shown.
+pub struct Heartbeat {
+    /// From when the session's timeout certainly counts.
+    since: Moment,
+    /// The claims whose nodes exist.
+    present: HashSet<ClaimId>,
+}
+
 pub fn schedule() -> Schedule {
     let mut schedule = Schedule::default();
     schedule.renewals_per_ttl = RENEWALS_PER_TTL;
@@ -27,57 +34,88 @@ pub fn schedule() -> Schedule {
 pub async fn renew(ensemble: &Ensemble, claims: &[Arc<Claim>], timeout: Duration) -> Result<()> {
     ensemble.claims.forget_lapsed(ensemble.runtime.now());
     ensemble.sessions.trim();
-    let mut sessions = HashMap::new();
+    let mut by_session: Vec<(Arc<Session>, Vec<&Claim>)> = Vec::new();
     for claim in claims {
         // A claim that is not in the table has been released meanwhile.
-        if let Some((session, _)) = ensemble.claims.find(claim.id()) {
-            sessions
-                .entry(Arc::as_ptr(&session).addr())
-                .or_insert_with(|| (session, Vec::new()))
-                .1
-                .push(claim);
+        let Some((session, _)) = ensemble.claims.find(claim.id()) else { continue };
+        match by_session.iter_mut().find(|(known, _)| Arc::ptr_eq(known, &session)) {
+            Some((_, its_claims)) => its_claims.push(claim),
+            None => by_session.push((session, vec![claim])),
         }
     }
-    let renewals = sessions.into_values().map(async |(session, claims)| {
-        let Some(link) = ensemble.runtime.timeout(timeout, session.link()).await? else {
-            claims.iter().for_each(|claim| claim.mark_removed());
-            return Ok(());
-        };
-        let (since, present) = beat(ensemble, &session, &link, timeout).await?;
-        for claim in claims {
-            if present.contains(&claim.id()) {
-                ensemble.claims.confirm(claim, since, link.ttl());
-            } else {
-                claim.mark_removed();
-            }
-        }
-        Ok(())
-    });
+    let renewals =
+        by_session.iter().map(|(session, claims)| renew_session(ensemble, session, claims, timeout));
     join_all(renewals.collect::<Vec<_>>()).await.into_iter().collect()
 }
 
-/// A heartbeat through a quorum, and a list of the session's nodes right behind it. Neither waits for a batch.
+async fn renew_session(
+    ensemble: &Ensemble,
+    session: &Arc<Session>,
+    claims: &[&Claim],
+    timeout: Duration,
+) -> Result<()> {
+    let Some(link) = ensemble.runtime.timeout(timeout, session.link()).await? else {
+        // After an ordinary expiry their leases have ended already, and then this is no sign of lost data.
+        for claim in claims {
+            claim.mark_removed();
+        }
+        return Ok(());
+    };
+    let Heartbeat { since, present } = heartbeat(ensemble, session, &link, timeout).await?;
+    for claim in claims {
+        if present.contains(&claim.id()) {
+            ensemble.claims.confirm(claim, since, link.ttl());
+        } else if ensemble.claims.find(claim.id()).is_some() {
+            claim.mark_removed();
+        }
+    }
+    Ok(())
+}
+
+/// A transaction through a quorum, and a list of the session's nodes right behind it. Neither waits for a batch.
 ///
-/// Returns from when the session's timeout counts, and the claims whose nodes exist. Deletes the session's other
-/// nodes, which it would keep for ever.
-pub async fn beat(
+/// Deletes the session's nodes that belong to no claim, which it would keep for ever.
+pub async fn heartbeat(
     ensemble: &Ensemble,
     session: &Arc<Session>,
     link: &Link,
     timeout: Duration,
-) -> Result<(Moment, HashSet<ClaimId>)> {
+) -> Result<Heartbeat> {
     let Ensemble { layout, claims, runtime, .. } = ensemble;
     let sent = runtime.now();
-    link.lease.lock().beaten = sent;
-    let answers = try_join(link.check(&layout.root), link.ask(&layout.locks, Client::list_ephemerals));
-    let (_, paths) = link.within(timeout, answers).await.map_err(translate)??;
-    let (now, mut present) = (runtime.now(), HashSet::new());
+    link.lease.lock().last_heartbeat = sent;
+    // Each queues its request when it is first polled, and they are polled in this order.
+    let list = async { link.ask(&layout.locks, Client::list_ephemerals).await };
+    let answers = try_join(reach_quorum(ensemble, link), list);
+    let ((), paths) = link.within(timeout, answers).await.map_err(translate)??;
+    let now = runtime.now();
+    let mut present = HashSet::new();
     for path in paths.unwrap_or_default() {
-        match (layout.identify)(&path).filter(|(id, number)| claims.owns(session, *id, *number, now)) {
-            Some((id, _)) => present.extend([id]),
-            // The request is sent although nobody awaits it. If it fails, the next beat repeats it.
-            None => drop(link.client.delete(&path, None)),
+        let Some((id, number)) = (layout.identify)(&path) else { continue };
+        if claims.owns(session, id, number, now) {
+            present.insert(id);
+        } else {
+            // The request is sent although nobody awaits it. If it fails, the next heartbeat repeats it.
+            drop(link.client.delete(&path, None));
         }
     }
-    Ok((link.lease.lock().proven_by(sent), present))
+    Ok(Heartbeat { since: link.lease.lock().proven_by(sent), present })
+}
+
+/// A client that takes locks follows the ensemble's [history](crate::history) by it. One that only lists changes nothing.
+async fn reach_quorum(ensemble: &Ensemble, link: &Link) -> Result<()> {
+    let Ensemble { layout, history, .. } = ensemble;
+    let seen = history.seen();
+    if !seen.is_empty() {
+        match link.touch(&layout.locks).await {
+            Ok(Some(stat)) => {
+                history.observe(seen, stat);
+                return Ok(());
+            }
+            // Keeping a lock takes only the right to read.
+            Err(error) if error.kind() == ErrorKind::Denied => {}
+            other => return other.map(drop),
+        }
+    }
+    link.check(&layout.root).await.map(drop)
 }

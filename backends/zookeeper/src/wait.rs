@@ -30,16 +30,16 @@ const MOST_BLOCKERS: usize = 64;
 
 /// What a round of watching has shown.
 #[derive(PartialEq)]
-enum Turn {
+enum Watched {
     Granted,
     /// The queue must be read again.
-    Unknown,
+    Changed,
 }
 
 pub async fn wait(ensemble: &Ensemble, claim: &Arc<Claim>) -> Result<()> {
-    let Ensemble { layout, sessions, claims, looks, runtime, .. } = ensemble;
+    let Ensemble { layout, sessions, claims, watch_permits, runtime, .. } = ensemble;
     let container = layout.container(claim.name());
-    while let Ok(look) = looks.acquire().await
+    while let Ok(permit) = watch_permits.acquire().await
         && let Some((session, Stage::Placed { number, .. })) = claims.find(claim.id())
         && let Some(link) = sessions.link_of(&session).await?
     {
@@ -50,83 +50,96 @@ pub async fn wait(ensemble: &Ensemble, claim: &Arc<Claim>) -> Result<()> {
         let own = Node::of(claim, number);
         let Some(ahead) = queue::ahead_of(&queue, own) else { break };
         let periods = u32::try_from(1 + ahead.len() / AHEAD_PER_RECHECK).unwrap_or(u32::MAX);
-        let turn = tokio::select! {
+        let watched = tokio::select! {
             biased;
             // A new link carries no watches.
-            () = link.broken.cancelled() => Turn::Unknown,
-            turn = watch(ensemble, &link, &container, own, ahead, look) => turn?,
-            () = runtime.sleep(link.ttl().max(SHORTEST_RECHECK).saturating_mul(periods)) => Turn::Unknown,
+            () = link.broken.cancelled() => Watched::Changed,
+            watched = watch(ensemble, &link, &container, own, ahead, permit) => watched?,
+            () = runtime.sleep(link.ttl().max(SHORTEST_RECHECK).saturating_mul(periods)) => Watched::Changed,
         };
-        if turn == Turn::Granted {
+        if watched == Watched::Granted {
             claims.advance(claim.id(), Stage::Placed { number, announces: true });
             return Ok(());
         }
     }
+    // Its node is gone, or its session has ended.
     claim.mark_removed();
     Ok(())
 }
 
-/// `look` is given up once the watches are set.
+/// Watches the claims ahead until their ends grant `own`, or the queue must be read again. `permit` is given up once
+/// the watches are set.
 async fn watch(
     ensemble: &Ensemble,
     link: &Link,
     container: &str,
     own: Node,
     ahead: &[Node],
-    look: SemaphorePermit<'_>,
-) -> Result<Turn> {
+    permit: SemaphorePermit<'_>,
+) -> Result<Watched> {
+    // For each claim ahead its limit, or `None` once it has gone.
     let mut standing: Vec<_> = ahead.iter().map(|node| Some(node.limit)).collect();
-    let blocking = |standing: &[Option<Limit>]| {
-        blockers(&standing.iter().flatten().copied().collect::<Vec<_>>(), own.limit)
-    };
-    let mut watched = blocking(&standing);
-    let sees_all = match watched.len() {
-        0 => return Ok(Turn::Granted),
-        count if count > MOST_BLOCKERS => return await_change(link, container, ahead, own, look).await,
-        count => ahead.len() <= 2 * count,
-    };
-    if sees_all {
-        watched = (0..ahead.len()).collect();
+    let mut indices = blockers_among(&standing, own);
+    if indices.is_empty() {
+        return Ok(Watched::Granted);
     }
-    let nodes = || watched.iter().filter_map(|at| ahead.get(*at));
-    let paths: Vec<_> = [&own].into_iter().chain(nodes()).map(|node| node.path(container)).collect();
+    if indices.len() > MOST_BLOCKERS {
+        return await_change(link, container, ahead, own, permit).await;
+    }
+    // Near the front it is cheaper to watch every claim ahead than to read the queue again after each end.
+    let sees_all = ahead.len() <= 2 * indices.len();
+    if sees_all {
+        indices = (0..ahead.len()).collect();
+    }
+    let nodes: Vec<_> = indices.iter().filter_map(|index| ahead.get(*index)).collect();
+
+    let paths: Vec<_> = [&own].iter().chain(&nodes).map(|node| node.path(container)).collect();
     let watchers = try_join_all(paths.iter().map(|path| link.ask(path, Client::get_and_watch_data)));
-    let handover =
-        nodes().find(|node| !sees_all && node.limit == Limit::EXCLUSIVE).map(|node| node.handover(container));
+    let announcer = nodes.iter().find(|node| !sees_all && node.limit == Limit::EXCLUSIVE);
+    let handover = announcer.map(|node| node.handover(container));
     let handover =
         OptionFuture::from(handover.as_ref().map(|path| link.ask(path, Client::check_and_watch_stat)));
     let mut watchers = watchers.await?.into_iter().map(|node| node.map(|(.., watcher)| watcher.changed()));
     let mut handover = handover.await.transpose()?.flatten().map(|(_, watcher)| watcher.changed());
-    drop(look);
-    let Some(mut own_end) = watchers.next().flatten().map(Box::pin) else { return Ok(Turn::Unknown) };
+    drop(permit);
+    let Some(mut own_change) = watchers.next().flatten().map(Box::pin) else { return Ok(Watched::Changed) };
 
-    let mut ends: FuturesUnordered<_> =
-        watched.iter().zip(watchers).map(|(at, watcher)| next_change(*at, watcher)).collect();
-    let turn = loop {
-        let (at, gone) = tokio::select! {
-        biased;
-        _ = &mut own_end => return Ok(Turn::Unknown),
-        Some(change) = ends.next() => change, };
-        if let Some(path) = ahead.get(at).filter(|_| !gone).map(|node| node.path(container)) {
-            // Its details were amended.
-            let node = link.ask(&path, Client::get_and_watch_data).await?;
-            ends.push(next_change(at, node.map(|(.., watcher)| watcher.changed())));
+    let mut changes: FuturesUnordered<_> =
+        indices.iter().zip(watchers).map(|(index, watcher)| next_change(*index, watcher)).collect();
+    let watched = loop {
+        let (index, is_gone) = tokio::select! {
+            biased;
+            _ = &mut own_change => return Ok(Watched::Changed),
+            Some(change) = changes.next() => change,
+        };
+        if !is_gone && let Some(node) = ahead.get(index) {
+            // Its details were amended, which has used up the watch.
+            let node = link.ask(&node.path(container), Client::get_and_watch_data).await?;
+            changes.push(next_change(index, node.map(|(.., watcher)| watcher.changed())));
             continue;
         }
         // Events arrive in the order of the changes, so any that came before this end is here by now.
         let announced = handover.take().and_then(FutureExt::now_or_never);
         let was_first = announced.is_some_and(|event| event.event_type == EventType::NodeCreated);
-        standing.get_mut(if was_first { 0 } else { at }..=at).unwrap_or_default().fill(None);
-        if (&mut own_end).now_or_never().is_some() {
-            return Ok(Turn::Unknown);
-        } else if blocking(&standing).is_empty() {
-            break Turn::Granted;
-        } else if !sees_all {
-            break Turn::Unknown;
+        let first_gone = if was_first { 0 } else { index };
+        standing.get_mut(first_gone..=index).unwrap_or_default().fill(None);
+        if (&mut own_change).now_or_never().is_some() {
+            return Ok(Watched::Changed);
+        }
+        if blockers_among(&standing, own).is_empty() {
+            break Watched::Granted;
+        }
+        if !sees_all {
+            break Watched::Changed;
         }
     };
-    ensemble.claims.keep_watches(own.id, Box::new((own_end, ends)));
-    Ok(turn)
+    ensemble.claims.keep_watches(own.id, Box::new((own_change, changes)));
+    Ok(watched)
+}
+
+fn blockers_among(standing: &[Option<Limit>], own: Node) -> Vec<usize> {
+    let limits: Vec<_> = standing.iter().flatten().copied().collect();
+    blockers(&limits, own.limit)
 }
 
 /// The index of a claim whose watch has fired, and whether it is gone. One without a watch was gone already.
@@ -140,14 +153,14 @@ async fn await_change(
     container: &str,
     ahead: &[Node],
     own: Node,
-    look: SemaphorePermit<'_>,
-) -> Result<Turn> {
+    permit: SemaphorePermit<'_>,
+) -> Result<Watched> {
     if let Some((children, watcher)) = link.ask(container, Client::list_and_watch_children).await? {
         let queue = queue::in_order(link, container, children).await?;
-        drop(look);
+        drop(permit);
         if queue::ahead_of(&queue, own) == Some(ahead) {
             watcher.changed().await;
         }
     }
-    Ok(Turn::Unknown)
+    Ok(Watched::Changed)
 }

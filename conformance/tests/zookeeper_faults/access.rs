@@ -4,7 +4,8 @@ use std::fs;
 use std::net::Ipv4Addr;
 
 use leasehold::backend::Severity;
-use leasehold::{Config, Error, ErrorKind, Locks};
+use leasehold::backend::kit::tls::rustls::crypto::CryptoProvider;
+use leasehold::{Error, ErrorKind};
 use leasehold_testbed::{Credentials, Deployment, Tls, Topology, unique_namespace};
 use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, Error as ZkError, Permission};
 
@@ -101,9 +102,7 @@ async fn the_least_permissions_are_enough() -> Outcome {
     let report = client(&(twice + &login(PASSWORD))).await?.check().await;
     assert!(report.stores[0].error.is_none(), "{report:?}");
 
-    let config =
-        Config::from_toml(&format!("[stores.default]\n{table}"))?.scratch("default", "id-1", None)?;
-    let scratch = Locks::from_config(&config).await?;
+    let scratch = scratch_client(&table).await?;
     scratch.lock("stock").await?.release().await?;
     scratch.erase_namespace().await?;
 
@@ -157,6 +156,14 @@ async fn tls_errors_name_the_certificate_at_fault() -> Outcome {
     let no_identity = format!("{plain}tls.ca_file = {:?}\n", files.ca_file);
     refusal(&no_identity, ErrorKind::Denied, "tls.cert_file").await?;
     refusal(&plain, ErrorKind::Unavailable, "tls settings").await.map(drop)
+}
+
+#[tokio::test]
+async fn tls_leaves_the_choice_of_a_provider_to_the_application() -> Outcome {
+    let servers = Deployment::start(Topology::zookeeper(1).tls(Tls::Mutual)).await?;
+    client(&servers.store_table("shop", LONG_TTL)).await?.lock("stock").await?.release().await?;
+    assert!(CryptoProvider::get_default().is_none());
+    Ok(())
 }
 
 #[tokio::test]

@@ -30,7 +30,7 @@ async fn tokens_rise_although_numbers_restart_in_a_collected_container() -> Outc
 #[tokio::test]
 async fn fixed_nodes_that_were_deleted_are_made_again() -> Outcome {
     let (servers, namespace) = (shared_server().await?, unique_namespace());
-    let locks = client(&servers.store_table(&namespace, LONG_TTL)).await?;
+    let locks = client(&(servers.store_table(&namespace, LONG_TTL) + "after_data_loss = 'grant'")).await?;
     locks.lock("stock").await?.release().await?;
     let admin = servers.member(0).zookeeper().await?;
 

@@ -1,7 +1,6 @@
 //! Nodes in the namespace that are not its own, and throwaway namespaces.
 
 use leasehold::backend::Severity;
-use leasehold::{Config, Locks};
 use leasehold_testbed::unique_namespace;
 use zookeeper_client::{Acls, CreateMode};
 
@@ -34,9 +33,8 @@ async fn foreign_nodes_are_named_and_neither_hide_nor_block_a_lock() -> Outcome 
 async fn a_throwaway_namespace_is_unseen_and_leaves_nothing() -> Outcome {
     let (servers, namespace) = (shared_server().await?, unique_namespace());
     let table = servers.store_table(&namespace, LONG_TTL);
-    let config =
-        Config::from_toml(&format!("[stores.default]\n{table}"))?.scratch("default", "id-1", None)?;
-    let (scratch, locks) = (Locks::from_config(&config).await?, client(&table).await?);
+    let scratch = scratch_client(&table).await?;
+    let locks = client(&table).await?;
     scratch.lock("stock").await?.release().await?;
     scratch.erase_namespace().await?;
     assert_eq!(servers.keys_from(&namespace).await?, Vec::<String>::new());

@@ -7,6 +7,7 @@ mod layout;
 mod marks;
 mod members;
 mod requests;
+mod restores;
 mod scene;
 mod sessions;
 mod snapshots;

@@ -79,8 +79,10 @@ async fn a_hold_survives_a_broken_connection_when_every_member_is_slow() -> Outc
 async fn a_member_that_is_silent_from_the_start_costs_under_eight_seconds() -> Outcome {
     let link = shared_ensemble().await?.link()?;
     link.member(0).silence();
-    // A client starts at a random endpoint.
-    while link.member(0).sent().connections == 0 {
+    // A client starts at a random endpoint. One that starts at the silent member tries that twice.
+    let mut connections = 0;
+    while connections < 2 {
+        let before = link.member(0).sent().connections;
         let locks = client(&bare_table(&link.endpoints(), &unique_namespace())).await?;
         let began = Instant::now();
         for _ in 0..10 {
@@ -88,8 +90,9 @@ async fn a_member_that_is_silent_from_the_start_costs_under_eight_seconds() -> O
         }
         assert!(began.elapsed() < Duration::from_secs(8), "it took {:?}", began.elapsed());
         locks.close().await?;
+        connections = link.member(0).sent().connections - before;
     }
-    assert_eq!(link.member(0).sent().connections, 1, "the silent member is not tried again");
+    assert_eq!(connections, 2, "it is tried once for a session, and once as a member");
     Ok(())
 }
 
@@ -119,7 +122,7 @@ async fn locks_survive_the_leader_and_end_with_the_quorum() -> Outcome {
 }
 
 #[tokio::test]
-async fn a_restart_with_data_keeps_locks_and_tokens_and_one_without_is_noticed() -> Outcome {
+async fn a_restart_with_data_keeps_locks_and_tokens() -> Outcome {
     let servers = Deployment::start(Topology::zookeeper(1)).await?;
     let locks = client(&servers.store_table("shop", Duration::from_secs(20))).await?;
     let held = locks.lock("stock").await?;
@@ -129,10 +132,7 @@ async fn a_restart_with_data_keeps_locks_and_tokens_and_one_without_is_noticed()
     held.release().await?;
     let held = locks.lock("stock").await?;
     assert!(held.token() > before);
-
-    servers.member(0).restart_empty().await?;
-    assert_eq!(tokio::time::timeout(PATIENCE, held.lost()).await?, Loss::Removed);
-    assert!(locks.try_lock("stock").await?.is_some());
+    assert!(locks.pauses().await?.is_empty());
     Ok(())
 }
 
@@ -173,14 +173,37 @@ async fn check_refuses_endpoints_that_are_not_one_ensemble() -> Outcome {
     assert_eq!(error.kind(), ErrorKind::Misconfigured);
     assert!(endpoints.iter().all(|endpoint| error.to_string().contains(endpoint)), "{error}");
 
-    let legacy = bare_table(&endpoints, "shop")
-        + &format!("protocol = 'curator'\nkey = '/{namespace}/locks/{{name}}'");
-    let route = "[[routes]]\nprefix = 'job'\nstore = 'default'\nalso = 'legacy'";
-    let report =
-        client(&format!("backend = 'memory'\n[stores.legacy]\n{legacy}\n{route}")).await?.check().await;
+    let legacy = beside_curator(&bare_table(&endpoints, "shop"), &format!("/{namespace}/locks")).await?;
+    let report = legacy.check().await;
     assert!(report.stores.iter().any(|store| store.error.is_some()), "{report:?}");
     assert_eq!(ensemble.keys_from(&namespace).await?, Vec::<String>::new());
     Ok(())
+}
+
+#[tokio::test]
+async fn no_lock_is_granted_through_endpoints_that_are_not_one_ensemble() -> Outcome {
+    let (ensemble, namespace) = (shared_ensemble().await?, unique_namespace());
+    let endpoints = [ensemble.member(0).address(), shared_server().await?.member(0).address()];
+    let table = bare_table(&endpoints, &namespace);
+    for locks in [client(&table).await?, beside_curator(&table, &format!("/{namespace}")).await?] {
+        let error = locks.lock("job").await.err().ok_or("it was granted")?;
+        assert_eq!(error.kind(), ErrorKind::Misconfigured);
+        assert!(endpoints.iter().all(|endpoint| error.to_string().contains(endpoint)), "{error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_second_ensemble_that_was_down_at_first_is_refused_once_it_answers() -> Outcome {
+    let other = shared_server().await?.link()?;
+    other.cut();
+    let endpoints = [shared_ensemble().await?.member(0).address(), other.address_of(0)];
+    let locks = client(&(bare_table(&endpoints, &unique_namespace()) + "ttl = '3s'")).await?;
+    locks.lock("stock").await?.release().await?;
+    other.heal();
+    let is_refused =
+        async || Ok(locks.try_lock("stock").await.is_err_and(|it| it.kind() == ErrorKind::Misconfigured));
+    until("the refusal", is_refused).await
 }
 
 #[tokio::test]

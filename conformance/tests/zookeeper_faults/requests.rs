@@ -173,7 +173,8 @@ async fn renewing_a_thousand_locks_sends_no_more_than_renewing_one() -> Outcome 
     stays_held(&guards[0], TTL).await?;
     assert!(guards.iter().all(|guard| guard.is_held()));
     let sent = link.sent().bytes - before;
-    assert!(sent < 2000, "ten renewals sent {sent} bytes");
+    // A round is a heartbeat and a read of the record, of about 210 bytes together.
+    assert!(sent < 4000, "fifteen rounds of renewals sent {sent} bytes");
     Ok(())
 }
 

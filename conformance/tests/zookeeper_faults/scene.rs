@@ -24,6 +24,19 @@ pub async fn client(store_table: &str) -> Outcome<Locks> {
     Ok(Locks::from_config(&Config::from_toml(&format!("[stores.default]\n{store_table}"))?).await?)
 }
 
+/// A client whose names `job*` are also held as Curator holds them, below `folder`.
+pub async fn beside_curator(store_table: &str, folder: &str) -> Outcome<Locks> {
+    let legacy = format!("{store_table}protocol = 'curator'\nkey = '{folder}/{{name}}'");
+    let route = "[[routes]]\nprefix = 'job'\nstore = 'default'\nalso = 'legacy'";
+    client(&format!("backend = 'memory'\n[stores.legacy]\n{legacy}\n{route}")).await
+}
+
+/// A client of the throwaway namespace `id-1`.
+pub async fn scratch_client(store_table: &str) -> Outcome<Locks> {
+    let config = Config::from_toml(&format!("[stores.default]\n{store_table}"))?;
+    Ok(Locks::from_config(&config.scratch("default", "id-1", None)?).await?)
+}
+
 /// A store table with nothing but what it must have.
 pub fn bare_table(endpoints: &[String], namespace: &str) -> String {
     format!("backend = \"zookeeper\"\nendpoints = {endpoints:?}\nnamespace = {namespace:?}\n")

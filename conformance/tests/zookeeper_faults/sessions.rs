@@ -223,3 +223,15 @@ async fn the_idle_connection_of_a_long_session_is_not_forgotten() -> Outcome {
     assert_eq!(link.sent().connections, 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_holder_needs_only_one_connection_to_resume_its_session() -> Outcome {
+    let servers = Deployment::start(Topology::zookeeper(1).args(["maxClientCnxns=1"])).await?;
+    let link = servers.link()?;
+    let locks = client(&link.store_table("shop", 2 * TTL)).await?;
+    let held = locks.request("stock").wait(PATIENCE).acquire().await?;
+    // The end of one connection then reaches the server well after the start of the next.
+    link.delay_requests(TTL / 100);
+    link.disconnect();
+    stays_held(&held, 2 * TTL).await
+}

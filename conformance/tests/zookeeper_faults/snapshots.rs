@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::PathBuf;
 
-use leasehold::{Config, Locks};
 use leasehold_testbed::{Deployment, Member, Topology, unique_namespace};
 use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, Permission};
 
@@ -36,18 +35,6 @@ async fn add_other_peoples_nodes(admin: &Client) -> Outcome {
         writer.commit().await?;
     }
     Ok(())
-}
-
-/// A client whose names are also held as Curator holds them, below `folder`.
-async fn beside_curator(table: &str, folder: &str) -> Outcome<Locks> {
-    let legacy = format!("{table}protocol = 'curator'\nkey = '{folder}/{{name}}'");
-    let route = "[[routes]]\nprefix = 'job'\nstore = 'default'\nalso = 'legacy'";
-    client(&format!("backend = 'memory'\n[stores.legacy]\n{legacy}\n{route}")).await
-}
-
-async fn scratch_client(table: &str) -> Outcome<Locks> {
-    let config = Config::from_toml(&format!("[stores.default]\n{table}"))?;
-    Ok(Locks::from_config(&config.scratch("default", "id-1", None)?).await?)
 }
 
 /// The ACL of the one node below `container`.

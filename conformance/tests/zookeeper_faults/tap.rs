@@ -29,6 +29,8 @@ struct Seen {
     codes: Vec<i32>,
     /// The most requests that a connection has had without an answer.
     most_under_way: i32,
+    /// How many bytes the server has sent.
+    replied: usize,
     /// After a request with this code, no other is passed on until that is set.
     pause: Option<(i32, Arc<SetOnce<()>>)>,
 }
@@ -69,6 +71,11 @@ impl Tap {
         self.seen.lock().pause.insert((code, Arc::default())).1.clone()
     }
 
+    /// How many bytes the server has sent since the last call.
+    pub fn take_replied(&self) -> usize {
+        std::mem::take(&mut self.seen.lock().replied)
+    }
+
     /// The most requests that were without an answer at once, since the last call.
     pub fn take_most_under_way(&self) -> i32 {
         std::mem::take(&mut self.seen.lock().most_under_way)
@@ -106,6 +113,7 @@ async fn carry(client: TcpStream, server: String, unknown: Option<i32>, seen: Ar
         for index in 0.. {
             let frame = read_frame(&mut replies).await?;
             under_way.fetch_sub(i32::from(index > 0 && number_at(&frame, 0)? > 0), Relaxed);
+            seen.lock().replied += frame.len();
             write_frame(&mut to_client, &frame).await?;
         }
         Outcome::Ok(())

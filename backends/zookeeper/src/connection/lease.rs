@@ -46,7 +46,7 @@ pub struct Lease {
     /// When the last request was sent that got an answer.
     pub heard: Moment,
     /// When the last heartbeat was sent.
-    pub beaten: Moment,
+    pub last_heartbeat: Moment,
     requests: Exchanges,
     commits: Exchanges,
 }
@@ -58,7 +58,7 @@ impl Lease {
             ttl,
             opened,
             heard: opened,
-            beaten: opened,
+            last_heartbeat: opened,
             requests: Exchanges::default(),
             commits: Exchanges::default(),
         }

@@ -1,25 +1,28 @@
 //! One connection to one member. It is never repaired: a session moves on to a new one.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
 use leasehold_core::Result;
-use leasehold_core::backend::{Moment, Runtime};
+use leasehold_core::backend::{Endpoint, Moment, Runtime};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use zookeeper_client::{Acl, Acls, Client, CreateMode, Error as ZkError, MultiWriteError, Stat};
 
+use super::io_task::IoTask;
 use super::lease::Lease;
-use super::pump::Pump;
-use super::transaction::{Verdict, Write, last_stat};
+use super::transaction::{TxnResult, Write, last_stat};
 use crate::error::{blame, ends_connection, translate};
 
 pub struct Link {
     /// Lives as long as the link, because the client's futures panic if it is dropped under them. It is dropped
     /// before the client, which would otherwise close the session.
-    pump: Arc<Pump>,
+    io_task: Arc<IoTask>,
     pub client: Client,
+    pub endpoint: Endpoint,
+    pub socket: SocketAddr,
     pub lease: Mutex<Lease>,
     pub broken: CancellationToken,
     /// Who may touch new nodes.
@@ -31,21 +34,23 @@ pub struct Link {
 
 impl Link {
     pub(super) fn new(
-        (pump, client): (Pump, Client),
+        (io_task, client): (IoTask, Client),
+        (endpoint, socket): (Endpoint, SocketAddr),
         acl: Vec<Acl>,
         opened: Moment,
         request_timeout: Duration,
         runtime: Runtime,
     ) -> Self {
-        let (lease, broken) =
-            (Mutex::new(Lease::new(opened, client.session_timeout())), pump.halted().child_token());
+        let ttl = client.session_timeout();
         Self {
-            pump: Arc::new(pump),
-            ttl: client.session_timeout(),
+            broken: io_task.halted().child_token(),
+            io_task: Arc::new(io_task),
             client,
-            lease,
-            broken,
+            endpoint,
+            socket,
+            lease: Mutex::new(Lease::new(opened, ttl)),
             acl,
+            ttl,
             request_timeout,
             runtime,
         }
@@ -59,6 +64,11 @@ impl Link {
     /// The session's timeout.
     pub fn ttl(&self) -> Duration {
         self.ttl
+    }
+
+    /// When every lease that this link has confirmed so far has ended.
+    pub fn leases_end(&self) -> Moment {
+        self.lease.lock().heard + self.ttl
     }
 
     /// Queues a request about a node at once, so requests are served in the order of these calls, awaited or not.
@@ -76,7 +86,7 @@ impl Link {
     }
 
     /// Queues a transaction at once, as [`ask`](Self::ask) does a request.
-    pub fn commit<'a>(&'a self, writes: &[Write]) -> impl Future<Output = Result<Verdict>> + use<'a> {
+    pub fn commit<'a>(&'a self, writes: &[Write]) -> impl Future<Output = Result<TxnResult>> + use<'a> {
         self.commit_with(Acls::new(&self.acl), writes)
     }
 
@@ -85,8 +95,9 @@ impl Link {
         &'a self,
         acl: Acls<'_>,
         writes: &[Write],
-    ) -> impl Future<Output = Result<Verdict>> + use<'a> {
-        let (sent, mut writer) = (self.runtime.now(), self.client.new_multi_writer());
+    ) -> impl Future<Output = Result<TxnResult>> + use<'a> {
+        let sent = self.runtime.now();
+        let mut writer = self.client.new_multi_writer();
         let filled = writes.iter().try_for_each(|write| match write {
             Write::Check(path) => writer.add_check_version(path, -1),
             Write::Create(path, mode, data) => writer.add_create(path, data.as_bytes(), &mode.with_acls(acl)),
@@ -94,37 +105,37 @@ impl Link {
             Write::Delete(path) => writer.add_delete(path, None),
         });
         let answer = filled.map(|()| writer.commit());
-        let verdict = async move {
-            let verdict = match answer?.await {
-                Ok(results) => Verdict::Applied(results),
+        let result = async move {
+            let result = match answer?.await {
+                Ok(results) => TxnResult::Applied(results),
                 Err(MultiWriteError::OperationFailed { index, source }) if !ends_connection(&source) => {
-                    Verdict::Refused(index, source)
+                    TxnResult::Refused(index, source)
                 }
                 Err(error) => return Err(error.into()),
             };
             self.lease.lock().note_commit(sent, self.runtime.now());
-            Ok(verdict)
+            Ok(result)
         };
-        self.answer(sent, verdict).map_err(translate)
+        self.answer(sent, result).map_err(translate)
     }
 
     /// Commits one write, and returns whether it was applied. Of all refusals, only those `expected` are no error.
     pub async fn write(&self, write: Write, expected: &[ZkError]) -> Result<bool> {
         match self.commit(std::slice::from_ref(&write)).await? {
-            Verdict::Applied(_) => Ok(true),
-            Verdict::Refused(_, error) if expected.contains(&error) => Ok(false),
-            Verdict::Refused(_, error) => Err(write.refusal(error)),
+            TxnResult::Applied(_) => Ok(true),
+            TxnResult::Refused(_, error) if expected.contains(&error) => Ok(false),
+            TxnResult::Refused(_, error) => Err(write.refusal(error)),
         }
     }
 
     /// Queues a [touch](Write::touch) at once. Gives the node's stat, or `None` if the node is missing.
     pub fn touch<'a>(&'a self, path: &'a str) -> impl Future<Output = Result<Option<Stat>>> {
-        let verdict = self.commit(&[Write::touch(path)]);
+        let result = self.commit(&[Write::touch(path)]);
         async move {
-            match verdict.await? {
-                Verdict::Applied(results) => last_stat(&results).map(Some),
-                Verdict::Refused(_, ZkError::NoNode) => Ok(None),
-                Verdict::Refused(_, error) => Err(blame(error, "write", path)),
+            match result.await? {
+                TxnResult::Applied(results) => last_stat(&results).map(Some),
+                TxnResult::Refused(_, ZkError::NoNode) => Ok(None),
+                TxnResult::Refused(_, error) => Err(blame(error, "write", path)),
             }
         }
     }
@@ -139,12 +150,12 @@ impl Link {
     /// Learns through a quorum whether a node exists. The leader checks the session for it, and reads that are
     /// queued later see every write that came before it. A ping, a read or a `sync` proves neither.
     pub fn check<'a>(&'a self, path: &'a str) -> impl Future<Output = Result<bool>> {
-        let verdict = self.commit(&[Write::Check(path.into())]);
+        let result = self.commit(&[Write::Check(path.into())]);
         async move {
-            match verdict.await? {
-                Verdict::Applied(_) => Ok(true),
-                Verdict::Refused(_, ZkError::NoNode) => Ok(false),
-                Verdict::Refused(_, error) => Err(blame(error, "read", path)),
+            match result.await? {
+                TxnResult::Applied(_) => Ok(true),
+                TxnResult::Refused(_, ZkError::NoNode) => Ok(false),
+                TxnResult::Refused(_, error) => Err(blame(error, "read", path)),
             }
         }
     }
@@ -186,15 +197,16 @@ impl Link {
 
     /// Gives up the connection, and leaves the session to be resumed or to expire.
     pub fn halt(&self) {
-        self.pump.halted().cancel();
+        self.io_task.halted().cancel();
     }
 
     /// Ends the session. The client does that once it is dropped, which is when all users of the link have left.
     pub async fn close(self: Arc<Self>, patience: Duration) {
         self.broken.cancel();
-        let (pump, timeout) = (self.pump.clone(), self.runtime.sleep(patience));
+        let io_task = self.io_task.clone();
+        let timeout = self.runtime.sleep(patience);
         drop(self);
-        pump.halted().run_until_cancelled(timeout).await;
-        pump.halted().cancel();
+        io_task.halted().run_until_cancelled(timeout).await;
+        io_task.halted().cancel();
     }
 }

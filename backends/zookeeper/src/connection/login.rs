@@ -45,7 +45,7 @@ impl Login {
     }
 
     /// The connector with the login, and the ACL for new nodes.
-    pub fn equip(
+    pub fn apply(
         &self,
         mut connector: Connector,
         credentials: &Credentials,
@@ -63,7 +63,8 @@ impl Login {
             let options = zookeeper_client::SaslOptions::digest_md5(user.clone(), password.to_owned());
             return Ok((connector.with_sasl(options), vec![admit("sasl", user)]));
         }
-        let (newest, mut proofs, mut acl) = (format!("{user}:{password}"), self.proofs.lock(), Vec::new());
+        let newest = format!("{user}:{password}");
+        let mut proofs = self.proofs.lock();
         proofs.retain(|proof| proof.expose() != newest);
         proofs.insert(0, newest.into());
         if proofs.len() > REMEMBERED {
@@ -71,6 +72,7 @@ impl Login {
             proofs.remove(REMEMBERED - 1);
         }
         // The server's `auth` scheme would admit the client's certificate too, and with it any password.
+        let mut acl = Vec::new();
         for proof in proofs.iter().map(Secret::expose) {
             let digest = BASE64_STANDARD.encode(Sha1::from(proof).digest().bytes());
             acl.push(admit("digest", &format!("{}:{digest}", proof.split(':').next().unwrap_or_default())));

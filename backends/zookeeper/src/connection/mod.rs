@@ -1,13 +1,13 @@
 //! Sessions, and the connections that carry them.
 
+pub mod command;
 mod dial;
+mod io_task;
 mod lease;
 mod link;
 mod login;
-mod pump;
+mod resume;
 mod session;
-#[cfg(feature = "tls")]
-mod tls;
 mod transaction;
 #[cfg(feature = "tls")]
 mod tunnel;
@@ -15,5 +15,5 @@ mod tunnel;
 pub use dial::Dialer;
 pub use link::Link;
 pub use login::Options;
-pub use session::{Berth, Phase, Session, Sessions};
-pub use transaction::{Verdict, Write, last_stat, refusal};
+pub use session::{Reservation, Session, Sessions};
+pub use transaction::{TxnResult, Write, last_stat, refusal};

@@ -5,68 +5,94 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use leasehold_core::backend::{Remains, Runtime};
+use leasehold_core::backend::Remains;
+use leasehold_core::backend::kit::Reconnecting;
 use leasehold_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{SetOnce, watch};
 use tokio_util::task::TaskTracker;
 
+use super::dial::Dialer;
 use super::link::Link;
+use super::resume::SessionDialer;
 
 /// The transaction that ends a session lists the paths of all its nodes, and members cannot read one that is far
 /// above `jute.maxbuffer`, 1 MiB by default. A fuller session would take the ensemble down as it expired.
 const CAPACITY: usize = 1_000_000;
 
-#[derive(Default)]
-pub enum Phase {
-    #[default]
-    Connecting,
-    Up(Arc<Link>),
-    /// An attempt to connect has just failed, and another follows.
-    Down(Error),
-    /// No session was granted.
-    Unborn(Error),
-    /// The session has expired, or its leases have ended and nothing keeps it alive.
-    Ended,
-}
-
-#[derive(Default)]
 pub struct Session {
-    pub phase: watch::Sender<Phase>,
-    pub stop: watch::Sender<Option<Remains>>,
+    /// Whether claims may be placed: an error if the endpoints are two ensembles, and `None` until that was looked into.
+    pub membership: watch::Sender<Option<Result<()>>>,
+    connection: Reconnecting<SessionDialer>,
+    stop: SetOnce<Remains>,
     /// Bytes of paths.
     load: AtomicUsize,
 }
 
 impl Session {
+    fn new(dialer: &Arc<Dialer>) -> Self {
+        Self {
+            membership: watch::Sender::new(None),
+            connection: Reconnecting::new(SessionDialer::new(dialer.clone()), dialer.runtime.clone()),
+            stop: SetOnce::new(),
+            load: AtomicUsize::new(0),
+        }
+    }
+
     pub fn has_ended(&self) -> bool {
-        matches!(*self.phase.borrow(), Phase::Unborn(_) | Phase::Ended)
+        self.connection.dialer().has_ended().unwrap_or(true)
     }
 
     /// Waits for a link, or for `None` if the session ends. Fails once an attempt to connect has failed.
     pub async fn link(&self) -> Result<Option<Arc<Link>>> {
-        let mut phase = self.phase.subscribe();
-        let mut news = false;
-        loop {
-            match &*phase.borrow_and_update() {
-                Phase::Up(link) if link.is_usable() => return Ok(Some(link.clone())),
-                Phase::Down(error) if news => return Err(error.clone()),
-                Phase::Unborn(error) => return Err(error.clone()),
-                Phase::Ended => return Ok(None),
-                _ => {}
-            }
-            news = phase.changed().await.is_ok();
+        let dialer = self.connection.dialer();
+        if dialer.has_ended()? {
+            return Ok(None);
         }
+        // With a limit, a second dial could be started beside a slow one, and would take the session from it.
+        let link = self.connection.get(Duration::MAX).await;
+        if dialer.has_ended()? {
+            return Ok(None);
+        }
+        link.map(Some)
+    }
+
+    /// Gives up a link, so that the session moves to another.
+    pub fn leave(&self, link: &Arc<Link>) {
+        self.connection.discard(link);
+    }
+
+    /// Resolves when the session is asked to stop.
+    pub async fn stopped(&self) -> Remains {
+        *self.stop.wait().await
+    }
+
+    /// Makes no further link, and returns the last.
+    pub fn disconnect(&self) -> Option<Arc<Link>> {
+        let link = self.connection.current();
+        self.connection.dialer().end();
+        self.connection.close();
+        link
+    }
+
+    /// Closes a session that has lapsed only here.
+    pub async fn close_if_lapsed(&self) {
+        self.connection.dialer().close_if_lapsed().await;
+    }
+
+    fn stop(&self, remains: Remains) {
+        // The first request stands.
+        let _ = self.stop.set(remains);
     }
 }
 
 /// Room for one node in a session.
-pub struct Berth {
+pub struct Reservation {
     pub session: Arc<Session>,
     size: usize,
 }
 
-impl Drop for Berth {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.session.load.fetch_sub(self.size, Relaxed);
     }
@@ -74,41 +100,41 @@ impl Drop for Berth {
 
 /// The client's session. A further one is opened only while those before it are full.
 pub struct Sessions {
+    dialer: Arc<Dialer>,
     open: Mutex<Vec<Arc<Session>>>,
-    keepers: TaskTracker,
-    request_timeout: Duration,
-    runtime: Runtime,
+    tasks: TaskTracker,
 }
 
 impl Sessions {
-    pub fn new(request_timeout: Duration, runtime: Runtime) -> Self {
-        Self { open: Mutex::default(), keepers: TaskTracker::new(), request_timeout, runtime }
+    pub fn new(dialer: Arc<Dialer>) -> Self {
+        Self { dialer, open: Mutex::default(), tasks: TaskTracker::new() }
     }
 
-    /// Reserves room for a node of `size` bytes, if need be in a new session, whose task `keep` makes.
-    pub fn berth<F>(&self, size: usize, keep: impl FnOnce(Arc<Session>) -> F) -> Result<Berth>
+    /// Reserves room for a node of `size` bytes, if need be in a new session, whose task `run` makes.
+    pub fn reserve<F>(&self, size: usize, run: impl FnOnce(Arc<Session>) -> F) -> Result<Reservation>
     where
         F: Future<Output = ()> + Send + 'static,
     {
         let mut open = self.open.lock();
-        if self.keepers.is_closed() {
+        if self.tasks.is_closed() {
             return Err(Error::new(ErrorKind::Closed, "the connection to ZooKeeper was closed"));
         }
         open.retain(|session| !session.has_ended());
         let roomy = open.iter().find(|session| session.load.load(Relaxed) + size <= CAPACITY).cloned();
         let session = roomy.unwrap_or_else(|| {
-            let session = Arc::<Session>::default();
-            self.runtime.spawn(self.keepers.track_future(keep(session.clone())));
+            let session = Arc::new(Session::new(&self.dialer));
+            self.dialer.runtime.spawn(self.tasks.track_future(run(session.clone())));
             open.push(session.clone());
             session
         });
         session.load.fetch_add(size, Relaxed);
-        Ok(Berth { session, size })
+        Ok(Reservation { session, size })
     }
 
     /// The session's link, or `None` if the session has ended. It waits long enough to pass one silent endpoint.
     pub async fn link_of(&self, session: &Session) -> Result<Option<Arc<Link>>> {
-        self.runtime.timeout(self.request_timeout.saturating_mul(2), session.link()).await
+        let limit = self.dialer.settings.request_timeout.saturating_mul(2);
+        self.dialer.runtime.timeout(limit, session.link()).await
     }
 
     pub fn live(&self) -> Vec<Arc<Session>> {
@@ -121,16 +147,16 @@ impl Sessions {
         open.retain(|session| !session.has_ended());
         let second = open.len().min(1);
         for session in open.extract_if(second.., |session| session.load.load(Relaxed) == 0) {
-            session.stop.send_replace(Some(Remains::Free));
+            session.stop(Remains::Free);
         }
     }
 
     /// Stops them all at once. The future waits until their tasks have ended.
     pub fn stop(&self, remains: Remains) -> impl Future<Output = ()> {
-        self.keepers.close();
+        self.tasks.close();
         for session in self.open.lock().drain(..) {
-            session.stop.send_replace(Some(remains));
+            session.stop(remains);
         }
-        self.keepers.wait()
+        self.tasks.wait()
     }
 }

@@ -34,7 +34,7 @@ impl Write {
 }
 
 /// What became of a transaction that the ensemble agreed on.
-pub enum Verdict {
+pub enum TxnResult {
     Applied(Vec<MultiWriteResult>),
     /// The write with this index failed, so none was applied.
     Refused(usize, ZkError),

@@ -8,9 +8,9 @@ use leasehold_core::{Error, ErrorKind, Result};
 use zookeeper_client::{Acl, Acls, Client, CreateMode, Error as ZkError, MultiWriteResult};
 
 use super::recipe::{self, Library};
-use crate::acquire::board;
+use crate::acquire::join_session;
 use crate::claims::Stage;
-use crate::connection::{Link, Verdict, Write, last_stat, refusal};
+use crate::connection::{Link, TxnResult, Write, last_stat, refusal};
 use crate::ensemble::Ensemble;
 use crate::wait::SHORTEST_RECHECK;
 use crate::{queue, record, release};
@@ -43,9 +43,11 @@ impl Contender<'_> {
     }
 
     pub async fn acquire(&self) -> Result<Placement> {
-        let (Self { ensemble, claim, .. }, stem) = (self, self.stem());
-        let (link, stage) = board(ensemble, claim, stem.len() + 16).await?;
-        let (sent, mut earlier) = (ensemble.runtime.now(), None);
+        let Self { ensemble, claim, .. } = self;
+        let stem = self.stem();
+        let (link, stage) = join_session(ensemble, claim, stem.len() + 16).await?;
+        let sent = ensemble.runtime.now();
+        let mut earlier = None;
         if stage != Stage::Unsent {
             let (_, paths) =
                 try_join(link.check(&ensemble.layout.root), link.ask(&stem, Client::list_ephemerals)).await?;
@@ -82,19 +84,19 @@ impl Contender<'_> {
             writes.push(Write::Create(self.stem(), CreateMode::EphemeralSequential, claim.details().into()));
             writes.extend(ensemble.anchor.touch());
             ensemble.claims.advance(claim.id(), Stage::Unsure);
-            let verdict = link.commit_with(Acls::new(&acl), &writes);
-            let (verdict, children) = try_join(verdict, queue::children(link, lock)).await?;
-            match verdict {
-                Verdict::Applied(results) => {
+            let result = link.commit_with(Acls::new(&acl), &writes);
+            let (result, children) = try_join(result, queue::children(link, lock)).await?;
+            match result {
+                TxnResult::Applied(results) => {
                     ensemble.anchor.verify(last_stat(&results).ok());
                     let Some(MultiWriteResult::Create { path, .. }) = results.get(node_index) else { break };
                     let Some(number) = recipe::number(path) else { break };
                     return Ok((number, children));
                 }
-                Verdict::Refused(index, _) if index > node_index => ensemble.anchor.verify(None),
-                Verdict::Refused(_, ZkError::NoNode) if existing > 0 => existing -= 1,
-                Verdict::Refused(index, ZkError::NodeExists) => existing += index + 1,
-                Verdict::Refused(index, error) => {
+                TxnResult::Refused(index, _) if index > node_index => ensemble.anchor.verify(None),
+                TxnResult::Refused(_, ZkError::NoNode) if existing > 0 => existing -= 1,
+                TxnResult::Refused(index, ZkError::NodeExists) => existing += index + 1,
+                TxnResult::Refused(index, error) => {
                     record::require_chroot(&ensemble.layout, link).await?;
                     return Err(refusal(&writes, index, error));
                 }
@@ -153,16 +155,17 @@ impl Contender<'_> {
 
     /// It lists anew after each end: a Curator writer can become a reader under its old number.
     pub async fn wait(&self) -> Result<()> {
-        let Ensemble { sessions, claims, looks, runtime, .. } = &**self.ensemble;
-        while let Ok(look) = looks.acquire().await
+        let Ensemble { sessions, claims, watch_permits, runtime, .. } = &**self.ensemble;
+        while let Ok(permit) = watch_permits.acquire().await
             && let Some((session, Stage::Placed { number, .. })) = claims.find(self.claim.id())
             && let Some(link) = sessions.link_of(&session).await?
             && let Some(ahead) = self.ahead(&queue::children(&link, &self.lock).await?, number)
         {
-            let (own, Some(ahead)) = (self.node(number), ahead) else { return Ok(()) };
+            let Some(ahead) = ahead else { return Ok(()) };
+            let own = self.node(number);
             let watch = |path| link.ask(path, Client::get_and_watch_data);
             if let (Some((.., own)), Some((.., ahead))) = try_join(watch(&own), watch(&ahead)).await? {
-                drop(look);
+                drop(permit);
                 tokio::select! {
                     () = link.broken.cancelled() => {}
                     _ = own.changed() => {}

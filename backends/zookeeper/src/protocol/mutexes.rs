@@ -14,11 +14,12 @@ use super::contend::Contender;
 use super::recipe::{self, Library};
 use crate::ensemble::Ensemble;
 use crate::layout::Layout;
-use crate::{diagnose, keeper, queue, renew};
+use crate::{diagnose, queue, renew, session_task};
 
 /// The mutexes of `curator` or `kazoo`, at the path `key` with `{name}` filled in. It connects on first use.
 pub fn protocol(settings: Settings, runtime: Runtime, name: &str, key: &str) -> Result<Arc<dyn LockBackend>> {
-    let (library, key) = (Library::named(name)?, key.trim_start_matches('/'));
+    let library = Library::named(name)?;
+    let key = key.trim_start_matches('/');
     let mut layout = Layout::new(&settings)?;
     let template = KeyTemplate::new(&format!("/{key}"))?;
     recipe::check_path(&template.fill("name"))
@@ -91,13 +92,15 @@ impl LockBackend for Mutexes {
         }
         let mut left: Vec<_> = cursor.unwrap_or(top).split('\n').map(String::from).collect();
         let locks = left.split_off(left.len().saturating_sub(size));
-        let (link, chroot) = (keeper::link(&self.ensemble).await?, &self.ensemble.layout.chroot);
+        let chroot = &self.ensemble.layout.chroot;
+        let link = session_task::any_link(&self.ensemble).await?;
         link.check(&self.ensemble.layout.root).await?;
         let paths = locks.iter().map(|lock| format!("{chroot}{lock}"));
         let paths: Vec<_> = paths.map(|path| if path.is_empty() { "/".into() } else { path }).collect();
-        let (mut held, mut nodes) = (Vec::new(), Vec::new());
+        let mut held = Vec::new();
+        let mut nodes = Vec::new();
         // Where this login may not read, it cannot lock either.
-        for (lock, children) in locks.iter().zip(queue::families(&link, &paths).await?) {
+        for (lock, children) in locks.iter().zip(queue::children_of_each(&link, &paths).await?) {
             let children = children.unwrap_or_default();
             let name = self.template.name_of(lock).filter(|_| lock.starts_with(&start));
             let first = recipe::contenders(&children).first().map(|(_, child)| *child);
