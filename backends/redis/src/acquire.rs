@@ -5,45 +5,49 @@ use std::sync::Arc;
 use leasehold_core::Result;
 use leasehold_core::backend::{Claim, Placement};
 
-use crate::batch::{Answer, Verb};
+use crate::action::{Answer, Verb};
 use crate::queues::Queues;
 use crate::record;
 
 impl Queues {
     pub(crate) async fn place(&self, claim: &Arc<Claim>, version: u64) -> Result<Placement> {
-        let (name, id, runtime) = (claim.name(), claim.id(), &self.servers.runtime);
+        let runtime = &self.servers.runtime;
+        let mailbox = &self.claims.mailbox;
+        let shard = self.servers.layout.shard(claim.name());
         self.claims.enter(claim, runtime.now());
-        let mut repaired = false;
-        loop {
-            let outcome = self.run(name, id, Verb::Acquire { claim: claim.clone(), version }).await?;
-            return Ok(match outcome.answer {
-                Answer::Present(sequence) => {
-                    self.claims.placed(claim, sequence, outcome.sent, outcome.sent);
-                    Placement::Granted(sequence)
+        let acquire = || self.run(claim.name(), claim.id(), Verb::Acquire { claim: claim.clone(), version });
+        let mut outcome = acquire().await?;
+        // Boxed, because its state would weigh on every acquire.
+        if outcome.answer == Answer::Stale
+            && Box::pin(record::repair(&self.keyspace.pool, shard, version)).await?
+        {
+            outcome = acquire().await?;
+        }
+        self.keyspace.sweeper.start_if_due(shard..shard + 1);
+        match outcome.answer {
+            Answer::Present(sequence) => {
+                self.claims.placed(claim, sequence, outcome.sent);
+                Ok(Placement::Granted(sequence))
+            }
+            Answer::Blocked { number, due, follows } => {
+                let subscription = &self.keyspace.subscription;
+                let _interest = subscription.interest();
+                // A hand-over inside the process asks the store nothing, so an eviction must be heard of.
+                if let Some(ahead) = follows
+                    && subscription.is_open()
+                    && !mailbox.has_missed(claim.id())
+                {
+                    claim.follows(ahead);
                 }
-                Answer::Blocked { number, due, follows } => {
-                    let subscription = &self.keyspace.subscription;
-                    let _interest = subscription.interest();
-                    // A hand-over inside the process asks the store nothing, so an eviction must be heard of.
-                    if let Some(ahead) =
-                        follows.filter(|_| subscription.is_open() && !self.claims.is_doubted(id))
-                    {
-                        claim.follows(ahead);
-                    }
-                    self.claims.placed(claim, number, outcome.sent, runtime.now() + due);
-                    Placement::Queued(number)
-                }
-                Answer::Absent => {
-                    self.claims.forget(id);
-                    Placement::Busy
-                }
-                // Boxed, because its state would weigh on every acquire.
-                _ if !repaired && Box::pin(record::repair(&self.keyspace.pool, name, version)).await? => {
-                    repaired = true;
-                    continue;
-                }
-                Answer::Stale | Answer::Moving => Placement::Stale,
-            });
+                mailbox.ask_at(claim.id(), runtime.now() + due);
+                self.claims.placed(claim, number, outcome.sent);
+                Ok(Placement::Queued(number))
+            }
+            Answer::Absent => {
+                mailbox.close(claim.id());
+                Ok(Placement::Busy)
+            }
+            Answer::Stale | Answer::Abstains | Answer::Moving => Ok(Placement::Stale),
         }
     }
 }

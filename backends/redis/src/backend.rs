@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold_core::backend::{
-    Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
-    Settings, StoreTime, async_trait,
+    Claim, ClaimId, Diagnosis, Endpoint, LockBackend, Marks, Page, Placement, Record, Remains, Review,
+    Runtime, Scan, Schedule, Settings, StoreTime, async_trait,
 };
 use leasehold_core::{Consistency, Guarantees, Result};
 
-use crate::batch::Verb;
+use crate::action::Verb;
 use crate::connection::Servers;
 use crate::options::{Options, Topology};
 use crate::queues::Queues;
 use crate::redlock::Redlock;
-use crate::{clock, diagnose, inspect, record};
+use crate::{clock, diagnose, inspect, record, review};
 
 /// One client's backend for one namespace on Redis. It connects when it is first used.
 ///
@@ -25,9 +25,9 @@ pub fn open(settings: Settings, runtime: Runtime) -> Result<Arc<dyn LockBackend>
     if options.mode != Topology::Redlock {
         return Ok(Arc::new(Queues::new(Servers::new(settings, &options, runtime)?)));
     }
-    let node = |endpoint: &_| {
+    let node = |endpoint: &Endpoint| {
         let mut settings = settings.clone();
-        settings.endpoints = vec![Clone::clone(endpoint)];
+        settings.endpoints = vec![endpoint.clone()];
         Servers::new(settings, &options, runtime.clone())
     };
     let nodes = settings.endpoints.iter().map(node).collect::<Result<_>>()?;
@@ -73,7 +73,9 @@ impl LockBackend for Queues {
     }
 
     async fn read_record(&self) -> Result<Option<Record>> {
-        record::read(&self.keyspace.pool).await
+        let Some(stored) = record::read(&self.keyspace.pool).await? else { return Ok(None) };
+        self.witness.observe_lost(stored.lost);
+        Ok(Some(stored.record))
     }
 
     async fn write_record(&self, expected: Option<u64>, text: &str) -> Result<bool> {
@@ -89,11 +91,15 @@ impl LockBackend for Queues {
         clock::read(&self.keyspace.pool).await.map(Some)
     }
 
+    async fn review(&self, noted: Option<&str>) -> Result<Review> {
+        review::review(&self.keyspace.pool, &self.witness, noted).await
+    }
+
     async fn diagnose(&self) -> Result<Diagnosis> {
         diagnose::diagnose(&self.keyspace.pool).await
     }
 
-    /// Each claim has a lease of its own, so whatever remains expires by itself.
+    /// Each claim has a lease of its own, so whatever remains ends by itself.
     async fn close(&self, _remains: Remains) {
         self.keyspace.close();
     }

@@ -35,7 +35,10 @@ pub(crate) fn from_server(server: &impl Display, error: &ServerError) -> Error {
 }
 
 pub(crate) fn at(place: impl Display, error: Error) -> Error {
-    Error::new(error.kind(), format_args!("{place}: {error}")).with_source(error)
+    let message = format!("{place}: {error}");
+    let located =
+        if error.is_server_full() { Error::server_full(message) } else { Error::new(error.kind(), message) };
+    located.with_source(error)
 }
 
 /// An error reply, by its first word and the rest.
@@ -60,6 +63,7 @@ pub(crate) fn refusal(code: &str, details: &str) -> Error {
         "CORRUPT" | "WRONGTYPE" => {
             return corrupt(in_brackets.and_then(|it| it.rsplit(' ').next()).unwrap_or("a key"));
         }
+        _ if says(&["max number of clients"]) => return too_many_clients(),
         "OOM" => (ErrorKind::Unavailable, "; the server is out of memory"),
         _ if says(&["unknown command", "Unknown Redis command"]) => {
             let command = details.split(", with args").next().unwrap_or_default();
@@ -79,7 +83,7 @@ pub(crate) fn refused_login(code: &str, details: &str) -> Error {
     let details = details.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| details.contains(phrase));
     if says(&["max number of clients"]) {
-        Error::unavailable("it has reached its maxclients")
+        too_many_clients()
     } else if ["WRONGPASS", "NOAUTH", "NOPERM", "DENIED"].contains(&code)
         || says(&[
             "password",
@@ -94,6 +98,22 @@ pub(crate) fn refused_login(code: &str, details: &str) -> Error {
     } else {
         Error::unavailable("it cannot check a login at the moment")
     }
+}
+
+fn too_many_clients() -> Error {
+    Error::server_full("it has reached its maxclients")
+}
+
+/// Why a server with an `allkeys-*` policy and a limit on its memory is refused.
+pub(crate) fn evicts_locks(policy: &str) -> String {
+    format!(
+        "with the eviction policy {policy}, a held lock can vanish without a sign; set maxmemory-policy to noeviction \
+         or a volatile one, or accept second holders with after_data_loss = \"grant\""
+    )
+}
+
+pub(crate) fn bad_cursor(cursor: &str) -> Error {
+    Error::new(ErrorKind::InvalidInput, format_args!("{cursor:?} is no cursor"))
 }
 
 pub(crate) fn corrupt(key: &str) -> Error {

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use leasehold_core::Result;
 use leasehold_core::backend::{Endpoint, Page, Scan, StoredQueue};
+use leasehold_core::{Error, Result};
 use redis::Value;
 
 use crate::connection::{Pool, Request};
 use crate::error::slot_is_moving;
+use crate::index;
 use crate::layout::{Kind, Shard};
-use crate::scan::{Names, walk};
+use crate::scan::{Names, glance, walk};
 use crate::script::INSPECT;
 use crate::stored::StoredLock;
 
@@ -36,6 +37,8 @@ pub(crate) async fn names(pool: &Pool, kind: Kind, scan: &Scan) -> Result<Names>
     }
 }
 
+/// A small database is scanned at once, which also shows keys that no client wrote. A large one is scanned only if the
+/// index cannot be relied on.
 pub(crate) async fn page(
     pool: &Pool,
     kind: Kind,
@@ -43,10 +46,30 @@ pub(crate) async fn page(
     cursor: Option<&str>,
     size: usize,
 ) -> Result<Names> {
-    let (layout, before) = (&pool.servers.layout, owners(pool).await?);
+    let layout = &pool.servers.layout;
     let name_of = |key: &str| layout.name_of(kind, key).filter(|name| name.starts_with(prefix));
-    let names = walk(pool, &before, &layout.pattern(kind), name_of, cursor, size).await?;
-    if owners(pool).await? == before { Ok(names) } else { Err(slot_is_moving()) }
+    if cursor.is_some_and(|cursor| cursor.starts_with(index::CURSOR)) {
+        let names = index::page(pool, kind, name_of, cursor, size).await?;
+        return names
+            .ok_or_else(|| Error::unavailable("the login has lost its right to HSCAN during the listing"));
+    }
+
+    let pattern = layout.pattern(kind);
+    let before = owners(pool).await?;
+    let mut scanned = None;
+    if cursor.is_none() {
+        let (keys, is_whole) = glance(pool, &before, &pattern).await?;
+        if is_whole {
+            scanned = Some((keys.iter().filter_map(|key| name_of(key)).collect(), None));
+        } else if let Some(names) = index::page(pool, kind, name_of, None, size).await? {
+            return Ok(names);
+        }
+    }
+    let scanned = match scanned {
+        Some(names) => names,
+        None => walk(pool, &before, &pattern, name_of, cursor, size).await?,
+    };
+    if owners(pool).await? == before { Ok(scanned) } else { Err(slot_is_moving()) }
 }
 
 /// The server of each shard. It fails while a slot is moving, as its keys could slip past a scan.
@@ -56,8 +79,7 @@ pub(crate) async fn owners(pool: &Pool) -> Result<Vec<Arc<Endpoint>>> {
         // Neither end of a move serves two keys of which one is missing.
         let mut command = redis::cmd("EXISTS");
         command.arg(layout.record(shard)).arg(layout.nothing(shard));
-        let reply = pool.send(Request::command(shard, command), pool.servers.request_timeout).await?;
-        reply.map(|reply| reply.server).ok_or_else(slot_is_moving)
+        Ok::<_, Error>(pool.counted(Request::command(shard, command)).await?.connection.server.clone())
     };
     try_join_all((0..layout.shards()).map(owner)).await
 }
@@ -69,8 +91,11 @@ pub(crate) async fn read<T>(
     names: &BTreeSet<String>,
     parse: fn(Value, u64) -> T,
 ) -> Result<BTreeMap<String, T>> {
-    let (layout, mut shards) = (&pool.servers.layout, BTreeMap::<Shard, Vec<String>>::new());
-    names.iter().for_each(|name| shards.entry(layout.shard(name)).or_default().push(name.clone()));
+    let layout = &pool.servers.layout;
+    let mut shards = BTreeMap::<Shard, Vec<String>>::new();
+    for name in names {
+        shards.entry(layout.shard(name)).or_default().push(name.clone());
+    }
     let mut requests = Vec::new();
     for (shard, names) in &shards {
         let mut call = INSPECT.call(names.len());

@@ -4,42 +4,43 @@ use std::sync::Arc;
 
 use leasehold_core::backend::kit::{Batcher, Window};
 
-use crate::batch::Runner;
+use crate::batch::{Rules, Runner};
 use crate::connection::{Listener, Pool, Servers, Subscription};
-use crate::script::Script;
+use crate::sweep::Sweeper;
 
 #[derive(Debug)]
 pub(crate) struct Keyspace {
+    pub(crate) pool: Arc<Pool>,
+    /// Renewals come as batches already, and go straight to this.
+    pub(crate) runner: Runner,
     /// One for each shard.
     pub(crate) batchers: Vec<Batcher<Runner>>,
-    /// The same batchers, unless releases [go apart](Pool::for_releases).
+    /// The same batchers, unless acquires wait for replicas. A release need not, so it then shares no batch with them.
     pub(crate) releases: Vec<Batcher<Runner>>,
-    /// The batchers' connections, which also serve whatever is no action.
-    pub(crate) pool: Arc<Pool>,
-    /// It has connections of its own, so that no burst of requests delays a renewal.
-    pub(crate) renewals: Runner,
     pub(crate) subscription: Subscription,
+    pub(crate) sweeper: Sweeper,
 }
 
 impl Keyspace {
     pub(crate) fn new(
         servers: Arc<Servers>,
-        script: &'static Script,
+        rules: Rules,
         window: Window,
         listener: Arc<dyn Listener>,
     ) -> Self {
-        let runner = |pool| Runner { pool, script, listener: listener.clone() };
         let pool = Pool::new(servers.clone());
-        let batchers_on = |pool: Arc<Pool>| -> Vec<_> {
-            let batcher = |_| Batcher::new(runner(pool.clone()), window, servers.runtime.clone());
+        let runner = Runner { pool: pool.clone(), rules, listener: listener.clone() };
+        let new_batchers = || -> Vec<_> {
+            let batcher = |_| Batcher::new(runner.clone(), window, servers.runtime.clone());
             (0..servers.layout.shards()).map(batcher).collect()
         };
-        let batchers = batchers_on(pool.clone());
+        let batchers = new_batchers();
         Self {
-            releases: pool.for_releases().map_or_else(|| batchers.clone(), batchers_on),
+            releases: if servers.min_replicas > 0 { new_batchers() } else { batchers.clone() },
             batchers,
-            renewals: runner(Pool::new(servers.clone())),
-            subscription: Subscription::new(servers, listener),
+            runner,
+            subscription: Subscription::new(pool.clone(), listener),
+            sweeper: Sweeper::new(pool.clone()),
             pool,
         }
     }

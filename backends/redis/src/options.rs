@@ -31,10 +31,10 @@ pub(crate) struct Options {
 impl Options {
     /// Refuses settings that contradict each other or would have no effect.
     pub(crate) fn check(&self, settings: &Settings) -> Result<()> {
-        let (topology, count) = (self.mode, settings.endpoints.len());
+        let count = settings.endpoints.len();
         let names_master = self.master_name.as_ref().is_some_and(|name| !name.trim().is_empty());
         let has_sentinel_login = self.sentinel_username.is_some() || self.sentinel_password.is_some();
-        let problem = match topology {
+        let problem = match self.mode {
             _ if count == 0 => "endpoints: name at least one server",
             Topology::Sentinel if !names_master => {
                 "master_name: mode = \"sentinel\" needs the primary's name"
@@ -45,7 +45,6 @@ impl Options {
             Topology::Standalone if count > 1 => {
                 "endpoints: a standalone Redis has one; for several, set mode to sentinel, cluster or redlock"
             }
-            Topology::Cluster if database(settings)? != 0 => "endpoints: a Redis Cluster has only database 0",
             Topology::Redlock if count < 3 => "endpoints: Redlock needs at least 3 independent servers",
             Topology::Redlock if settings.endpoints.iter().collect::<HashSet<_>>().len() < count => {
                 "endpoints: a Redlock server is listed twice, and would vote twice"
@@ -89,7 +88,6 @@ mod tests {
             ("master_name", problem(Sentinel, &[1], |_, _| {})),
             ("master_name", problem(Cluster, &[1], |options, _| options.master_name = Some("m".into()))),
             ("sentinel_password", problem(Standalone, &[1], |it, _| it.sentinel_password = Some("p".into()))),
-            ("database 0", problem(Cluster, &[1], |_, settings| settings.path = Some("2".into()))),
             ("database number", problem(Standalone, &[1], |_, settings| settings.path = Some("x".into()))),
             ("at least 3", problem(Redlock, &[1, 2], |_, _| {})),
             ("twice", problem(Redlock, &[1, 2, 1], |_, _| {})),

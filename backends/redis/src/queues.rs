@@ -8,13 +8,16 @@ use leasehold_core::Result;
 use leasehold_core::backend::ClaimId;
 use leasehold_core::backend::kit::Window;
 
-use crate::batch::{Action, Answer, BATCH_SIZE, Outcome, Verb};
+use crate::action::{Action, Answer, Outcome, Verb};
+use crate::batch::Rules;
 use crate::claims::Claims;
 use crate::connection::Servers;
 use crate::error::slot_is_moving;
 use crate::keyspace::Keyspace;
-use crate::script;
+use crate::witness::Witness;
 
+/// Small enough that the server works on one batch while the client reads the answers to another.
+const BATCH_SIZE: usize = 64;
 /// How often an action is tried while its cluster slot moves.
 const MOVE_PAUSE: Duration = Duration::from_millis(20);
 
@@ -23,22 +26,26 @@ pub(crate) struct Queues {
     pub(crate) servers: Arc<Servers>,
     pub(crate) keyspace: Keyspace,
     pub(crate) claims: Arc<Claims>,
+    pub(crate) witness: Arc<Witness>,
 }
 
 impl Queues {
     pub(crate) fn new(servers: Arc<Servers>) -> Self {
         let claims = Arc::new(Claims::new(servers.ttl));
         let window = Window::new(BATCH_SIZE, servers.request_timeout);
-        let keyspace = Keyspace::new(servers.clone(), &script::QUEUE, window, claims.clone());
-        Self { servers, keyspace, claims }
+        let witness = Arc::new(Witness::new(servers.signals().clone()));
+        let keyspace = Keyspace::new(servers.clone(), Rules::Queue(witness.clone()), window, claims.clone());
+        Self { servers, keyspace, claims, witness }
     }
 
-    /// Runs one action, on any executor. The answer is never [`Answer::Moving`].
+    /// Runs one action, in a batch with whatever else is waiting. The answer is never [`Answer::Moving`].
     pub(crate) async fn run(&self, name: &str, id: ClaimId, verb: Verb) -> Result<Outcome> {
-        let (mut moving_since, mut repeated) = (None, false);
+        let Keyspace { batchers, releases, .. } = &self.keyspace;
+        let mut moving_since = None;
+        let mut repeated = false;
         loop {
             let action = Action::new(&self.servers.layout, name, id, verb.clone());
-            let (Keyspace { batchers, releases, .. }, shard) = (&self.keyspace, action.shard);
+            let shard = action.shard;
             let outcome = match &verb {
                 Verb::Acquire { claim, .. } => Either::Left(batchers[shard].place(claim, action)),
                 Verb::Release => Either::Right(releases[shard].urgent(action)),

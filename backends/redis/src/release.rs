@@ -3,13 +3,13 @@
 use leasehold_core::Result;
 use leasehold_core::backend::{Claim, ClaimId};
 
-use crate::batch::{Answer, Verb};
+use crate::action::{Answer, Verb};
 use crate::error::unknown_release;
 use crate::queues::Queues;
 
 impl Queues {
     pub(crate) async fn release_own(&self, claim: &Claim) -> Result<bool> {
-        self.claims.forget(claim.id());
+        self.claims.mailbox.close(claim.id());
         if !self.keyspace.batchers[self.servers.layout.shard(claim.name())].has_sent(claim) {
             return Ok(true);
         }

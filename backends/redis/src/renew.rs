@@ -7,7 +7,8 @@ use futures_util::future::join_all;
 use leasehold_core::Result;
 use leasehold_core::backend::Claim;
 
-use crate::batch::{Action, Answer, Outcome, Runner, Verb};
+use crate::action::{Action, Answer, Outcome, Verb};
+use crate::batch::Runner;
 use crate::error::slot_is_moving;
 use crate::queues::Queues;
 
@@ -31,8 +32,11 @@ pub(crate) async fn extend(
 impl Queues {
     pub(crate) async fn renew_all(&self, claims: &[Arc<Claim>], timeout: Duration) -> Result<()> {
         let layout = &self.servers.layout;
+        self.keyspace.sweeper.start_if_due(0..layout.shards());
         let mut shards = vec![Vec::new(); layout.shards()];
-        claims.iter().for_each(|claim| shards[layout.shard(claim.name())].push(claim.clone()));
+        for claim in claims {
+            shards[layout.shard(claim.name())].push(claim.clone());
+        }
         // Shards go on side by side, so that a node that is down holds up no other.
         let runs_per_shard = PIPELINE_DEPTH.div_ceil(layout.shards());
         let mut runs = Vec::new();
@@ -46,10 +50,12 @@ impl Queues {
     async fn renew_in_turn(&self, claims: &[Arc<Claim>], timeout: Duration) -> Result<()> {
         let mut result = Ok(());
         for batch in claims.chunks(RENEWALS_PER_CALL) {
-            for (claim, outcome) in batch.iter().zip(extend(&self.keyspace.renewals, batch, timeout).await?) {
+            for (claim, outcome) in batch.iter().zip(extend(&self.keyspace.runner, batch, timeout).await?) {
                 match outcome {
                     Ok(outcome) if outcome.answer == Answer::Moving => result = Err(slot_is_moving()),
-                    Ok(outcome) => drop(self.claims.renewed(claim, outcome)),
+                    Ok(outcome) => {
+                        self.claims.renewed(claim, outcome);
+                    }
                     Err(error) => result = Err(error),
                 }
             }

@@ -4,13 +4,16 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
+use leasehold_core::Result;
 use leasehold_core::backend::Endpoint;
-use leasehold_core::{Error, ErrorKind, Result};
 
 use crate::connection::{Pool, Request};
+use crate::error::bad_cursor;
 
 /// How many `SCAN` calls a page may take to find enough names.
 const SCANS_PER_PAGE: usize = 16;
+/// How many keys of each server a glance looks at.
+const GLANCE: usize = 1000;
 
 /// The names of a page, and the cursor of the next.
 pub(crate) type Names = (BTreeSet<String>, Option<String>);
@@ -38,22 +41,53 @@ pub(crate) async fn walk(
         Some((stamped, index, position)) if stamped == stamp => (index, position),
         _ => (0, 0),
     };
-    let (servers, mut names) = (distinct(owners.to_vec()), BTreeSet::new());
+    let servers = distinct(owners.to_vec());
+    let mut names = BTreeSet::new();
     for _ in 0..SCANS_PER_PAGE {
         let Some(server) = servers.get(index).filter(|_| names.len() < size.max(1)) else { break };
-        let mut command = redis::cmd("SCAN");
-        command.arg(position).arg("MATCH").arg(pattern).arg("COUNT").arg(size.clamp(1, 10_000));
-        let keys: Vec<Vec<u8>>;
-        (position, keys) = pool.query(Request::at(server, command)).await?;
-        names.extend(keys.iter().filter_map(|key| name_of(str::from_utf8(key).ok()?)));
-        index += usize::from(position == 0);
+        let (next, keys) = scan(pool, server, position, pattern, size.clamp(1, 10_000)).await?;
+        names.extend(keys.iter().filter_map(|key| name_of(key)));
+        position = next;
+        if position == 0 {
+            index += 1;
+        }
     }
     Ok((names, (index < servers.len()).then(|| format!("{stamp}:{index}:{position}"))))
+}
+
+/// The keys of this pattern that one `SCAN` of each server finds, and whether those are all.
+pub(crate) async fn glance(
+    pool: &Pool,
+    owners: &[Arc<Endpoint>],
+    pattern: &str,
+) -> Result<(Vec<String>, bool)> {
+    let mut found = Vec::new();
+    let mut is_whole = true;
+    for server in distinct(owners.to_vec()) {
+        let (next, keys) = scan(pool, &server, 0, pattern, GLANCE).await?;
+        found.extend(keys);
+        is_whole &= next == 0;
+    }
+    Ok((found, is_whole))
+}
+
+/// Keys that are not text are left out.
+async fn scan(
+    pool: &Pool,
+    server: &Arc<Endpoint>,
+    position: u64,
+    pattern: &str,
+    count: usize,
+) -> Result<(u64, Vec<String>)> {
+    let mut command = redis::cmd("SCAN");
+    command.arg(position).arg("MATCH").arg(pattern).arg("COUNT").arg(count);
+    let (next, keys): (u64, Vec<Vec<u8>>) = pool.query(Request::at(server, command)).await?;
+    Ok((next, keys.into_iter().filter_map(|key| String::from_utf8(key).ok()).collect()))
 }
 
 fn parse_cursor(cursor: &str) -> Result<(u64, usize, u64)> {
     let mut parts = cursor.splitn(3, ':');
     let mut parse =
         || Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?, parts.next()?.parse().ok()?));
-    parse().ok_or_else(|| Error::new(ErrorKind::InvalidInput, format_args!("{cursor:?} is no cursor")))
+    parse().ok_or_else(|| bad_cursor(cursor))
 }

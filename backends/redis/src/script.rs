@@ -22,10 +22,14 @@ macro_rules! lua {
     ($($file:literal),+) => { concat!($(include_str!(concat!("scripts/", $file, ".lua"))),+) };
 }
 
-script!(QUEUE = lua!("lone_releases", "call", "batch", "lone_acquires", "claim", "queue"));
-script!(REDLOCK = "local answers = {}\n", lua!("call", "batch", "claim", "redlock"));
+script!(QUEUE = lua!("lone_releases", "call", "batch", "lone_acquires", "keep", "claim", "queue"));
+script!(REDLOCK = "local answers = {}\n", lua!("call", "batch", "keep", "claim", "redlock"));
 script!(INSPECT = lua!("call", "inspect"));
-script!(MARK = lua!("call", "mark"));
+script!(MARK = lua!("call", "keep", "mark"));
+script!(READ_INDEX = lua!("call", "read_index"));
+script!(FIND_ENDED = lua!("call", "find_ended"));
+script!(SWEEP = lua!("call", "sweep"));
+script!(JOIN = lua!("call", "join"));
 script!(FOREIGN = lua!("call", "foreign"));
 script!(WRITE_RECORD = lua!("call", "write_record"));
 script!(COPY_RECORD = lua!("call", "copy_record"));

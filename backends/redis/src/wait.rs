@@ -1,39 +1,39 @@
 //! Waits for a queued claim's grant.
 
-use std::future::poll_fn;
-
 use leasehold_core::Result;
 use leasehold_core::backend::Claim;
+use leasehold_core::backend::kit::News;
 
-use crate::batch::{Answer, Verb};
+use crate::action::{Answer, Verb};
 use crate::connection::Servers;
 use crate::queues::Queues;
 
 impl Queues {
     pub(crate) async fn await_grant(&self, claim: &Claim) -> Result<()> {
-        let (Servers { runtime, ttl, min_replicas, .. }, id) = (&*self.servers, claim.id());
+        let Servers { runtime, min_replicas, .. } = &*self.servers;
+        let mailbox = &self.claims.mailbox;
+        let id = claim.id();
         let _interest = self.keyspace.subscription.interest();
-        while let Some(due) = self.claims.due(id) {
-            let confirmed = tokio::select! {
-                biased;
-                confirmed = poll_fn(|context| self.claims.poll_grant(id, context)) => confirmed,
-                () = async { runtime.sleep(due - runtime.now()).await } => None,
-            };
-            // A pushed grant shows that the claim exists, but neither extends its lease nor reaches the replicas.
-            if *min_replicas == 0 && confirmed.is_some_and(|confirmed| runtime.now() - confirmed < *ttl / 2) {
-                return Ok(());
+        loop {
+            match mailbox.wait(id, runtime).await {
+                // A published grant has not been seen to reach the replicas.
+                News::Granted if *min_replicas == 0 && self.claims.can_take_grant(id, runtime.now()) => {
+                    return Ok(());
+                }
+                News::Granted | News::Ask => {}
+                News::Closed => {
+                    claim.mark_removed();
+                    return Ok(());
+                }
             }
-
-            self.claims.asking(id, runtime.now());
+            mailbox.asking(id);
             let outcome = Box::pin(self.run(claim.name(), id, Verb::Renew)).await?;
-            match (self.claims.renewed(claim, outcome), outcome.answer) {
-                (true, Answer::Blocked { due, .. }) => self.claims.postpone(id, runtime.now() + due),
-                (true, _) => return Ok(()),
-                (false, _) => break,
+            let exists = self.claims.renewed(claim, outcome);
+            match outcome.answer {
+                Answer::Blocked { due, .. } if exists => mailbox.ask_at(id, runtime.now() + due),
+                _ => return Ok(()),
             }
             self.keyspace.subscription.allowed()?;
         }
-        claim.mark_removed();
-        Ok(())
     }
 }

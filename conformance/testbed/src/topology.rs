@@ -80,6 +80,7 @@ pub struct Topology {
     pub(crate) tls: Option<Tls>,
     pub(crate) min_replicas: usize,
     pub(crate) peer_links: bool,
+    pub(crate) clock_ahead: Option<(usize, std::time::Duration)>,
     pub(crate) args: Vec<String>,
 }
 
@@ -93,6 +94,7 @@ impl Topology {
             tls: None,
             min_replicas: 0,
             peer_links: false,
+            clock_ahead: None,
             args: Vec::new(),
         }
     }
@@ -179,6 +181,11 @@ impl Topology {
     /// Lets a ZooKeeper follower be [isolated](crate::Deployment::isolate). It then serves clients for 10 s more.
     pub fn peer_links(self) -> Self {
         Self { peer_links: true, ..self }
+    }
+
+    /// Sets the clock of one Redis server ahead, by whole seconds.
+    pub fn clock_ahead(self, member: usize, by: std::time::Duration) -> Self {
+        Self { clock_ahead: Some((member, by)), ..self }
     }
 
     /// Adds settings, which override the testbed's: command-line arguments for Redis (not its sentinels) and

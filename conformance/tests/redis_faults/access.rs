@@ -30,7 +30,23 @@ async fn the_acl_in_the_manual_allows_every_call() {
 
     let refusals: Vec<redis::Value> = scene.redis.member(0).redis_command("ACL LOG").await.unwrap();
     assert_eq!(refusals, []);
-    assert!(findings(&locks, Severity::Unknown).await.contains("INFO may not be read"));
+}
+
+#[tokio::test]
+async fn the_acl_of_an_earlier_release_still_locks_and_check_says_what_it_lacks() {
+    let scene = Scene::single().await;
+    let locks = least_privileged(&scene, "-info -persist -hscan").await;
+    let held = locks.lock("job").await.unwrap();
+    let waiter = Waiter::enqueue(&locks, "job").await;
+    // What a client of that release does to a queue that it joins.
+    scene.command(&format!("PEXPIRE {} {}", scene.key_of("job").await, SHORT.as_millis())).await;
+    for _ in 0..6 {
+        until_renewed(&held).await;
+    }
+    held.release().await.unwrap();
+    waiter.granted().await.release().await.unwrap();
+    assert!(findings(&locks, Severity::Unknown).await.contains("can go unnoticed"));
+    assert_eq!(findings(&locks, Severity::Error).await, "");
 }
 
 #[tokio::test]
@@ -107,8 +123,12 @@ async fn check_names_each_right_of_the_manual_that_a_user_lacks() {
     // A ping shows that a connection is alive even if it is refused.
     for right in command.split(' ').filter(|word| word.starts_with('+') && *word != "+ping") {
         let report = least_privileged(&scene, &right.replace('+', "-")).await.check().await;
-        let (store, least) =
-            (&report.stores[0], if right == "+scan" { Severity::Warning } else { Severity::Error });
+        let store = &report.stores[0];
+        let least = match right {
+            "+info" => Severity::Unknown,
+            "+scan" | "+hscan" | "+persist" => Severity::Warning,
+            _ => Severity::Error,
+        };
         let mut problems: Vec<_> =
             store.findings.iter().filter(|it| it.severity >= least).map(|it| it.message.clone()).collect();
         problems.extend(store.error.as_ref().map(ToString::to_string));
@@ -154,7 +174,7 @@ async fn the_rights_in_the_manual_pass_check_on_sentinel_cluster_and_redlock() {
     let command = MANUAL.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
     let trial = async |topology: Topology, more: &str| {
         assert!(more.split(' ').all(|right| MANUAL.contains(right)));
-        let scene = Scene::new(topology).await;
+        let scene = Scene::new(topology.durable()).await;
         for member in &scene.redis.members()[..scene.redis.topology().data_members()] {
             member.redis_command::<()>(format!("{command} {more}").trim_end()).await.unwrap();
         }

@@ -4,21 +4,14 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
 use leasehold::Locks;
-use leasehold_testbed::{Member, Topology, eventually};
+use leasehold_testbed::{Topology, eventually};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::fleet::joined;
-use crate::scene::{IMPATIENT, LONG, NAMESPACE, PATIENCE, Scene, Waiter};
+use crate::scene::{IMPATIENT, LONG, NAMESPACE, PATIENCE, Scene, Waiter, calls};
 
 const MOMENT: Duration = Duration::from_millis(300);
-
-/// How often the server has run a command, in scripts too.
-async fn calls(server: &Member, command: &str) -> u64 {
-    let statistics: String = server.redis_command("INFO commandstats").await.unwrap();
-    let (_, rest) = statistics.split_once(&format!("cmdstat_{command}:calls=")).unwrap_or(("", "0"));
-    rest.split(',').next().unwrap().parse().unwrap()
-}
 
 async fn cycle(locks: &Locks, name: String) {
     locks.lock(name).await.unwrap().release().await.unwrap();

@@ -60,9 +60,9 @@ async fn an_acquire_waits_out_the_move_of_its_slot() {
 #[tokio::test]
 async fn holds_and_waits_survive_a_planned_failover_and_the_death_of_a_primary() {
     let scene = Scene::new(Topology::redis_cluster(1)).await;
-    let locks = scene.client(Duration::from_secs(16)).await;
+    let locks = scene.unpausing(Duration::from_secs(16)).await;
     let held = locks.lock("job").await.unwrap();
-    let waiter = Waiter::enqueue(&scene.client(LONG).await, "job").await;
+    let waiter = Waiter::enqueue(&scene.unpausing(LONG).await, "job").await;
 
     let new = scene.redis.fail_over_from(place_of(&scene, "job").await.1).await.unwrap();
     until_renewed(&held).await;

@@ -1,9 +1,11 @@
 //! Keys in the namespace that no client wrote.
 
-use leasehold::{ErrorKind, Locks, Severity};
-use leasehold_testbed::Topology;
+use std::collections::BTreeSet;
 
-use crate::scene::{LONG, Scene, Waiter, assert_fails, findings};
+use leasehold::{ErrorKind, Severity};
+use leasehold_testbed::{Topology, eventually};
+
+use crate::scene::{LONG, PATIENCE, Scene, Waiter, assert_fails, findings, listed};
 
 const RECORD: &str = "shop:{0}:record";
 const JOB: &str = "shop:{26}:lock:job";
@@ -13,16 +15,6 @@ async fn set(scene: &Scene, key: &str, field: &str, value: &[u8]) {
         let mut connection = member.redis().await.unwrap();
         redis::cmd("HSET").arg(key).arg(field).arg(value).exec_async(&mut connection).await.unwrap();
     }
-}
-
-/// The names, and then the foreign keys.
-async fn listed(locks: &Locks) -> Vec<String> {
-    let (mut listing, mut names) = (locks.list(""), Vec::new());
-    while let Some(page) = listing.next_page().await.unwrap() {
-        names.extend(page.into_iter().map(|claim| claim.name));
-    }
-    names.extend_from_slice(listing.strays());
-    names
 }
 
 #[tokio::test]
@@ -85,7 +77,7 @@ async fn check_tells_a_foreign_key_that_blocks_a_name_from_one_that_does_not() {
 #[tokio::test]
 async fn any_mutation_of_a_stored_queue_gets_an_answer_or_is_named() {
     let scene = Scene::single().await;
-    let (locks, author) = (scene.client(LONG).await, scene.client(LONG).await);
+    let (locks, author) = (scene.unpausing(LONG).await, scene.client(LONG).await);
     let _held = (author.lock("held").await.unwrap(), author.lock("queue").await.unwrap());
     let _waiters = (Waiter::enqueue(&author, "queue").await, Waiter::enqueue(&author, "queue").await);
     let (mut random, mut originals) = (fastrand::Rng::with_seed(12), Vec::<Vec<(String, Vec<u8>)>>::new());
@@ -121,19 +113,25 @@ async fn any_mutation_of_a_stored_queue_gets_an_answer_or_is_named() {
 }
 
 #[tokio::test]
-async fn a_try_at_the_moment_that_a_dead_holder_expires_leaves_no_key_without_an_expiry() {
+async fn a_sweep_deletes_what_has_ended_and_leaves_what_no_client_wrote() {
     let scene = Scene::single().await;
-    let (locks, mut redis) = (scene.client(LONG).await, scene.redis.member(0).redis().await.unwrap());
-    let dead_holder = "local time = redis.call('TIME') local ends = string.format('%.0f', time[1] * 1000 + time[2] / 1000 + 3)
-        redis.call('HSET', KEYS[1], 'state', string.rep('a', 32) .. ' ' .. ends .. ' 1 1 nobody {}')
-        redis.call('PEXPIREAT', KEYS[1], ends)";
-    for _ in 0..500 {
-        redis::cmd("EVAL").arg((dead_holder, 1, JOB)).exec_async(&mut redis).await.unwrap();
-        loop {
-            match locks.try_lock("job").await.unwrap() {
-                Some(guard) => break guard.release().await.unwrap(),
-                None => assert_ne!(redis::cmd("PTTL").arg(JOB).query_async(&mut redis).await, Ok(-1)),
-            }
-        }
+    let mut redis = scene.redis.member(0).redis().await.unwrap();
+    let ended = format!("{} 1 1 1 nobody {{}}", "a".repeat(32));
+    for number in 0..1200 {
+        let key = format!("shop:{{0}}:lock:dead-{number}");
+        let mut dead_holder = redis::pipe();
+        dead_holder.hset(&key, "state", &ended).hset(RECORD, &key, 1);
+        dead_holder.exec_async(&mut redis).await.unwrap();
     }
+    set(&scene, JOB, "state", b"junk").await;
+    set(&scene, RECORD, JOB, b"1").await;
+
+    let _held = scene.client(LONG).await.lock("held").await.unwrap();
+    let swept = || async {
+        let fields: Vec<String> = scene.redis.member(0).redis_command(&format!("HKEYS {RECORD}")).await?;
+        Ok((fields.iter().filter(|field| field.contains(':')).count() == 1).then_some(()))
+    };
+    eventually("an index of one key", PATIENCE, swept).await.unwrap();
+    let left: BTreeSet<_> = scene.redis.residue("shop").await.unwrap().into_iter().collect();
+    assert_eq!(left, [JOB.to_owned(), scene.key_of("held").await].into());
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::thread;
 
-/// The error that a command is refused with, if it is.
-type Rule = dyn Fn(&[String]) -> Option<String> + Send + Sync;
+/// What the server is sent in place of a command.
+type Rule = dyn Fn(Vec<String>) -> Vec<String> + Send + Sync;
 
 pub struct Front {
     port: u16,
@@ -15,7 +15,16 @@ pub struct Front {
 }
 
 impl Front {
-    pub fn new(server: u16, rule: impl Fn(&[String]) -> Option<String> + Send + Sync + 'static) -> Self {
+    /// `refusal` gives the error that a command is refused with, if it is.
+    pub fn new(server: u16, refusal: impl Fn(&[String]) -> Option<String> + Send + Sync + 'static) -> Self {
+        Self::rewriting(server, move |words| match refusal(&words) {
+            // The server says the refusal, so that replies keep their order.
+            Some(text) => vec!["EVAL".into(), "return {err = ARGV[1]}".into(), "0".into(), text],
+            None => words,
+        })
+    }
+
+    pub fn rewriting(server: u16, rule: impl Fn(Vec<String>) -> Vec<String> + Send + Sync + 'static) -> Self {
         let (listener, rule) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(rule));
         let front = Self { port: listener.local_addr().unwrap().port(), server: Arc::new(server.into()) };
         let server = front.server.clone();
@@ -47,13 +56,7 @@ fn relay(client: TcpStream, port: u16, rule: &Rule) -> std::io::Result<()> {
     let mut parser = redis::Parser::new();
     while let Ok(command) = parser.parse_value(&client) {
         let words: Vec<String> = redis::from_redis_value(command).unwrap();
-        // The server says the refusal, so that replies keep their order.
-        let refusal = |text| {
-            ["EVAL", "return {err = ARGV[1]}", "0"].map(String::from).into_iter().chain([text]).collect()
-        };
-        server.write_all(
-            &redis::Cmd::new().arg::<Vec<_>>(rule(&words).map_or(words, refusal)).get_packed_command(),
-        )?;
+        server.write_all(&redis::Cmd::new().arg(rule(words)).get_packed_command())?;
     }
     server.shutdown(Shutdown::Both)
 }

@@ -7,7 +7,7 @@ use leasehold_testbed::Topology;
 use crate::scene::{LONG, Scene};
 
 #[tokio::test]
-async fn a_mark_expires_by_itself_is_no_lock_to_a_scan_and_goes_with_the_namespace() {
+async fn a_mark_is_no_lock_to_a_scan_and_goes_with_the_namespace() {
     for topology in [Topology::redis(), Topology::redis_cluster(0)] {
         let scene = Scene::new(topology).await;
         let locks = scene.client(LONG).await;
@@ -22,13 +22,10 @@ async fn a_mark_expires_by_itself_is_no_lock_to_a_scan_and_goes_with_the_namespa
             .unwrap();
         let key = "shop:{26}:mark:job";
         assert_eq!(scene.redis.residue("shop").await.unwrap(), [key]);
-        let mut expiries = Vec::new();
         for member in scene.redis.members() {
-            expiries.extend(member.redis_command::<i64>(&format!("PTTL {key}")).await);
             // The pattern by which every release lists locks.
             assert_eq!(member.redis_command::<Vec<String>>("KEYS shop:{*}:lock:*").await.unwrap(), [""; 0]);
         }
-        assert!(matches!(expiries[..], [50_000..=100_000]), "{expiries:?}");
 
         locks.erase_namespace().await.unwrap();
         assert_eq!(scene.redis.keys("shop").await.unwrap(), [""; 0]);

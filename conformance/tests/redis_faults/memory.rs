@@ -29,7 +29,7 @@ async fn an_evicted_claim_is_a_loss_and_check_warns_of_the_policy() {
     let locks = scene.client(SHORT).await;
     assert!(!findings(&locks, Severity::Warning).await.contains("noeviction"));
     scene.command("CONFIG SET maxmemory-policy allkeys-lru").await;
-    assert!(findings(&locks, Severity::Warning).await.contains("set maxmemory-policy noeviction"));
+    assert!(findings(&locks, Severity::Warning).await.contains("set maxmemory-policy to noeviction"));
 
     let held = locks.lock("job").await.unwrap();
     scene.command("CONFIG SET maxmemory 1").await;

@@ -238,6 +238,18 @@ async fn on_a_cluster_a_waiter_listens_in_both_ways_and_only_while_it_waits() {
 }
 
 #[tokio::test]
+async fn on_a_cluster_a_wait_for_redisson_does_not_hold_up_the_next() {
+    let scene = Scene::new(Topology::redis_cluster(0)).await;
+    // A subscription whose reply never came would outlast the test's patience.
+    let locks = joined(&scene.table(LONG), &(scene.table(LONG) + "request_timeout = '5m'"), "redisson").await;
+    let mut peer = Imitation::new(&scene, "redisson").await;
+    for _ in 0..3 {
+        assert!(peer.try_lock(Duration::from_millis(400)).await);
+        timeout(PATIENCE, locks.lock(NAME)).await.unwrap().unwrap().release().await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_listing_shows_the_other_librarys_holders_and_nothing_else() {
     let scene = Scene::new(Topology::redis_cluster(0)).await;
     for protocol in PROTOCOLS {

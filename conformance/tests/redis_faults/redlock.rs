@@ -1,7 +1,7 @@
 //! Nodes of Redlock that are dead, silent, empty or ahead of time.
 
 use leasehold::{ErrorKind, Loss, Severity};
-use leasehold_testbed::Topology;
+use leasehold_testbed::{Topology, eventually};
 use tokio::time::timeout;
 
 use crate::scene::{
@@ -41,7 +41,7 @@ async fn no_call_waits_for_a_silent_node() {
 #[tokio::test]
 async fn tokens_rise_after_a_node_that_was_ahead_of_time_has_gone() {
     let scene = Scene::new(Topology::redlock(3)).await;
-    let locks = scene.client(LONG).await;
+    let locks = scene.unpausing(LONG).await;
     // What a clock that is decades ahead leaves in a node's counter.
     let ahead = 4_000_000_000_000_000;
     scene.command(&format!("HSET shop:{{0}}:record sequence {ahead}")).await;
@@ -76,17 +76,25 @@ async fn a_holder_is_listed_with_its_token_although_a_node_has_yet_to_get_that()
 }
 
 #[tokio::test]
-async fn a_hold_survives_one_empty_restart_and_a_second_is_a_loss() {
+async fn a_hold_survives_one_empty_restart_after_another_and_two_at_once_are_a_loss() {
     let scene = Scene::new(Topology::redlock(3)).await;
     let held = scene.client(SHORT).await.lock("job").await.unwrap();
-    until_renewed(&held).await;
+    for member in scene.redis.members() {
+        member.restart_empty().await.unwrap();
+        let restored = || async {
+            let found: usize = member.redis_command("EXISTS shop:{26}:lock:job").await?;
+            let has_record: bool = member.redis_command("HEXISTS shop:{0}:record version").await?;
+            Ok((found == 1 && has_record).then_some(()))
+        };
+        eventually("the claim and the record to be put back", PATIENCE, restored).await.unwrap();
+        until_renewed(&held).await;
+    }
+    assert_eq!(scene.client(SHORT).await.inspect("job").await.unwrap()[0].token, held.token());
 
-    scene.redis.member(0).restart().await.unwrap();
-    until_renewed(&held).await;
-    assert!(scene.client(SHORT).await.try_lock("job").await.unwrap().is_none());
-
-    scene.redis.member(1).restart().await.unwrap();
-    assert_eq!(timeout(SHORT, held.lost()).await.unwrap(), Loss::Removed);
+    scene.redis.member(0).kill();
+    scene.redis.member(1).restart_empty().await.unwrap();
+    scene.redis.member(0).restart_empty().await.unwrap();
+    timeout(PATIENCE, held.lost()).await.unwrap();
 }
 
 /// Runs one action on the lock `job` of the first node, as a request that was held up for long would.
@@ -95,11 +103,12 @@ async fn act(scene: &Scene, verb: &str, arguments: &[&str]) -> i64 {
         "local answers = {}\n",
         include_str!("../../../backends/redis/src/scripts/call.lua"),
         include_str!("../../../backends/redis/src/scripts/batch.lua"),
+        include_str!("../../../backends/redis/src/scripts/keep.lua"),
         include_str!("../../../backends/redis/src/scripts/claim.lua"),
         include_str!("../../../backends/redis/src/scripts/redlock.lua")
     );
     let mut call = redis::cmd("EVAL");
-    call.arg(SCRIPT).arg(&["2", "job", "record", "1", "60000", "wake:", "a.1", verb, &"1".repeat(32)]);
+    call.arg(SCRIPT).arg(&["2", "job", "record", "1", "60000", "wake:", "a.1", "0", verb, &"1".repeat(32)]);
     let mut connection = scene.redis.member(0).redis().await.unwrap();
     call.arg(arguments).query_async::<(i64,)>(&mut connection).await.unwrap().0
 }

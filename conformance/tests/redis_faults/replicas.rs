@@ -51,15 +51,15 @@ async fn a_hand_over_counts_only_once_the_replica_has_it() {
 }
 
 #[tokio::test]
-async fn without_min_replicas_a_failover_grants_twice_and_the_later_token_is_higher() {
+async fn without_a_pause_a_failover_grants_twice_and_the_later_token_is_higher() {
     let scene = Scene::new(Topology::redis_sentinel(1)).await;
-    let locks = scene.client(LONG).await;
-    assert!(findings(&locks, Severity::Warning).await.contains("raise min_replicas"));
+    let locks = scene.unpausing(LONG).await;
+    assert!(findings(&locks, Severity::Note).await.contains("raise min_replicas"));
     scene.redis.isolate(1).await.unwrap();
     let first = locks.lock("job").await.unwrap();
 
     scene.redis.fail_over().await.unwrap();
-    let second = regain(&scene.client(LONG).await, "job").await;
+    let second = regain(&scene.unpausing(LONG).await, "job").await;
     assert!(first.is_held() && second.is_held());
     assert!(second.token() > first.token());
 }

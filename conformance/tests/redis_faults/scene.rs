@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use leasehold::{Config, ErrorKind, Guard, Locks, Severity};
-use leasehold_testbed::{Deployment, Link, Topology, eventually};
+use leasehold_testbed::{Deployment, Link, Member, Topology, eventually};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
@@ -20,6 +20,9 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Added to a store's table, it makes a call that cannot succeed fail soon.
 pub const IMPATIENT: &str = "request_timeout = '600ms'\nretry_attempts = 1\nbreaker_threshold = 0\n";
+
+/// Added to a store's table, it lets a test of something else go on at once after a loss of data.
+pub const NO_PAUSE: &str = "after_data_loss = 'grant'\n";
 
 pub struct Scene {
     pub redis: Deployment,
@@ -40,6 +43,11 @@ impl Scene {
 
     pub async fn client(&self, ttl: Duration) -> Locks {
         client(&self.table(ttl)).await
+    }
+
+    /// A client that does not pause after a loss of data.
+    pub async fn unpausing(&self, ttl: Duration) -> Locks {
+        client(&(self.table(ttl) + NO_PAUSE)).await
     }
 
     /// A client behind a link of its own. `more` adds to its store's table.
@@ -112,4 +120,22 @@ pub async fn findings(locks: &Locks, severity: Severity) -> String {
     assert!(store.error.is_none() || severity == Severity::Error, "{:?}", store.error);
     let found = store.findings.iter().filter(|it| it.severity == severity).map(|it| it.message.clone());
     found.chain(store.error.map(|error| error.to_string())).map(|line| line + "\n").collect()
+}
+
+/// How often the server has run a command, in scripts too.
+pub async fn calls(server: &Member, command: &str) -> u64 {
+    let statistics: String = server.redis_command("INFO commandstats").await.unwrap();
+    let (_, rest) = statistics.split_once(&format!("cmdstat_{command}:calls=")).unwrap_or(("", "0"));
+    rest.split(',').next().unwrap().parse().unwrap()
+}
+
+/// The name of each claim in order, and then the foreign keys.
+pub async fn listed(locks: &Locks) -> Vec<String> {
+    let (mut listing, mut names) = (locks.list(""), Vec::new());
+    while let Some(page) = listing.next_page().await.unwrap() {
+        names.extend(page.into_iter().map(|claim| claim.name));
+    }
+    names.sort();
+    names.extend_from_slice(listing.strays());
+    names
 }

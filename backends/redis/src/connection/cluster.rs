@@ -19,7 +19,7 @@ pub(super) struct Cluster(Mutex<Map>);
 struct Map {
     /// The primaries as of the last survey.
     ranges: Vec<(RangeInclusive<i64>, Arc<Endpoint>)>,
-    /// Those that have served a slot, or that it was redirected to. They come before `ranges`.
+    /// Those that a slot was redirected to. They come before `ranges`.
     owners: HashMap<u16, Arc<Endpoint>>,
     surveyed: Option<Moment>,
 }
@@ -47,7 +47,9 @@ impl Cluster {
     pub(super) fn begin_survey(&self, now: Moment, age: Duration) -> bool {
         let mut map = self.0.lock();
         let is_due = map.surveyed.is_none_or(|last| now - last >= age);
-        map.surveyed = if is_due { Some(now) } else { map.surveyed };
+        if is_due {
+            map.surveyed = Some(now);
+        }
         is_due
     }
 

@@ -1,17 +1,14 @@
 //! Opens streams: TCP, TLS, login and database.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold_core::backend::kit::{Address, Endpoints};
 use leasehold_core::backend::{Credentials, Runtime, Secret, Settings};
 use leasehold_core::{Error, Result};
-use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use super::socket::{Lookout, Socket};
 use crate::error::{refusal, refused_login, unexpected};
 
 /// A proxy may silently forget a connection that is idle. After this long, one is probed before it is relied on.
@@ -25,40 +22,50 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 pub(super) struct Stream {
     pub(super) address: Address,
     pub(super) io: Box<dyn Io>,
-    /// The switch of its [`Socket`].
-    pub(super) lookout: Arc<Mutex<Lookout>>,
     /// A probe that takes longer than this is slower than a new connection.
     pub(super) probe_limit: Duration,
+}
+
+/// Whose username and password are presented.
+#[derive(Clone, Debug)]
+pub(super) enum Login {
+    Store,
+    /// The password is the one that the client started with.
+    Sentinel {
+        username: Option<String>,
+        password: Option<Secret>,
+    },
 }
 
 /// How to log in to one kind of server.
 #[derive(Clone, Debug)]
 pub(super) struct Dialer {
     pub(super) settings: Settings,
-    /// A username and a password in place of the store's.
-    pub(super) login: Option<(Option<String>, Option<Secret>)>,
+    pub(super) login: Login,
     pub(super) database: u16,
     pub(super) runtime: Runtime,
 }
 
 impl Dialer {
-    /// Call it on the client's runtime.
     pub(super) async fn open(&self, endpoints: &Endpoints) -> Result<Stream> {
-        let (limit, dial) = (self.settings.request_timeout, |address| self.dial(address));
-        Ok(endpoints.connect(limit, Endpoints::HEAD_START, dial).await?.1)
+        let limit = self.settings.request_timeout;
+        let (_, stream) =
+            endpoints.connect(limit, Endpoints::HEAD_START, |address| self.dial(address)).await?;
+        Ok(stream)
     }
 
     async fn dial(&self, address: Address) -> Result<Stream> {
-        let (mut credentials, lookout) =
-            (self.settings.credentials().await?, Arc::new(Mutex::new(Lookout::Reactor)));
-        if let Some(login) = &self.login {
-            (credentials.username, credentials.password) = login.clone();
+        let mut credentials = self.settings.credentials().await?;
+        if let Login::Sentinel { username, password } = &self.login {
+            credentials.username = username.clone();
+            credentials.password =
+                credentials.other_passwords.remove("sentinel_password").or(password.clone());
         }
         let began = self.runtime.now();
         let connect = || async {
             let stream = TcpStream::connect(address.socket).await.map_err(broken)?;
             stream.set_nodelay(true).map_err(broken)?;
-            Ok::<_, Error>(Socket::new(stream, lookout.clone()))
+            Ok::<_, Error>(stream)
         };
         let mut io: Box<dyn Io> = match &credentials.tls {
             None => Box::new(connect().await?),
@@ -70,22 +77,20 @@ impl Dialer {
             Some(_) => return Err(Error::misconfigured("TLS needs leasehold's cargo feature `tls`")),
         };
         self.greet(&mut io, &credentials).await?;
-        Ok(Stream {
-            address,
-            io,
-            lookout,
-            probe_limit: self.runtime.now() - began + Duration::from_millis(100),
-        })
+        let probe_limit = self.runtime.now() - began + Duration::from_millis(100);
+        Ok(Stream { address, io, probe_limit })
     }
 
     /// Only an answer shows that an address is alive, and that TLS 1.3 has accepted the client's certificate.
     async fn greet(&self, io: &mut Box<dyn Io>, credentials: &Credentials) -> Result<()> {
         let Credentials { username, password, .. } = credentials;
-        let (mut greeting, logs_in) = (redis::pipe(), username.is_some() || password.is_some());
-        match logs_in {
-            true => greeting.cmd("AUTH").arg(username).arg(password.as_ref().map_or("", Secret::expose)),
-            false => greeting.cmd("PING"),
-        };
+        let logs_in = username.is_some() || password.is_some();
+        let mut greeting = redis::pipe();
+        if logs_in {
+            greeting.cmd("AUTH").arg(username).arg(password.as_ref().map_or("", Secret::expose));
+        } else {
+            greeting.cmd("PING");
+        }
         if self.database != 0 {
             greeting.cmd("SELECT").arg(self.database);
         }
@@ -110,7 +115,7 @@ impl Dialer {
 
 fn broken(error: io::Error) -> Error {
     #[cfg(feature = "tls")]
-    if let Some(refusal) = super::tls::refusal(&error) {
+    if let Some(refusal) = leasehold_core::backend::kit::tls::refusal(&error) {
         return refusal;
     }
     Error::unavailable(&error).with_source(error)

@@ -1,14 +1,18 @@
-//! Finds the server of a key, and talks to it. Each file uses only those named after it here: `subscription`
-//! and `pool`, `servers`, `cluster` and `sentinel`, `subscriber` and `wire`, `dial`, `tls`, `socket` and `listener`.
+//! Finds the server of a key, and talks to it.
+//!
+//! A [`Request`] is sent by the [`Pool`], which asks [`Servers`] where its keys are, and keeps one [`Connection`] to
+//! each server. A [`Subscription`] has a connection of its own.
 
 mod cluster;
 mod dial;
+mod facts;
 mod listener;
-mod pace;
+mod membership;
 mod pool;
+mod redial;
+mod request;
 mod sentinel;
 mod servers;
-mod socket;
 mod subscriber;
 mod subscription;
 #[cfg(feature = "tls")]
@@ -16,7 +20,11 @@ mod tls;
 mod wire;
 
 pub(crate) use cluster::slot_ranges;
+pub(crate) use facts::{Facts, Identity};
 pub(crate) use listener::Listener;
-pub(crate) use pool::{Pool, Reply, Request};
+pub(crate) use membership::Membership;
+pub(crate) use pool::Pool;
+pub(crate) use request::{Effect, Reply, Request};
 pub(crate) use servers::Servers;
 pub(crate) use subscription::Subscription;
+pub(crate) use wire::Connection;

@@ -5,27 +5,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold_core::backend::kit::{Address, Endpoints};
-use leasehold_core::backend::{Endpoint, Moment, Runtime, Settings};
+use leasehold_core::backend::{AfterDataLoss, Endpoint, Runtime, Settings, Signals};
 use leasehold_core::{Error, Result};
 use parking_lot::Mutex;
 use redis::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::cluster::{Cluster, slot_ranges};
-use super::dial::{Dialer, Stream};
-use super::listener::Listener;
+use super::dial::{Dialer, Login, Stream};
+use super::membership::Membership;
 use super::sentinel::Sentinels;
 use super::subscriber::Subscriber;
-use super::wire::Connection;
+use super::wire::{Connection, Observers};
 use crate::layout::Layout;
 use crate::options::{Options, Topology, database};
 
 /// How often a cluster is asked for its nodes, and how often at most when connections are opened.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(30);
 const SURVEY_PAUSE: Duration = Duration::from_secs(1);
-
-/// How long a node of Redlock is left alone after a failed dial. The others go on, so no breaker spares it.
-const REST: Duration = Duration::from_millis(50);
 
 /// A server, or `None` for whichever node of a cluster answers.
 pub(super) type Target = Option<Arc<Endpoint>>;
@@ -37,15 +34,25 @@ enum Locator {
     Cluster(Cluster),
 }
 
+/// The configured endpoints, and on a cluster the nodes that it has named.
+#[derive(Debug)]
+struct Known {
+    nodes: Vec<Endpoint>,
+    addresses: Arc<Endpoints>,
+}
+
+impl Known {
+    fn new(nodes: Vec<Endpoint>, runtime: &Runtime) -> Self {
+        Self { addresses: Arc::new(Endpoints::new(nodes.clone(), runtime.clone())), nodes }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Servers {
     locator: Locator,
-    /// The configured endpoints, and on a cluster the nodes that it has named.
-    known: Mutex<(Vec<Endpoint>, Arc<Endpoints>)>,
+    known: Mutex<Known>,
     dialer: Dialer,
     is_redlock_node: bool,
-    /// When and why such a node's last dial failed.
-    failure: Mutex<Option<(Moment, Error)>>,
     pub(crate) layout: Layout,
     pub(crate) runtime: Runtime,
     pub(crate) ttl: Duration,
@@ -59,10 +66,14 @@ impl Servers {
     /// Fails if the database or the certificates cannot be used.
     pub(crate) fn new(settings: Settings, options: &Options, runtime: Runtime) -> Result<Arc<Self>> {
         #[cfg(feature = "tls")]
-        settings.tls.as_ref().map(super::tls::config).transpose()?;
+        settings.tls.as_ref().map(leasehold_core::backend::kit::tls::client_config).transpose()?;
         let closed = CancellationToken::new();
-        let dialer =
-            Dialer { database: database(&settings)?, settings, login: None, runtime: runtime.clone() };
+        let dialer = Dialer {
+            database: database(&settings)?,
+            settings,
+            login: Login::Store,
+            runtime: runtime.clone(),
+        };
         let Settings { endpoints, ttl, request_timeout, .. } = &dialer.settings;
         let locator = match options.mode {
             Topology::Standalone | Topology::Redlock => {
@@ -73,10 +84,7 @@ impl Servers {
         };
         Ok(Arc::new(Self {
             locator,
-            known: Mutex::new((
-                endpoints.clone(),
-                Arc::new(Endpoints::new(endpoints.clone(), runtime.clone())),
-            )),
+            known: Mutex::new(Known::new(endpoints.clone(), &runtime)),
             layout: Layout::new(&dialer.settings, options.mode == Topology::Cluster),
             runtime,
             ttl: *ttl,
@@ -85,11 +93,28 @@ impl Servers {
             closed,
             dialer,
             is_redlock_node: options.mode == Topology::Redlock,
-            failure: Mutex::default(),
         }))
     }
 
-    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+    pub(crate) fn signals(&self) -> &Signals {
+        &self.dialer.settings.signals
+    }
+
+    /// Whether the client would rather grant nothing than grant a lock twice.
+    pub(crate) fn prevents_loss(&self) -> bool {
+        self.dialer.settings.after_data_loss != AfterDataLoss::Grant
+    }
+
+    /// The sentinels, if a lease counts only while a majority of them names its server.
+    pub(super) fn voting_sentinels(&self) -> Option<&Sentinels> {
+        match &self.locator {
+            Locator::Sentinel(sentinels) if self.prevents_loss() => Some(sentinels),
+            _ => None,
+        }
+    }
+
+    /// Starts a task that ends when the backend is closed.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.runtime.spawn(self.closed.clone().run_until_cancelled_owned(task));
     }
 
@@ -106,9 +131,13 @@ impl Servers {
         }
     }
 
-    /// Reports a server that failed, at an address if it got so far. The next request looks for another.
-    pub(super) fn leave(&self, target: &Target, address: Option<&Address>) {
-        address.inspect(|address| self.known.lock().1.leave(address));
+    /// Reports an address that failed. It is tried last from now on.
+    pub(super) fn leave_address(&self, address: &Address) {
+        self.known.lock().addresses.leave(address);
+    }
+
+    /// Reports a server that failed. The next request looks for another.
+    pub(super) fn leave(&self, target: &Target) {
         match (&self.locator, target) {
             (Locator::Sentinel(sentinels), _) => sentinels.doubt(),
             (Locator::Cluster(cluster), Some(node)) => cluster.leave(node),
@@ -124,32 +153,25 @@ impl Servers {
         }
     }
 
+    /// Opens a connection. One that serves claims is examined before any request is sent on it.
     pub(super) async fn connect(
         self: &Arc<Self>,
         target: &Target,
-        listener: Option<Arc<dyn Listener>>,
+        observers: Observers,
     ) -> Result<Arc<Connection>> {
-        let failure = self.failure.lock().clone().filter(|(failed, _)| self.runtime.now() - *failed < REST);
-        failure.map_or(Ok(()), |(_, error)| Err(error))?;
-        self.log_in(target, listener).await.inspect_err(|error| {
-            *self.failure.lock() = self.is_redlock_node.then(|| (self.runtime.now(), error.clone()));
-        })
-    }
-
-    async fn log_in(
-        self: &Arc<Self>,
-        target: &Target,
-        listener: Option<Arc<dyn Listener>>,
-    ) -> Result<Arc<Connection>> {
-        let (stream, servers) = (self.open(target).await?, self.clone());
+        let stream = self.open(target).await?;
+        let serves_claims = observers.signals.is_some();
+        let servers = self.clone();
         let server = stream.address.endpoint.clone();
         // What a demoted primary grants, the new one knows nothing of.
-        let end =
-            async move { servers.closed.run_until_cancelled(servers.replaced(&server)).await.unwrap_or(()) };
-        let connection = self
-            .runtime
-            .timeout(self.request_timeout, Connection::new(stream, &self.runtime, listener, end))
-            .await?;
+        let end = async move {
+            servers.closed.run_until_cancelled(servers.replaced(&server)).await;
+        };
+        let connection = Connection::new(stream, &self.runtime, observers, end);
+        let connection = self.runtime.timeout(self.request_timeout, connection).await?;
+        if serves_claims {
+            self.examine(&connection).await?;
+        }
         if matches!(self.locator, Locator::Sentinel(_)) {
             let (role,): (Vec<Value>,) =
                 connection.ask(redis::pipe().cmd("ROLE"), self.request_timeout).await?;
@@ -159,10 +181,11 @@ impl Servers {
         }
         if self.cluster().is_some() {
             self.survey(&connection, SURVEY_PAUSE).await;
-            let (servers, open) = (self.clone(), Arc::downgrade(&connection));
+            let servers = self.clone();
+            let open = Arc::downgrade(&connection);
             self.spawn(async move {
                 servers.runtime.sleep(SURVEY_INTERVAL).await;
-                while let Some(connection) = open.upgrade() {
+                while let Some(connection) = open.upgrade().filter(|it| it.is_open()) {
                     servers.survey(&connection, SURVEY_INTERVAL).await;
                     drop(connection);
                     servers.runtime.sleep(SURVEY_INTERVAL).await;
@@ -170,6 +193,15 @@ impl Servers {
             });
         }
         Ok(connection)
+    }
+
+    /// Reads a server's facts anew, and tells them to a node of Redlock. Any other server counts as a founder.
+    pub(crate) async fn examine(&self, connection: &Connection) -> Result<Membership> {
+        connection.read_facts(self.request_timeout).await?;
+        if !self.is_redlock_node {
+            return Ok(Membership::Founder);
+        }
+        Membership::update(connection, self.layout.record(0), self.runtime.now(), self.request_timeout).await
     }
 
     /// Learns a cluster's nodes, so that the client outlives those that are configured. A server may refuse to tell.
@@ -183,14 +215,21 @@ impl Servers {
         else {
             return;
         };
-        let (ranges, mut nodes) = (slot_ranges(&slots, &connection.server), self.endpoints().to_vec());
+        let ranges = slot_ranges(&slots, &connection.server);
+        // A node that has left the cluster knows of no slot.
+        if ranges.is_empty() {
+            return;
+        }
         cluster.survey(&ranges);
+        let mut nodes = self.endpoints().to_vec();
         for (node, _) in ranges.into_iter().flat_map(|(_, nodes)| nodes) {
-            nodes.extend((!nodes.contains(&node)).then_some(node));
+            if !nodes.contains(&node) {
+                nodes.push(node);
+            }
         }
         let mut known = self.known.lock();
-        if known.0 != nodes {
-            *known = (nodes.clone(), Arc::new(Endpoints::new(nodes, self.runtime.clone())));
+        if known.nodes != nodes {
+            *known = Known::new(nodes, &self.runtime);
         }
     }
 
@@ -214,7 +253,7 @@ impl Servers {
         let dialer =
             if let Locator::Sentinel(sentinels) = &self.locator { &sentinels.dialer } else { &self.dialer };
         let stream = dialer.open(&Endpoints::new([address.clone()], self.runtime.clone())).await?;
-        Connection::new(stream, &self.runtime, None, pending()).await
+        Connection::new(stream, &self.runtime, Observers::default(), pending()).await
     }
 
     /// Subscribes to this client's wake-ups.
@@ -233,7 +272,7 @@ impl Servers {
                 self.dialer.open(&Endpoints::new([announced.clone()], self.runtime.clone())).await
             }
             None => {
-                let known = self.known.lock().1.clone();
+                let known = self.known.lock().addresses.clone();
                 self.dialer.open(&known).await
             }
         }

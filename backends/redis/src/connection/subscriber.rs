@@ -22,11 +22,12 @@ pub(super) struct Subscriber {
 
 impl Subscriber {
     pub(super) async fn new(
-        Stream { address, io, probe_limit, .. }: Stream,
+        Stream { address, io, probe_limit }: Stream,
         dialer: &Dialer,
         channel: &str,
     ) -> Result<Self> {
-        let (runtime, limit) = (dialer.runtime.clone(), dialer.settings.request_timeout);
+        let runtime = dialer.runtime.clone();
+        let limit = dialer.settings.request_timeout;
         let subscribe = async {
             let no_login = RedisConnectionInfo::default().set_skip_set_lib_name();
             let mut connection = PubSub::new(&no_login, io).await.map_err(failure)?;

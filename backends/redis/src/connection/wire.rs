@@ -1,18 +1,13 @@
-//! One connection, which any task on any executor can send on.
-//!
-//! The sender writes its own request. A task on the client's runtime reads the answers, so a sender that blocks
-//! holds up no other. Only an eager sender reads for itself, if the connection's [`Pace`] admits it.
+//! One connection, on which any number of requests are under way at once.
 
-use std::future::poll_fn;
-use std::pin::pin;
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, select};
 use leasehold_core::backend::kit::Address;
-use leasehold_core::backend::{Endpoint, Moment, Runtime};
+use leasehold_core::backend::{Endpoint, Moment, Runtime, Signals};
 use leasehold_core::{Error, Result};
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
@@ -20,15 +15,15 @@ use redis::{
     AsyncConnectionConfig, FromRedisValue, Pipeline, ProtocolVersion, PushInfo, PushKind,
     RedisConnectionInfo, Value,
 };
-use tokio::runtime::{Handle, Id};
-use tokio::task::{unconstrained, yield_now};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::dial::{IDLE_LIMIT, Stream};
+use super::facts::Facts;
 use super::listener::Listener;
-use super::pace::{PATIENCE, Pace};
-use super::socket::Lookout;
 use crate::error::{at, decode, from_server};
+
+/// The refusals of `INFO` that say nothing about the login's rights, because the server refuses every command.
+const PASSING: [&str; 4] = ["BUSY", "LOADING", "MASTERDOWN", "NOAUTH"];
 
 /// Why there is no answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,90 +36,46 @@ pub(super) enum Failure {
 
 impl Failure {
     pub(super) fn error(self, server: &Endpoint) -> Error {
-        at(
-            server,
-            Error::unavailable(if self == Self::Silent {
-                "no answer in time"
-            } else {
-                "the connection broke"
-            }),
-        )
+        let cause = if self == Self::Silent { "no answer in time" } else { "the connection broke" };
+        at(server, Error::unavailable(cause))
     }
+}
+
+/// Who is told of what happens on a connection.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Observers {
+    /// Told when the connection breaks or is abandoned.
+    pub(super) signals: Option<Signals>,
+    /// With one, the connection can subscribe. It is told the channel of each message.
+    pub(super) listener: Option<Arc<dyn Listener>>,
 }
 
 pub(crate) struct Connection {
     pub(super) address: Address,
-    pub(super) server: Arc<Endpoint>,
+    pub(crate) server: Arc<Endpoint>,
+    /// A probe that takes longer than this is slower than a new connection.
+    pub(super) probe_limit: Duration,
     commands: MultiplexedConnection,
-    driver: Arc<Mutex<Driver>>,
     runtime: Runtime,
-    home: Id,
-    probe_limit: Duration,
-    _reader: AbortOnDropHandle<()>,
-}
-
-struct Driver {
-    /// Writes what was sent, and reads what has arrived. It is gone once the connection has ended.
-    future: Option<BoxFuture<'static, ()>>,
-    reader: Waker,
-    lookout: Arc<Mutex<Lookout>>,
-    senders: usize,
-    heard: Moment,
-    pace: Pace,
-}
-
-impl Driver {
-    /// With `listen`, the reader is woken by whatever arrives next. Returns whether the connection is open.
-    fn drive(&mut self, lookout: Lookout, listen: bool) -> bool {
-        *self.lookout.lock() = lookout;
-        let mut context = Context::from_waker(if listen { &self.reader } else { Waker::noop() });
-        self.future.take_if(|future| future.poll_unpin(&mut context).is_ready());
-        self.future.is_some()
-    }
-
-    fn listen(&mut self) -> bool {
-        self.drive(Lookout::Reactor, true)
-    }
-
-    /// Writes the request, and waits briefly for its answer on this thread.
-    fn exchange<T>(&mut self, answer: impl Future<Output = T>) -> Option<T> {
-        // The driver reads before it writes.
-        self.drive(Lookout::Nobody, false);
-        self.drive(Lookout::Once(PATIENCE), false);
-        let answer = answer.now_or_never();
-        self.pace.waited(answer.is_some());
-        answer
-    }
-
-    /// Reads what has arrived, and leaves the reader asleep through the next request.
-    fn look(&mut self) -> bool {
-        let is_watched = *self.lookout.lock() == Lookout::Reactor;
-        self.drive(if is_watched { Lookout::Reactor } else { Lookout::Once(Duration::ZERO) }, false)
-    }
-}
-
-struct Sender<'a>(&'a Mutex<Driver>);
-
-impl Drop for Sender<'_> {
-    fn drop(&mut self) {
-        self.0.lock().senders -= 1;
-    }
+    signals: Option<Signals>,
+    last_answer: Mutex<Moment>,
+    facts: Mutex<Arc<Facts>>,
+    is_abandoned: AtomicBool,
+    /// Writes the requests and reads the answers.
+    driver: AbortOnDropHandle<()>,
 }
 
 impl Connection {
-    /// Call it on the client's runtime. The connection lasts until `end`, at most.
-    ///
-    /// With a `listener` it can subscribe, and the listener is told the channel of each message.
+    /// The connection lasts until `end`, at most.
     pub(super) async fn new(
         stream: Stream,
         runtime: &Runtime,
-        listener: Option<Arc<dyn Listener>>,
+        observers: Observers,
         end: impl Future<Output = ()> + Send + 'static,
     ) -> Result<Arc<Self>> {
-        let Stream { address, io, lookout, probe_limit } = stream;
         let mut no_login = RedisConnectionInfo::default().set_skip_set_lib_name();
         let mut config = AsyncConnectionConfig::new().set_response_timeout(None);
-        if let Some(listener) = listener {
+        if let Some(listener) = observers.listener {
             no_login = no_login.set_protocol(ProtocolVersion::RESP3);
             config = config.set_push_sender(move |PushInfo { kind, data }| {
                 if let (PushKind::Message | PushKind::SMessage, Some(Value::BulkString(channel))) =
@@ -135,87 +86,136 @@ impl Connection {
                 Ok::<(), ()>(())
             });
         }
-        let (commands, future) = MultiplexedConnection::new_with_config(&no_login, io, config)
-            .await
-            .map_err(Error::unavailable)?;
-        let (future, reader) = (Some(unconstrained(future).boxed()), Waker::noop().clone());
-        let driver =
-            Driver { future, reader, lookout, senders: 0, heard: runtime.now(), pace: Pace::default() };
-        let (driver, server) = (Arc::new(Mutex::new(driver)), Arc::new(address.endpoint.clone()));
-        let shared = driver.clone();
-        let _reader = AbortOnDropHandle::new(runtime.spawn(async move {
-            let read = poll_fn(|context| {
-                let mut driver = shared.lock();
-                driver.reader.clone_from(context.waker());
-                if driver.listen() { Poll::Pending } else { Poll::Ready(()) }
-            });
-            select(pin!(end), read).await;
-            shared.lock().future = None;
-        }));
-        let (runtime, home) = (runtime.clone(), Handle::current().id());
-        Ok(Arc::new(Self { address, server, commands, driver, probe_limit, runtime, home, _reader }))
+        let opened = MultiplexedConnection::new_with_config(&no_login, stream.io, config).await;
+        let (commands, driver) = opened.map_err(Error::unavailable)?;
+        let signals = observers.signals.clone();
+        let driver = runtime.spawn(async move {
+            tokio::select! {
+                biased;
+                () = driver => {}
+                () = end => {}
+            }
+            if let Some(signals) = signals {
+                signals.disconnected();
+            }
+        });
+        Ok(Arc::new(Self {
+            server: Arc::new(stream.address.endpoint.clone()),
+            address: stream.address,
+            probe_limit: stream.probe_limit,
+            commands,
+            runtime: runtime.clone(),
+            signals: observers.signals,
+            last_answer: Mutex::new(runtime.now()),
+            facts: Mutex::new(Arc::new(Facts::unknown(runtime.now()))),
+            is_abandoned: AtomicBool::new(false),
+            driver: AbortOnDropHandle::new(driver),
+        }))
     }
 
-    /// Whether it is open, and has answered so lately that no proxy will have forgotten it.
-    pub(super) fn is_fresh(&self) -> bool {
-        let driver = self.driver.lock();
-        driver.future.is_some() && self.runtime.now() - driver.heard < IDLE_LIMIT
+    pub(super) fn is_open(&self) -> bool {
+        !self.driver.is_finished() && !self.is_abandoned.load(Ordering::Relaxed)
     }
 
-    /// Whether it still answers. A refusal is an answer too.
-    pub(super) async fn probe(&self) -> bool {
-        self.send(redis::pipe().cmd("PING"), self.probe_limit, false).await.is_ok()
+    /// Whether it has been quiet for so long that a proxy may have forgotten it.
+    pub(super) fn is_idle(&self) -> bool {
+        self.runtime.now() - *self.last_answer.lock() >= IDLE_LIMIT
+    }
+
+    /// Keeps new requests off it. Those under way may still be answered.
+    pub(super) fn abandon(&self) {
+        let was_open = self.is_open();
+        self.is_abandoned.store(true, Ordering::Relaxed);
+        if was_open && let Some(signals) = &self.signals {
+            signals.disconnected();
+        }
     }
 
     /// The reply to each command.
-    pub(super) async fn send(
+    pub(super) async fn send(&self, commands: &Pipeline, limit: Duration) -> Result<Vec<Value>, Failure> {
+        self.exchange(commands, commands.len(), limit).await
+    }
+
+    async fn exchange(
         &self,
         commands: &Pipeline,
+        replies: usize,
         limit: Duration,
-        eager: bool,
     ) -> Result<Vec<Value>, Failure> {
-        let mut connection = self.commands.clone();
-        let mut answer = pin!(unconstrained(connection.send_packed_commands(commands, 0, commands.len())));
-        // Only Linux has a wait that is shorter than a millisecond.
-        let eager = eager
-            && cfg!(target_os = "linux")
-            && Handle::try_current().ok().is_none_or(|current| current.id() != self.home);
-        let early = {
-            let mut driver = self.driver.lock();
-            // This finds a connection that the server has closed.
-            if !driver.look() || answer.as_mut().now_or_never().is_some() {
-                return Err(Failure::Unsent);
-            }
-            let is_alone = eager && driver.senders == 0;
-            let replies = driver.pace.admits(is_alone).then(|| driver.exchange(answer.as_mut())).flatten();
-            if replies.is_some() {
-                driver.heard = self.runtime.now();
-            } else {
-                driver.senders += 1;
-                driver.listen();
-            }
-            replies.map(|replies| (replies, driver.pace.take_yield()))
-        };
-        if let Some((replies, is_yield_due)) = early {
-            if is_yield_due {
-                yield_now().await;
-            }
-            return replies.map_err(|_| Failure::Broken);
+        if self.driver.is_finished() {
+            return Err(Failure::Unsent);
         }
-        let _sender = Sender(&self.driver);
-        let answer = self.runtime.timeout(limit, answer.map(Ok)).await.map_err(|_| Failure::Silent)?;
-        self.driver.lock().heard = self.runtime.now();
+        let mut connection = self.commands.clone();
+        let answer = connection.send_packed_commands(commands, 0, replies).map(Ok);
+        let answer = self.runtime.timeout(limit, answer).await.map_err(|_| Failure::Silent)?;
+        *self.last_answer.lock() = self.runtime.now();
         answer.map_err(|_| Failure::Broken)
     }
 
     /// Sends plain commands, and reads their replies as a tuple.
     pub(crate) async fn ask<T: FromRedisValue>(&self, commands: &Pipeline, limit: Duration) -> Result<T> {
-        let replies =
-            self.send(commands, limit, false).await.map_err(|failure| failure.error(&self.server))?;
+        let replies = self.send(commands, limit).await.map_err(|failure| failure.error(&self.server))?;
         match replies.iter().find(|reply| matches!(reply, Value::ServerError(_))) {
             Some(Value::ServerError(error)) => Err(from_server(&self.server, error)),
             _ => decode(Value::Array(replies)),
         }
+    }
+
+    /// Sends one command, whose refusal is an answer too.
+    pub(super) async fn ask_one(&self, command: redis::Cmd, limit: Duration) -> Result<Value> {
+        let replies = self.send(redis::pipe().add_command(command), limit).await;
+        Ok(replies.map_err(|failure| failure.error(&self.server))?.pop().unwrap_or(Value::Nil))
+    }
+
+    /// redis-rs drops the reply to `SUNSUBSCRIBE`, so this waits for that of a `PING` behind it. After any other reply,
+    /// replies no longer match their requests.
+    pub(super) async fn leave_sharded_channel(&self, channel: &str, limit: Duration) {
+        let replies =
+            self.exchange(redis::pipe().cmd("SUNSUBSCRIBE").arg(channel).cmd("PING"), 1, limit).await;
+        if !matches!(replies.as_deref(), Ok([Value::SimpleString(_)])) {
+            self.abandon();
+        }
+    }
+
+    /// The facts as they were last read.
+    pub(crate) fn facts(&self) -> Arc<Facts> {
+        self.facts.lock().clone()
+    }
+
+    /// False for a server that does not tell them.
+    pub(crate) fn has_facts_older_than(&self, age: Duration) -> bool {
+        let facts = self.facts.lock();
+        facts.identity.is_some() && self.runtime.now() - facts.read >= age
+    }
+
+    /// Reads the facts anew. Managed services refuse `INFO` in any words, which is no failure.
+    pub(crate) async fn read_facts(&self, limit: Duration) -> Result<Arc<Facts>> {
+        let info = match self.ask_one(redis::cmd("INFO"), limit).await? {
+            Value::ServerError(error) if PASSING.contains(&error.code()) => {
+                return Err(Error::unavailable(from_server(&self.server, &error)));
+            }
+            Value::ServerError(_) => None,
+            reply => decode(reply).ok(),
+        };
+        let now = self.runtime.now();
+        let facts = Arc::new(info.map_or_else(|| Facts::unknown(now), |info| Facts::new(&info, now)));
+        *self.facts.lock() = facts.clone();
+        Ok(facts)
+    }
+
+    /// One of the server's settings, if it may be read.
+    pub(crate) async fn setting(&self, name: &str, limit: Duration) -> Option<String> {
+        let settings = self
+            .ask::<(HashMap<String, String>,)>(redis::pipe().cmd("CONFIG").arg(("GET", name)), limit)
+            .await;
+        settings.ok()?.0.remove(name)
+    }
+
+    /// Whether the server is known to have each write on its disk before it answers.
+    pub(crate) async fn syncs_every_write(&self, limit: Duration) -> bool {
+        self.facts().has_log
+            && self.setting("appendfsync", limit).await.as_deref() == Some("always")
+            && self.setting("no-appendfsync-on-rewrite", limit).await.as_deref() == Some("no")
     }
 }
 

@@ -8,7 +8,7 @@ use leasehold_core::backend::{Endpoint, Finding, Severity};
 use leasehold_core::{Error, Result};
 use redis::{InfoDict, Value};
 
-use crate::connection::{Pool, Request, Servers, slot_ranges};
+use crate::connection::{Servers, slot_ranges};
 
 /// What the servers of one deployment have at least one of in common, and those of two have none of.
 type Signs = BTreeSet<String>;
@@ -47,7 +47,8 @@ pub(super) async fn findings(servers: &Servers) -> Vec<Finding> {
 }
 
 async fn signs(servers: &Servers, address: &Endpoint) -> Result<Signs> {
-    let (connection, limit) = (servers.visit(address).await?, servers.request_timeout);
+    let connection = servers.visit(address).await?;
+    let limit = servers.request_timeout;
     if let Some(master_name) = servers.master_name() {
         let (mut facts,): (HashMap<String, String>,) =
             connection.ask(redis::pipe().cmd("SENTINEL").arg("MASTER").arg(master_name), limit).await?;
@@ -66,9 +67,4 @@ async fn signs(servers: &Servers, address: &Endpoint) -> Result<Signs> {
     let (info,): (InfoDict,) = connection.ask(redis::pipe().cmd("INFO"), limit).await?;
     let signs: Signs = ["master_replid", "run_id"].iter().filter_map(|field| info.get(field)).collect();
     if signs.is_empty() { Err(Error::unavailable("INFO names no run_id")) } else { Ok(signs) }
-}
-
-/// What tells one server from any other, if it may be read.
-pub(crate) async fn run_id(pool: &Pool) -> Option<String> {
-    pool.query::<InfoDict>(Request::command(0, redis::cmd("INFO"))).await.ok()?.get("run_id")
 }

@@ -11,7 +11,6 @@ use std::sync::Arc;
 use futures_util::future::{join_all, try_join_all};
 use leasehold_core::Result;
 use leasehold_core::backend::{Diagnosis, Endpoint, Finding, Severity};
-pub(crate) use membership::run_id;
 
 use crate::connection::Pool;
 use crate::inspect::owners;
@@ -38,7 +37,8 @@ pub(crate) async fn diagnose_servers(pool: &Pool, primaries: &[Arc<Endpoint>]) -
     let examine = async |server: Arc<Endpoint>| {
         let (version, findings) = settings::findings(pool, &server).await;
         let mut diagnosis = Diagnosis::default();
-        (diagnosis.version, diagnosis.findings) = (version, located(&server, findings));
+        diagnosis.version = version;
+        diagnosis.findings = located(&server, findings);
         diagnosis
     };
     let mut diagnosis = merge(join_all(primaries.iter().cloned().map(examine).collect::<Vec<_>>()).await);

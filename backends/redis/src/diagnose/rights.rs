@@ -31,17 +31,17 @@ pub(super) async fn findings(
     server: &Arc<Endpoint>,
     shard: Shard,
 ) -> Result<Vec<(Severity, String)>> {
-    let (servers, layout) = (&pool.servers, &pool.servers.layout);
-    let (key, channel) = (layout.probe(shard), layout.channel());
+    let servers = &pool.servers;
+    let layout = &servers.layout;
+    let key = layout.probe(shard);
+    let channel = layout.channel();
     let attempt = async |words: &str| {
         let mut command = redis::Cmd::new();
         for word in words.split(' ') {
-            command.arg(if word == "KEY" {
-                &key
-            } else if word == "CHANNEL" {
-                &channel
-            } else {
-                word
+            command.arg(match word {
+                "KEY" => &key,
+                "CHANNEL" => &channel,
+                literal => literal,
             });
         }
         pool.query::<Value>(Request::at(server, command)).await.err()
@@ -49,6 +49,16 @@ pub(super) async fn findings(
     let mut needs =
         FOR_LOCKS.map(|words| (words, Severity::Error, "locks fail, or are handed over late")).to_vec();
     needs.push(("SCAN 0 COUNT 1", Severity::Warning, "locks cannot be listed"));
+    needs.push((
+        "HSCAN KEY 0",
+        Severity::Warning,
+        "a listing walks every key, and a sweep reads the whole index",
+    ));
+    needs.push((
+        "PERSIST KEY",
+        Severity::Warning,
+        "marks and awaited locks expire, so a cache may evict them",
+    ));
     if servers.min_replicas > 0 {
         needs.push(("WAIT 0 1", Severity::Error, "nothing is granted"));
     }

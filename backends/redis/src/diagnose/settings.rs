@@ -7,6 +7,7 @@ use leasehold_core::backend::{Endpoint, Severity};
 use redis::InfoDict;
 
 use crate::connection::{Pool, Request};
+use crate::error::evicts_locks;
 
 /// The server's version, and what it should change. Managed services refuse `INFO` and `CONFIG` in any words.
 pub(super) async fn findings(
@@ -14,8 +15,8 @@ pub(super) async fn findings(
     server: &Arc<Endpoint>,
 ) -> (Option<String>, Vec<(Severity, String)>) {
     let Ok(info) = pool.query::<InfoDict>(Request::at(server, redis::cmd("INFO"))).await else {
-        let gap =
-            "INFO may not be read, so the version, eviction policy, persistence and replicas are unknown";
+        let gap = "INFO may not be read, so a failover or a restart from a snapshot can go unnoticed, and the \
+                   version, eviction policy, persistence and replicas are unknown; allow +info";
         return (None, vec![(Severity::Unknown, gap.into())]);
     };
     let version = |key, product| info.get::<String>(key).map(|number| format!("{product} {number}"));
@@ -26,7 +27,8 @@ pub(super) async fn findings(
     let remarks = [
         age(&info),
         role(&info, pool.servers.layout.shards() > 1),
-        eviction(&info),
+        identity(&info),
+        eviction(&info, pool.servers.prevents_loss()),
         persistence(&info, fsync.as_deref()),
         replicas(&info, pool.servers.min_replicas),
     ];
@@ -58,17 +60,25 @@ fn role(info: &InfoDict, in_cluster: bool) -> Remark {
     Some((severity, message.into()))
 }
 
-fn eviction(info: &InfoDict) -> Remark {
+fn identity(info: &InfoDict) -> Remark {
+    let gap = "INFO names no run_id, so a failover or a restart from a snapshot can go unnoticed";
+    (!info.contains_key(&"run_id")).then(|| (Severity::Unknown, gap.into()))
+}
+
+fn eviction(info: &InfoDict, is_refused: bool) -> Remark {
     let Some(policy) = info.get::<String>("maxmemory_policy") else {
-        return Some((Severity::Unknown, "the eviction policy is unknown; it must be noeviction".into()));
+        return Some((
+            Severity::Unknown,
+            "the eviction policy is unknown; it must not be an allkeys one".into(),
+        ));
     };
-    let when =
-        if info.get::<u64>("maxmemory") == Some(0) { "once maxmemory is set" } else { "when memory is full" };
-    (policy != "noeviction").then(|| {
-        let message =
-            format!("the eviction policy {policy} evicts held locks {when}; set maxmemory-policy noeviction");
-        (Severity::Warning, message)
-    })
+    if !policy.starts_with("allkeys") {
+        None
+    } else if info.get::<u64>("maxmemory") == Some(0) {
+        Some((Severity::Warning, format!("once maxmemory is set: {}", evicts_locks(&policy))))
+    } else {
+        Some((if is_refused { Severity::Error } else { Severity::Warning }, evicts_locks(&policy)))
+    }
 }
 
 fn persistence(info: &InfoDict, fsync: Option<&str>) -> Remark {
@@ -76,12 +86,14 @@ fn persistence(info: &InfoDict, fsync: Option<&str>) -> Remark {
     Some(match (info.get::<u8>("aof_enabled"), fsync) {
         (Some(1), Some("always")) => return None,
         (Some(1), Some(fsync)) => (
-            Severity::Warning,
-            format!("with appendfsync {fsync}, a power loss forgets the latest grants; {CURE}"),
+            Severity::Note,
+            format!("with appendfsync {fsync}, a restart pauses grants for a ttl; to avoid that, {CURE}"),
         ),
         (Some(0), _) => (
             Severity::Warning,
-            format!("without persistence of each write, a restart forgets held locks; {CURE}"),
+            format!(
+                "a restart forgets held locks, and if it comes back empty, a new client cannot tell; {CURE}"
+            ),
         ),
         _ => (Severity::Unknown, format!("its persistence settings may not be read; to be safe, {CURE}")),
     })
@@ -95,10 +107,9 @@ fn replicas(info: &InfoDict, wanted: u32) -> Remark {
             format!("{count} replicas are connected and min_replicas is {wanted}, so nothing is granted"),
         ),
         count if wanted < count => (
-            if wanted == 0 { Severity::Warning } else { Severity::Note },
+            Severity::Note,
             format!(
-                "grants wait for {wanted} of {count} replicas, so a failover can forget one and grant it again; \
-                 raise min_replicas, and check fencing tokens"
+                "grants wait for {wanted} of {count} replicas, so a failover can cost a holder its lock; raise min_replicas"
             ),
         ),
         _ => return None,

@@ -1,6 +1,7 @@
 //! The connections to another library's locks, and one action on such a lock.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use leasehold_core::Result;
@@ -11,7 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::library::Library;
 use crate::bells::Bells;
-use crate::connection::{Pool, Reply, Request, Servers, slot_ranges};
+use crate::connection::{Effect, Pool, Reply, Request, Servers, slot_ranges};
 use crate::error::slot_is_moving;
 use crate::script::FOREIGN;
 
@@ -27,54 +28,63 @@ pub(super) struct ForeignLocks {
     pub(super) template: KeyTemplate,
     pub(super) servers: Arc<Servers>,
     pub(super) pool: Arc<Pool>,
-    /// Apart, so that no burst of requests delays a renewal.
-    pub(super) renewals: Arc<Pool>,
-    pub(super) releases: Arc<Pool>,
-    /// For each partition, the turns of the waiters that look at their locks.
+    /// For each partition, a permit for each waiter that is looking at its lock. The client does not bound waits.
     pub(super) polls: Vec<Semaphore>,
     /// These connections only subscribe, and ring the bell of each message's channel.
     pub(super) subscriptions: Arc<Pool>,
     pub(super) bells: Arc<Bells>,
+    /// The server has accepted an `SSUBSCRIBE`.
+    pub(super) has_sharded_channels: AtomicBool,
 }
 
 impl ForeignLocks {
     pub(super) fn new(library: Library, template: KeyTemplate, servers: Arc<Servers>) -> Self {
-        let (bells, pool) = (Arc::new(Bells::default()), Pool::new(servers.clone()));
-        let (renewals, releases) =
-            (Pool::new(servers.clone()), pool.for_releases().unwrap_or_else(|| pool.clone()));
-        let subscriptions = Pool::listening(servers.clone(), bells.clone());
-        let polls = (0..servers.layout.shards()).map(|_| Semaphore::new(POLLS)).collect();
-        Self { library, template, pool, renewals, releases, polls, subscriptions, bells, servers }
+        let bells = Arc::new(Bells::default());
+        Self {
+            library,
+            template,
+            pool: Pool::new(servers.clone()),
+            polls: (0..servers.layout.shards()).map(|_| Semaphore::new(POLLS)).collect(),
+            subscriptions: Pool::listening(servers.clone(), bells.clone()),
+            bells,
+            has_sharded_channels: AtomicBool::new(false),
+            servers,
+        }
     }
 
     /// A call of `foreign.lua`, which describes the verbs.
     pub(super) fn request(&self, verb: &str, name: &str, owner: &str) -> Request {
-        let (key, mut call) = (self.template.fill(name), FOREIGN.call(1));
+        let key = self.template.fill(name);
+        let mut call = FOREIGN.call(1);
         call.arg(&key).arg((self.library.key_type(), verb, owner, self.servers.ttl_in_milliseconds()));
         if verb == "release" {
             call.arg(self.library.fair_waiters(&key)).arg(self.library.announcements(&key, name));
         }
-        Request::script(0, &FOREIGN, call).on(&key).replicated(matches!(verb, "acquire" | "renew"))
+        let effect = match verb {
+            "acquire" | "renew" => Effect::Binding,
+            "release" => Effect::Releasing,
+            _ => Effect::None,
+        };
+        Request::script(0, &FOREIGN, call).on(&key).with(effect)
     }
 
-    pub(super) async fn act(
-        &self,
-        pool: &Pool,
-        verb: &str,
-        claim: &Claim,
-        timeout: Duration,
-    ) -> Result<Reply> {
+    pub(super) async fn act(&self, verb: &str, claim: &Claim, timeout: Duration) -> Result<Reply> {
         let request = self.request(verb, claim.name(), &format!("{OURS}{}", claim.id()));
-        pool.send(request, timeout).await?.ok_or_else(slot_is_moving)
+        self.pool.send(request, timeout).await?.ok_or_else(slot_is_moving)
     }
 
     pub(super) async fn primaries(&self) -> Result<Vec<Arc<Endpoint>>> {
-        let any =
-            self.pool.send(self.request("holder", "leasehold-check", OURS), self.servers.request_timeout);
-        let (any, mut command) = (any.await?.ok_or_else(slot_is_moving)?.server, redis::cmd("CLUSTER"));
+        let any = self
+            .pool
+            .counted(self.request("holder", "leasehold-check", OURS))
+            .await?
+            .connection
+            .server
+            .clone();
         if self.servers.layout.shards() == 1 {
             return Ok(vec![any]);
         }
+        let mut command = redis::cmd("CLUSTER");
         command.arg("SLOTS");
         let slots = match self.pool.query(Request::at(&any, command)).await {
             Err(error) if error.kind() == leasehold_core::ErrorKind::Denied => return Err(error),

@@ -13,8 +13,8 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use leasehold_core::backend::kit::KeyTemplate;
 use leasehold_core::backend::{
-    Claim, Diagnosis, Finding, LockBackend, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
-    Settings, Severity, async_trait,
+    AfterDataLoss, Claim, Diagnosis, Finding, LockBackend, Page, Placement, Record, Remains, Runtime, Scan,
+    Schedule, Settings, Severity, async_trait,
 };
 use leasehold_core::{Consistency, Error, ErrorKind, Guarantees, Result};
 use library::Library;
@@ -36,19 +36,24 @@ const UNNAMED_HOLDER: &str = "a set-nx client";
 /// library's key for a lock, with `{name}` in it. It connects when it is first used.
 ///
 /// Fails as misconfigured for an unknown protocol, and for Redlock.
-pub fn protocol(settings: Settings, runtime: Runtime, name: &str, key: &str) -> Result<Arc<dyn LockBackend>> {
-    let (library, options): (_, Options) = (Library::named(name)?, settings.options()?);
+pub fn protocol(
+    mut settings: Settings,
+    runtime: Runtime,
+    name: &str,
+    key: &str,
+) -> Result<Arc<dyn LockBackend>> {
+    let library = Library::named(name)?;
+    let options: Options = settings.options()?;
     options.check(&settings)?;
     if options.mode == Topology::Redlock {
         return Err(Error::misconfigured(
             "protocol: it needs mode standalone, sentinel or cluster, and not redlock",
         ));
     }
-    Ok(Arc::new(ForeignLocks::new(
-        library,
-        KeyTemplate::new(key)?,
-        Servers::new(settings, &options, runtime)?,
-    )))
+    // The other library's clients would not pause, and the route's own store keeps leasehold's clients apart.
+    settings.after_data_loss = AfterDataLoss::Grant;
+    let template = KeyTemplate::new(key)?;
+    Ok(Arc::new(ForeignLocks::new(library, template, Servers::new(settings, &options, runtime)?)))
 }
 
 #[async_trait]
@@ -58,11 +63,11 @@ impl LockBackend for ForeignLocks {
     }
 
     async fn acquire(&self, claim: &Arc<Claim>, _: &Arc<Record>) -> Result<Placement> {
-        let reply = self.act(&self.pool, "acquire", claim, self.servers.request_timeout).await?;
+        let reply = self.act("acquire", claim, self.servers.request_timeout).await?;
         match decode(reply.value)? {
             0 => Ok(Placement::Busy),
             1_i64 => {
-                reply.replicated?;
+                reply.counts?;
                 claim.confirm(reply.sent, self.servers.ttl);
                 Ok(Placement::Granted(1))
             }
@@ -81,16 +86,18 @@ impl LockBackend for ForeignLocks {
     /// Each lock may be in a cluster slot of its own, so each has a request of its own, in a pipeline.
     async fn renew(&self, claims: &[Arc<Claim>], timeout: Duration) -> Result<()> {
         let renew = async |claim: Arc<Claim>| {
-            let reply = self.act(&self.renewals, "renew", &claim, timeout).await?;
+            let reply = self.act("renew", &claim, timeout).await?;
             if decode(reply.value)? {
-                reply.replicated.map(|()| claim.confirm(reply.sent, self.servers.ttl))
+                reply.counts.map(|()| claim.confirm(reply.sent, self.servers.ttl))
             } else {
                 claim.mark_removed();
                 Ok(())
             }
         };
         let mut partitions = vec![Vec::new(); self.servers.layout.shards()];
-        claims.iter().for_each(|claim| partitions[self.partition(claim.name())].push(claim.clone()));
+        for claim in claims {
+            partitions[self.partition(claim.name())].push(claim.clone());
+        }
         // Apart, so that a silent node holds up no other's claims.
         let renew_all = |claims: Vec<_>| async move {
             let mut result = Ok(());
@@ -104,10 +111,14 @@ impl LockBackend for ForeignLocks {
     }
 
     async fn release(&self, claim: &Arc<Claim>) -> Result<bool> {
-        let reply = self.act(&self.releases, "release", claim, self.servers.request_timeout).await?;
-        match decode(reply.value)? {
-            false if reply.repeated => Err(unknown_release()),
-            released => Ok(released),
+        let reply = self.act("release", claim, self.servers.request_timeout).await?;
+        match reply.value {
+            Value::Int(0) if reply.repeated => Err(unknown_release()),
+            Value::Int(0) => Ok(false),
+            unpublished => {
+                self.pool.publish(decode(unpublished)?).await;
+                Ok(true)
+            }
         }
     }
 
@@ -136,7 +147,8 @@ impl LockBackend for ForeignLocks {
 
     async fn diagnose(&self) -> Result<Diagnosis> {
         let mut diagnosis = diagnose_servers(&self.pool, &self.primaries().await?).await;
-        let (key, channels) = (self.template.fill("leasehold-check"), self.channels("leasehold-check"));
+        let key = self.template.fill("leasehold-check");
+        let channels = self.channels("leasehold-check");
         let mut needs =
             vec![(Severity::Error, "a held lock cannot be awaited", redis::cmd("PTTL").arg(&key).clone())];
         let unwoken = "Redisson's waiters are not woken";

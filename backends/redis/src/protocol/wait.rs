@@ -1,6 +1,7 @@
 //! Waits until another library's lock is worth another try.
 
 use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
@@ -18,15 +19,35 @@ const POLL: Duration = Duration::from_millis(50);
 const SLOW_POLL: Duration = Duration::from_millis(500);
 
 /// Unsubscribes when it is dropped.
-struct Subscribed<'a>(&'a ForeignLocks, &'a [String]);
+struct Subscribed<'a> {
+    locks: &'a ForeignLocks,
+    channels: &'a [String],
+}
 
 impl Drop for Subscribed<'_> {
     fn drop(&mut self) {
-        for request in self.0.subscription_requests("UNSUBSCRIBE", self.1) {
-            let pool = self.0.subscriptions.clone();
-            self.0.servers.runtime.spawn(async move { pool.query::<Value>(request).await });
+        let is_sharded = self.locks.has_sharded_channels.load(Relaxed);
+        for channel in self.channels {
+            let channel = channel.clone();
+            let pool = self.locks.subscriptions.clone();
+            self.locks.servers.spawn(async move {
+                let plain = pool.query::<Value>(on_channel("UNSUBSCRIBE", &channel));
+                let sharded = async {
+                    if is_sharded {
+                        pool.leave_sharded_channel(&channel).await;
+                    }
+                };
+                // Both are sent at once, so that neither overtakes the subscription of the next wait.
+                let _ = tokio::join!(plain, sharded);
+            });
         }
     }
+}
+
+fn on_channel(verb: &str, channel: &str) -> Request {
+    let mut command = redis::cmd(verb);
+    command.arg(channel);
+    Request::command(0, command).on(channel)
 }
 
 impl ForeignLocks {
@@ -36,7 +57,7 @@ impl ForeignLocks {
             return self.poll(name, POLL).await;
         }
         let rung = select_all(channels.iter().map(|channel| Box::pin(self.bells.of(channel).notified())));
-        let _subscribed = Subscribed(self, &channels);
+        let _subscribed = Subscribed { locks: self, channels: &channels };
         let polled = async {
             let refusals = self.subscribe(&channels).await;
             self.poll(name, if refusals.is_empty() { SLOW_POLL } else { POLL }).await
@@ -55,36 +76,29 @@ impl ForeignLocks {
 
     /// Returns the errors. A server without `SSUBSCRIBE` has no client that would publish that way.
     pub(super) async fn subscribe(&self, channels: &[String]) -> Vec<Error> {
-        let requests = self.subscription_requests("SUBSCRIBE", channels).into_iter();
-        let replies =
-            join_all(requests.map(|it| self.subscriptions.query::<Value>(it)).collect::<Vec<_>>()).await;
-        replies
-            .into_iter()
-            .filter_map(Result::err)
-            .filter(|error| !error.to_string().contains("unknown command"))
-            .collect()
+        let mut subscriptions = Vec::new();
+        for channel in channels {
+            subscriptions.push(self.subscribe_by("SUBSCRIBE", channel));
+            if self.servers.layout.shards() > 1 {
+                subscriptions.push(self.subscribe_by("SSUBSCRIBE", channel));
+            }
+        }
+        let errors = join_all(subscriptions).await.into_iter().filter_map(Result::err);
+        errors.filter(|error| !error.to_string().contains("unknown command")).collect()
     }
 
-    fn subscription_requests(&self, verb: &str, channels: &[String]) -> Vec<Request> {
-        let sharded = (self.servers.layout.shards() > 1).then(|| format!("S{verb}"));
-        let mut requests = Vec::new();
-        for (verb, channel) in [Some(verb), sharded.as_deref()]
-            .into_iter()
-            .flatten()
-            .flat_map(|verb| channels.iter().map(move |it| (verb, it)))
-        {
-            let mut command = redis::cmd(verb);
-            command.arg(channel);
-            requests.push(Request::command(0, command).on(channel));
-        }
-        requests
+    async fn subscribe_by(&self, verb: &str, channel: &str) -> Result<()> {
+        self.subscriptions.query::<Value>(on_channel(verb, channel)).await?;
+        self.has_sharded_channels.fetch_or(verb == "SSUBSCRIBE", Relaxed);
+        Ok(())
     }
 
     /// Returns once the key is gone.
     async fn poll(&self, name: &str, pause: Duration) -> Result<()> {
-        let (key, turns) = (self.template.fill(name), &self.polls[self.partition(name)]);
+        let key = self.template.fill(name);
         let look = async || {
-            let (_turn, mut command) = (turns.acquire().await, redis::cmd("PTTL"));
+            let _permit = self.polls[self.partition(name)].acquire().await;
+            let mut command = redis::cmd("PTTL");
             command.arg(&key);
             self.pool.query::<i64>(Request::command(0, command).on(&key)).await
         };

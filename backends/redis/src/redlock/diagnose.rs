@@ -6,13 +6,15 @@ use leasehold_core::Result;
 use leasehold_core::backend::{Diagnosis, Finding, Severity};
 
 use super::nodes::Redlock;
-use crate::diagnose::{diagnose, merge, run_id};
+use crate::connection::Effect;
+use crate::diagnose::{diagnose, merge};
 
 impl Redlock {
     pub(super) async fn examine(&self) -> Result<Diagnosis> {
         let votes = self.ask(|node| async move {
             let diagnosis = diagnose(&node.pool).await?;
-            Ok((diagnosis, (run_id(&node.pool).await, node.pool.servers.endpoints().first().cloned())))
+            let run_id = node.pool.owner(0, Effect::None).await?.facts().identity.clone().map(|id| id.run);
+            Ok((diagnosis, (run_id, node.pool.servers.endpoints().first().cloned())))
         });
         let mut votes = votes.majority().await?;
         votes.until(|_| false).await;
@@ -20,7 +22,8 @@ impl Redlock {
             |error| Finding::new(Severity::Warning, format!("a Redlock node takes no part: {error}"));
         let missing: Vec<_> = votes.errors().iter().map(missing).collect();
         let (diagnoses, servers): (Vec<_>, Vec<_>) = votes.answers.into_iter().unzip();
-        let (mut diagnosis, mut seen) = (merge(diagnoses), HashMap::new());
+        let mut diagnosis = merge(diagnoses);
+        let mut seen = HashMap::new();
         diagnosis.findings.extend(missing);
         for (id, node) in servers.into_iter().filter_map(|(id, node)| Some((id, node?))) {
             let (severity, message) = match id.map(|id| seen.insert(id, node.clone())) {

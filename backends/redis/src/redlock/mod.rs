@@ -7,6 +7,7 @@ mod nodes;
 mod quorum;
 mod record;
 mod renew;
+mod review;
 mod wait;
 
 use std::sync::Arc;
@@ -15,13 +16,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use leasehold_core::backend::{
-    Claim, ClaimId, Diagnosis, LockBackend, Page, Placement, Record, Remains, Scan, StoreTime, async_trait,
+    Claim, ClaimId, Diagnosis, LockBackend, Page, Placement, Record, Remains, Review, Scan, StoreTime,
+    async_trait,
 };
 use leasehold_core::{Consistency, Guarantees, Result};
 pub(crate) use nodes::Redlock;
 use nodes::is_present;
 
-use crate::batch::{Answer, Outcome, Verb};
+use crate::action::{Answer, Outcome, Verb};
 use crate::error::unknown_release;
 use crate::renew::RENEWALS_PER_CALL;
 
@@ -35,7 +37,9 @@ impl LockBackend for Redlock {
     }
 
     async fn acquire(&self, claim: &Arc<Claim>, record: &Arc<Record>) -> Result<Placement> {
-        self.place(claim, record.version).await
+        let placement = self.place(claim, record.version).await?;
+        self.start_upkeep_if_due();
+        Ok(placement)
     }
 
     async fn wait(&self, claim: &Arc<Claim>) -> Result<()> {
@@ -44,6 +48,7 @@ impl LockBackend for Redlock {
 
     /// Batches go side by side, so that one which waits for a silent node holds up no other.
     async fn renew(&self, claims: &[Arc<Claim>], timeout: Duration) -> Result<()> {
+        self.start_upkeep_if_due();
         let batches: Vec<_> =
             claims.chunks(RENEWALS_PER_CALL).map(|it| self.renew_batch(it, timeout)).collect();
         join_all(batches).await.into_iter().collect()
@@ -94,6 +99,10 @@ impl LockBackend for Redlock {
         votes.linger(&self.runtime, |_| false).await;
         votes.answers.sort_by_key(|time| time.at);
         Ok(votes.answers.get((votes.answers.len() - 1) / 2).copied())
+    }
+
+    async fn review(&self, noted: Option<&str>) -> Result<Review> {
+        self.review_nodes(noted).await
     }
 
     async fn diagnose(&self) -> Result<Diagnosis> {

@@ -76,10 +76,19 @@ impl<T> Votes<T> {
 
     /// Like [`until`](Self::until), but a silent node costs only a moment.
     pub(super) async fn linger(&mut self, runtime: &Runtime, enough: impl Fn(&Self) -> bool) {
+        self.linger_for(LINGER, runtime, enough).await;
+    }
+
+    pub(super) async fn linger_for(
+        &mut self,
+        limit: Duration,
+        runtime: &Runtime,
+        enough: impl Fn(&Self) -> bool,
+    ) {
         tokio::select! {
             biased;
             () = self.until(enough) => {}
-            () = async { runtime.sleep(LINGER).await } => {}
+            () = async { runtime.sleep(limit).await } => {}
         }
     }
 
@@ -91,11 +100,12 @@ impl<T> Votes<T> {
             return (*refusal).clone();
         }
         let causes: String = self.errors.iter().map(|error| format!("; {error}")).collect();
-        Error::unavailable(format_args!(
-            "no {} of the {} Redlock nodes agreed{causes}",
-            self.quorum(),
-            self.nodes
-        ))
+        let message = format!("no {} of the {} Redlock nodes agreed{causes}", self.quorum(), self.nodes);
+        if self.errors.iter().any(Error::is_server_full) {
+            Error::server_full(message)
+        } else {
+            Error::unavailable(message)
+        }
     }
 
     pub(super) fn errors(&self) -> &[Error] {

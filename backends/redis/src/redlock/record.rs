@@ -3,18 +3,21 @@
 //! Comparing versions on each node would not do. A write that reached only a minority could outrank one that a
 //! majority took.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use leasehold_core::backend::Record;
 use leasehold_core::{Error, Result};
 
 use super::nodes::{Redlock, pauses};
+use super::quorum::Votes;
 use crate::connection::Request;
-use crate::record::read_with_ballot;
+use crate::record::{Stored, read};
 use crate::script::VOTE_RECORD;
 
 /// How often a round is tried again after another client's has interrupted it.
 const RETRIES: usize = 8;
+/// How long the other nodes are awaited while no majority has shown a record. A first use pays it for a silent node.
+const SEARCH: Duration = Duration::from_millis(250);
 
 /// The ballot, version and text that a node has accepted.
 type Accepted = (Option<u64>, Option<u64>, Option<String>);
@@ -32,9 +35,12 @@ fn latest<'a>(nodes: impl Iterator<Item = &'a Accepted>) -> Option<Record> {
 
 impl Redlock {
     pub(super) async fn latest_record(&self) -> Result<Option<Record>> {
-        let votes = self.ask(|node| async move { read_with_ballot(&node.pool).await }).majority().await?;
+        let mut votes = self.ask(|node| async move { read(&node.pool).await }).majority().await?;
+        // A node without a record may have forgotten it, and then says nothing about which is the latest.
+        votes.linger_for(SEARCH, &self.runtime, |votes| votes.carry(Option::is_some)).await;
         let accepted = votes.answers.into_iter().flatten();
-        Ok(accepted.max_by_key(|(ballot, record)| (*ballot, record.version)).map(|(_, record)| record))
+        let latest = accepted.max_by_key(|Stored { ballot, record, .. }| (*ballot, record.version));
+        Ok(latest.map(|stored| stored.record))
     }
 
     pub(super) async fn replace_record(&self, expected: Option<u64>, text: &str) -> Result<bool> {
@@ -47,31 +53,37 @@ impl Redlock {
             proposed.push(ballot);
             Some(Record::new(ballot, text))
         };
-        let agreed = self.agree(change).await?;
+        let agreed = self.agree(expected.is_none(), change).await?;
         Ok(agreed.is_some_and(|record| proposed.contains(&record.version)))
     }
 
     /// Brings the record to nodes that lag. Returns whether it has this version.
     pub(super) async fn repair_record(&self, version: u64) -> Result<bool> {
         let has_version = |record: Option<Record>| record.is_some_and(|record| record.version == version);
-        Ok(has_version(self.latest_record().await?) && has_version(self.agree(|current, _| current).await?))
+        Ok(has_version(self.latest_record().await?)
+            && has_version(self.agree(false, |current, _| current).await?))
     }
 
     /// Has a majority accept what `change` makes of the current record, given the round's ballot.
+    ///
+    /// A node that has no record yet is a founder if `is_founding`, and otherwise abstains for a while.
     async fn agree(
         &self,
+        is_founding: bool,
         mut change: impl FnMut(Option<Record>, u64) -> Option<Record>,
     ) -> Result<Option<Record>> {
         // The clock keeps a record that is made anew from repeating a version that a client remembers.
         let clock = SystemTime::UNIX_EPOCH.elapsed().ok().and_then(|now| u64::try_from(now.as_micros()).ok());
-        let (mut ballot, mut pauses) = (clock.unwrap_or(1), pauses(RETRIES));
+        let mut ballot = clock.unwrap_or(1);
+        let mut pauses = pauses(RETRIES);
         loop {
-            let mut votes = self.vote(ballot, None).await?;
-            if votes.iter().all(|vote| vote.agrees) {
-                let current = latest(votes.iter().map(|vote| &vote.accepted));
+            let mut votes = self.vote(ballot, is_founding, None).await?;
+            if votes.carry(|vote| vote.agrees) {
+                let current =
+                    latest(votes.answers.iter().filter(|vote| vote.agrees).map(|vote| &vote.accepted));
                 let Some(record) = change(current, ballot) else { return Ok(None) };
-                votes = self.vote(ballot, Some(&record)).await?;
-                if votes.iter().all(|vote| vote.agrees) {
+                votes = self.vote(ballot, is_founding, Some(&record)).await?;
+                if votes.carry(|vote| vote.agrees) {
                     return Ok(Some(record));
                 }
             }
@@ -79,25 +91,25 @@ impl Redlock {
                 pauses.next().ok_or_else(|| Error::unavailable("other clients keep writing the record"))?;
             self.runtime.sleep(pause).await;
             // A step of the pause's random length keeps rivals from choosing the same ballot again.
-            let highest = votes.iter().map(|vote| vote.promised).fold(ballot, u64::max);
+            let highest = votes.answers.iter().map(|vote| vote.promised).fold(ballot, u64::max);
             ballot = highest.saturating_add(1 + u64::from(pause.subsec_micros()));
         }
     }
 
-    /// The votes of the first majority to answer.
-    async fn vote(&self, ballot: u64, record: Option<&Record>) -> Result<Vec<Vote>> {
+    /// The votes of the first majority to answer. Any node that has forgotten the record is made up for, if that is quick.
+    async fn vote(&self, ballot: u64, is_founding: bool, record: Option<&Record>) -> Result<Votes<Vote>> {
         let mut call = VOTE_RECORD.call(1);
-        call.arg(self.layout.record(0)).arg(ballot).arg(record.map(|record| (record.version, &record.text)));
+        call.arg(self.layout.record(0)).arg(ballot).arg(is_founding);
+        call.arg(record.map(|record| (record.version, &record.text)));
         let votes = self.ask(|node| {
             let request = Request::script(0, &VOTE_RECORD, call.clone());
-            async move { node.pool.query(request).await }
+            async move {
+                let (agrees, promised, ballot, version, text) = node.pool.query(request).await?;
+                Ok(Vote { agrees, promised, accepted: (ballot, version, text) })
+            }
         });
-        let votes = votes.majority().await?;
-        let vote = |(agrees, promised, ballot, version, text)| Vote {
-            agrees,
-            promised,
-            accepted: (ballot, version, text),
-        };
-        Ok(votes.answers.into_iter().map(vote).collect())
+        let mut votes = votes.majority().await?;
+        votes.linger(&self.runtime, |votes| votes.carry(|vote| vote.accepted.1.is_some())).await;
+        Ok(votes)
     }
 }

@@ -6,7 +6,7 @@ use leasehold_core::Result;
 use leasehold_core::backend::Claim;
 
 use super::nodes::{Redlock, pauses};
-use crate::batch::{Answer, Outcome, Verb};
+use crate::action::{Answer, Outcome, Verb};
 use crate::layout::Kind;
 
 impl Redlock {

@@ -3,15 +3,33 @@
 local ABSENT, STALE = 0, -1
 local wake_ups = 0
 
--- An address names a client, up to any dot. A message for the caller travels in the result, unless the action is
--- alone: that reply may be left to a task of the application, which can block.
+-- A claim whose expiry is no later than this has ended. Without the record, the lock may have moved to a node whose
+-- clock is ahead, which the caller can find out only once the record has followed. So no claim ends until then.
+local horizon = record and now or 0
+
+-- An address names a client, up to any dot. A script may not publish where channels are sharded, or the user lacks
+-- the right, and that must not leave an action half done.
 local function wake(receiver, message)
-  if receiver == address and count > 1 then
-    wake_ups = wake_ups + 1
-    answers[count + wake_ups] = message
-  else
-    -- A user who may not publish must not leave an action half done. The receiver's renewal finds the change.
-    redis.pcall('PUBLISH', ARGV[3] .. string.match(receiver, '^[^.]*'), message)
+  if receiver ~= address then
+    local channel = ARGV[3] .. string.match(receiver, '^[^.]*')
+    if type(redis.pcall('PUBLISH', channel, message)) == 'number' then
+      return
+    end
+    message = { channel, message }
+  end
+  wake_ups = wake_ups + 1
+  answers[count + wake_ups] = message
+end
+
+-- The record is also the index of the shard's keys, each with a time before which it does not end.
+local function index_lock(key)
+  call('HSET', record, key, expiry_text)
+end
+
+local function delete_lock(key)
+  call('DEL', key)
+  if record then
+    call('HDEL', record, key)
   end
 end
 
@@ -35,18 +53,18 @@ local function amended(claim, details)
   return string.match(claim, '^%d+ %d+ %d+ %S+ ') .. details
 end
 
--- A lock with a single claim keeps "ID CLAIM" in its field `state`, and nothing else.
-local function renew_lone(key, id, state)
+-- A lock with a single claim keeps "ID CLAIM" in its field `state`, and nothing else. `prolong` makes the key last as
+-- long as the claim, by a write that takes no memory: a full server lets a script write on only after one of those.
+local function renew_lone(key, id, state, prolong)
   if string.sub(state, 1, 32) ~= id then
     return ABSENT
   end
   local claim = string.sub(state, 34)
   local ends, number = parse(claim)
-  if ends <= now then
+  if ends <= horizon then
     return ABSENT
   end
-  -- A full server lets a script write on once it has made a write that takes no memory.
-  call('PEXPIREAT', key, expiry_text)
+  prolong(key)
   call('HSET', key, 'state', id .. ' ' .. renewed(claim))
   return tonumber(number)
 end

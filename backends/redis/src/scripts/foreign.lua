@@ -3,7 +3,8 @@
 -- KEYS    the lock
 -- ARGV    the key's type: `string` for set-nx, `hash` for Redisson; the verb; this claim's owner; the TTL in
 --         milliseconds; then for a release the list of fair waiters or '', and pairs of a channel and a message
--- Result  acquire, renew, release: 1, or 0 if the lock is not this claim's; acquire: -1 for a key of another type
+-- Result  acquire, renew: 1, or 0 if the lock is not this claim's; acquire: -1 for a key of another type
+--         release: 0 if the lock is not this claim's, or else each {channel, message} that is left to the caller
 --         holder: nil unless the other library holds the lock; then Redisson's name for the holder, or ''. For
 --         this verb, the owner is what all of leasehold's owners begin with
 
@@ -51,8 +52,11 @@ end
 
 call('DEL', key)
 -- None of this may fail a release that is done. On a cluster Redisson listens by SSUBSCRIBE if it can.
+local unpublished = {}
 local function announce(channel, message)
-  redis.pcall('PUBLISH', channel, message)
+  if type(redis.pcall('PUBLISH', channel, message)) == 'table' then
+    unpublished[#unpublished + 1] = { channel, message }
+  end
   if is_hash then
     redis.pcall('SPUBLISH', channel, message)
   end
@@ -65,4 +69,4 @@ local first = is_hash and redis.pcall('LINDEX', ARGV[5], 0)
 if type(first) == 'string' then
   announce(ARGV[6] .. ':' .. first, ARGV[7])
 end
-return 1
+return unpublished

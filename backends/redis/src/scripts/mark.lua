@@ -14,8 +14,8 @@ if (tonumber(string.match(claim or '', '^%d+') or 0)) <= now then
   return 0
 end
 local ends = string.format('%.0f', now + ARGV[3])
--- Only a namespace with this field is searched for marks when it is erased.
-call('HSET', KEYS[3], 'marked', 1)
+-- Only a namespace with the field `marked` is searched for marks when it is erased. The other field is the index's.
+call('HSET', KEYS[3], 'marked', 1, KEYS[2], ends)
 call('HSET', KEYS[2], 'ends', ends, 'details', ARGV[2])
-call('PEXPIREAT', KEYS[2], ends)
+keep(KEYS[2], ends)
 return 1

@@ -9,7 +9,7 @@
 --
 -- A placed claim is answered by its sequence if it is granted, and otherwise by {sequence, milliseconds until
 -- a claim ahead may expire}. A new claim directly behind an exclusive one of the caller's has that one's sequence
--- as a third number. A waiter that gets its grant is sent "ID SEQUENCE".
+-- as a third number. A waiter that gets its grant is sent "ID SEQUENCE", and before that "ID ask" if it must confirm it.
 --
 -- From its second claim on, a lock has a field per claim, named by the id. Waiters form a list through the
 -- fields `prev:ID` and `next:ID`, and `state` is JSON:
@@ -18,8 +18,9 @@
 --   limits       how many granted claims have each limit
 --   due          no claim expires before this
 --   ends         no claim expires after this
+--   ask_until    set when a claim has expired: grants before this are to be confirmed
 
--- The queues that this batch has opened, by key, and those whose key has been given its expiry. Each `state` is
+-- The queues that this batch has opened, by key, and those whose key has been made to last. Each `state` is
 -- written once, at the end.
 local opened, extended = {}, {}
 
@@ -68,6 +69,11 @@ local function advance(key, queue)
         return
       end
       count_holder(queue, limit, 1)
+      -- The claim that expired may have been renewed on a server that this one has replaced. The waiter finds that
+      -- out by asking, as it does with each renewal.
+      if now < (queue.ask_until or 0) then
+        wake(owner, id .. ' ask')
+      end
       wake(owner, id .. ' ' .. number)
     end
     unlink(key, queue, id, before, after)
@@ -92,6 +98,7 @@ local function sweep(key, queue)
         end
       else
         call('HDEL', key, id)
+        queue.ask_until = queue.ends
         if waits then
           local _, before, after = find(key, id)
           unlink(key, queue, id, before, after)
@@ -116,12 +123,12 @@ local function open(key, state)
   end
   -- This fails on a summary of another form, before anything is decided or written by it.
   -- A number that cjson cannot write back would fail the whole batch.
-  local size = queue.held + math.abs(queue.due) + math.abs(queue.ends)
+  local size = queue.held + math.abs(queue.due) + math.abs(queue.ends) + math.abs(queue.ask_until or 0)
   for _, holders in pairs(queue.limits) do
     size = size + math.abs(holders)
   end
   assert(queue.held >= 0 and next(queue.limits) and size < 2 ^ 53)
-  if queue.due <= now then
+  if queue.due <= horizon then
     sweep(key, queue)
   end
   opened[key] = queue
@@ -131,7 +138,7 @@ end
 -- A full server lets a script write on only after a write that takes no memory, so this comes before the others.
 local function extend(key, queue)
   if extended[key] ~= queue.ends then
-    call('PEXPIREAT', key, digits(queue.ends))
+    keep(key, digits(queue.ends))
     extended[key] = queue.ends
   end
 end
@@ -143,10 +150,15 @@ local function store(key, queue, id, claim, ...)
   call('HSET', key, id, claim, ...)
 end
 
+-- How long a waiter need not ask again. While no claim ends, it must not ask without a pause.
+local function quiet_time(queue)
+  return math.max(queue.due - now, record and 0 or 100)
+end
+
 local function renew_queued(key, queue, id, claim, waits)
   local _, number = parse(claim)
   store(key, queue, id, renewed(claim))
-  return waits and { tonumber(number), math.max(queue.due - now, 0) } or tonumber(number)
+  return waits and { tonumber(number), quiet_time(queue) } or tonumber(number)
 end
 
 -- The claim of a queue that has one holder and no waiter.
@@ -168,11 +180,13 @@ local function place(key, id, expected, limit, details, may_wait)
   end
   local claim, queue = new_claim(limit, details), opened[key]
   if not queue and call('HSETNX', key, 'state', id .. ' ' .. claim) == 1 then
-    call('PEXPIREAT', key, expiry_text)
+    index_lock(key)
     return sequence
   end
 
   queue = queue or open(key, call('HGET', key, 'state'))
+  -- An earlier release may have made the key, and the lock is now left without an expiry.
+  index_lock(key)
   local last = queue.last
   local known, waits, ahead = unpack(call('HMGET', key, id, 'prev:' .. id, last or id))
   if known then
@@ -191,7 +205,7 @@ local function place(key, id, expected, limit, details, may_wait)
   end
   queue.first, queue.last = queue.first or id, id
   local own, owner = string.match(ahead or '', '^%d+ (%d+) 1 (%S+)')
-  return { sequence, math.max(queue.due - now, 0), owner == address and tonumber(own) or nil }
+  return { sequence, quiet_time(queue), owner == address and tonumber(own) or nil }
 end
 
 -- The lock's queue; or else the state of a lone claim, which is empty for a free lock.
@@ -207,13 +221,17 @@ end
 local function remove(key, id)
   local queue, state = look_up(key)
   if not queue then
-    return string.sub(state, 1, 32) == id and call('DEL', key) and select(4, parse(string.sub(state, 34)))
+    if string.sub(state, 1, 32) ~= id then
+      return nil
+    end
+    delete_lock(key)
+    return (select(4, parse(string.sub(state, 34))))
   end
   local claim, before, after = find(key, id)
   if claim then
     local _, _, limit, owner = parse(claim)
     call('HDEL', key, id)
-    -- That was a write that takes no memory, and the key has its expiry.
+    -- That was a write that takes no memory, and the key lasts long enough.
     extended[key] = extended[key] or queue.ends
     if before then
       unlink(key, queue, id, before, after)
@@ -231,10 +249,15 @@ function actions.acquire(key, id, expected, limit, details)
   return place(key, id, expected, limit, details, true)
 end
 
+-- The key of a lone claim has no expiry to move.
+local function write_nothing(key)
+  call('HDEL', key, '')
+end
+
 function actions.renew(key, id)
   local queue, state = look_up(key)
   if not queue then
-    return renew_lone(key, id, state)
+    return renew_lone(key, id, state, write_nothing)
   end
   local claim, waits = find(key, id)
   return claim and renew_queued(key, queue, id, claim, waits) or ABSENT
@@ -264,14 +287,14 @@ end
 run(actions, { acquire = 3, try = 3, amend = 1 })
 for key, queue in pairs(opened) do
   if queue.held == 0 and not queue.first then
-    call('DEL', key)
+    delete_lock(key)
   else
     local is_late = extended[key] ~= queue.ends
     extend(key, queue)
     call('HSET', key, 'state', cjson.encode(queue))
-    -- If its last claim has expired during this script, the key was deleted just now, and made anew.
+    -- A key that had to be given an expiry may have expired during this script, and have been made anew just now.
     if is_late then
-      call('PEXPIREAT', key, digits(queue.ends))
+      keep(key, digits(queue.ends))
     end
   end
 end

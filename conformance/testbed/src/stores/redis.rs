@@ -1,15 +1,16 @@
 //! Redis servers, alone or replicated.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, FromRedisValue};
 
-use super::{field, sentinel, setting};
+use super::{field, setting};
 use crate::sandbox::Launch;
 use crate::site::Site;
-use crate::topology::Shape;
+use crate::topology::{MASTER_NAME, Shape};
 use crate::{Credentials, Deployment, Member, Result, Tls};
 
 pub(crate) fn launch(site: &Site, index: usize) -> Launch {
@@ -32,14 +33,45 @@ pub(crate) fn launch(site: &Site, index: usize) -> Launch {
     }
     let mut args = vec![folder.join("redis.conf").display().to_string()];
     if is_sentinel {
-        lines.extend(sentinel::settings(site, index));
+        lines.extend(sentinel_settings(site, index));
         args.push("--sentinel".into());
     } else {
         lines.extend(data_settings(site, index));
         args.extend(topology.args.iter().cloned());
     }
     let files = vec![("redis.conf", lines.join("\n") + "\n")];
-    Launch { program: setting("TESTBED_REDIS_SERVER", "redis-server"), package: "redis-server", args, files }
+    let program = setting("TESTBED_REDIS_SERVER", "redis-server");
+    let launch = Launch { program, package: "redis-server", args, files };
+    match topology.clock_ahead {
+        Some((member, by)) if member == index => with_clock_ahead(launch, &folder, by),
+        _ => launch,
+    }
+}
+
+/// Starts the server through a shell, which first builds the library that moves its clock.
+fn with_clock_ahead(mut launch: Launch, folder: &Path, by: Duration) -> Launch {
+    const SCRIPT: &str = r#"cc -shared -fPIC -DSECONDS_AHEAD="$1" -o "$0/clock.so" "$0/clock.c" && shift &&
+        LD_PRELOAD="$0/clock.so" exec "$@""#;
+    let shell = ["-c".into(), SCRIPT.into(), folder.display().to_string(), by.as_secs().to_string()];
+    launch.files.push(("clock.c", include_str!("clock_ahead.c").into()));
+    let args = shell.into_iter().chain([launch.program]).chain(launch.args).collect();
+    Launch { program: "sh".into(), args, ..launch }
+}
+
+fn sentinel_settings(site: &Site, index: usize) -> Vec<String> {
+    let topology = &site.topology;
+    let place = |member: usize| format!("{MASTER_NAME} 127.0.0.1 {}", site.ports[member].client.number);
+    let mut lines = vec![format!("myid {index:040}"), format!("monitor {} 2", place(0))];
+    if !topology.stock {
+        lines.push(format!("down-after-milliseconds {MASTER_NAME} 1500"));
+        lines.push(format!("failover-timeout {MASTER_NAME} 3000"));
+    }
+    lines.extend(topology.auth.then(|| format!("auth-pass {MASTER_NAME} {}", Credentials::ADMIN.password)));
+    // Discovery would take up to ten seconds.
+    lines.extend((1..topology.data_members()).map(|replica| format!("known-replica {}", place(replica))));
+    let others = topology.entry_members().filter(|other| *other != index);
+    lines.extend(others.map(|other| format!("known-sentinel {} {other:040}", place(other))));
+    lines.iter().map(|line| format!("sentinel {line}")).collect()
 }
 
 fn data_settings(site: &Site, index: usize) -> Vec<String> {

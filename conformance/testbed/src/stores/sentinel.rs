@@ -4,25 +4,8 @@ use std::collections::HashMap;
 
 use super::redis::{info, is_primary};
 use crate::runtime::{PATIENCE, eventually};
-use crate::site::Site;
 use crate::topology::MASTER_NAME;
-use crate::{Credentials, Deployment, Member, Result};
-
-pub(crate) fn settings(site: &Site, index: usize) -> Vec<String> {
-    let topology = &site.topology;
-    let place = |member: usize| format!("{MASTER_NAME} 127.0.0.1 {}", site.ports[member].client.number);
-    let mut lines = vec![format!("myid {index:040}"), format!("monitor {} 2", place(0))];
-    if !topology.stock {
-        lines.push(format!("down-after-milliseconds {MASTER_NAME} 1500"));
-        lines.push(format!("failover-timeout {MASTER_NAME} 3000"));
-    }
-    lines.extend(topology.auth.then(|| format!("auth-pass {MASTER_NAME} {}", Credentials::ADMIN.password)));
-    // Discovery would take up to ten seconds.
-    lines.extend((1..topology.data_members()).map(|replica| format!("known-replica {}", place(replica))));
-    let others = topology.entry_members().filter(|other| *other != index);
-    lines.extend(others.map(|other| format!("known-sentinel {} {other:040}", place(other))));
-    lines.iter().map(|line| format!("sentinel {line}")).collect()
-}
+use crate::{Deployment, Member, Result};
 
 fn sentinels(deployment: &Deployment) -> impl Iterator<Item = &Member> {
     deployment.members()[deployment.topology().data_members()..].iter().filter(|member| member.is_running())

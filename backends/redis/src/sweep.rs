@@ -1,0 +1,116 @@
+//! Deletes the locks and marks that have ended under names that nobody asks for again. Their keys have no expiry.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use leasehold_core::Result;
+use leasehold_core::backend::Moment;
+use parking_lot::Mutex;
+
+use crate::connection::{Connection, Pool, Request};
+use crate::error::decode;
+use crate::layout::Shard;
+use crate::script::{FIND_ENDED, SWEEP};
+
+/// How many keys one script call looks at, so that it holds up the server for about a millisecond.
+const KEYS_PER_CALL: usize = 500;
+
+#[derive(Debug)]
+pub(crate) struct Sweeper {
+    pool: Arc<Pool>,
+    /// When this client last began to sweep each shard.
+    began: Mutex<Vec<Option<Moment>>>,
+}
+
+impl Sweeper {
+    pub(crate) fn new(pool: Arc<Pool>) -> Self {
+        Self { began: Mutex::new(vec![None; pool.servers.layout.shards()]), pool }
+    }
+
+    /// Sweeps those of the shards that are due, in the background. Returns whether any was. No lock depends on a
+    /// sweep, so a failure is left to the next.
+    pub(crate) fn start_if_due(&self, shards: Range<Shard>) -> bool {
+        let servers = &self.pool.servers;
+        let now = servers.runtime.now();
+        // Short of a TTL, so that one more sweep falls into the renewals that follow a client's last claim.
+        let interval = servers.ttl - servers.ttl / 4;
+        let mut began = self.began.lock();
+        let due: Vec<_> =
+            shards.filter(|shard| began[*shard].is_none_or(|last| now - last >= interval)).collect();
+        if due.is_empty() {
+            return false;
+        }
+        for shard in &due {
+            began[*shard] = Some(now);
+        }
+        servers.spawn(sweep_shards(self.pool.clone(), due));
+        true
+    }
+}
+
+async fn sweep_shards(pool: Arc<Pool>, shards: Vec<Shard>) {
+    let servers = &pool.servers;
+    for swept in join_all(shards.into_iter().map(|shard| sweep_some(&pool, shard)).collect::<Vec<_>>()).await
+    {
+        match swept {
+            // The eviction policy can change under a connection that is never idle, and so never probed.
+            Ok(connection) if connection.has_facts_older_than(servers.ttl) => {
+                let _ = connection.read_facts(servers.request_timeout).await;
+            }
+            Ok(_) => {}
+            Err(error) => tracing::debug!(target: "leasehold", %error, "a sweep failed"),
+        }
+    }
+}
+
+/// Goes on from where any client has stopped, for as long as each page has keys that may have ended. Returns the
+/// connection to the shard's server.
+async fn sweep_some(pool: &Pool, shard: Shard) -> Result<Arc<Connection>> {
+    loop {
+        let page = find_ended(pool, shard, None).await?;
+        sweep(pool, shard, &page.keys).await?;
+        if page.next == 0 || page.keys.is_empty() {
+            return Ok(page.connection);
+        }
+    }
+}
+
+/// Sweeps the whole of a shard.
+pub(crate) async fn sweep_all(pool: &Pool, shard: Shard) -> Result<()> {
+    let mut cursor = 0;
+    loop {
+        let page = find_ended(pool, shard, Some(cursor)).await?;
+        sweep(pool, shard, &page.keys).await?;
+        if page.next == 0 {
+            return Ok(());
+        }
+        cursor = page.next;
+    }
+}
+
+/// The keys in a part of the index that may have ended.
+struct Page {
+    keys: Vec<String>,
+    next: u64,
+    connection: Arc<Connection>,
+}
+
+async fn find_ended(pool: &Pool, shard: Shard, cursor: Option<u64>) -> Result<Page> {
+    let mut call = FIND_ENDED.call(1);
+    call.arg(pool.servers.layout.record(shard)).arg(KEYS_PER_CALL);
+    call.arg(cursor.map(|cursor| cursor.to_string()).unwrap_or_default());
+    let reply = pool.counted(Request::script(shard, &FIND_ENDED, call)).await?;
+    let (next, keys) = decode(reply.value)?;
+    Ok(Page { keys, next, connection: reply.connection })
+}
+
+/// Deletes those of a shard's keys that have ended, and takes those that are gone out of its index.
+pub(crate) async fn sweep(pool: &Pool, shard: Shard, keys: &[String]) -> Result<()> {
+    for keys in keys.chunks(KEYS_PER_CALL) {
+        let mut call = SWEEP.call(1 + keys.len());
+        call.arg(pool.servers.layout.record(shard)).arg(keys);
+        pool.query::<()>(Request::script(shard, &SWEEP, call)).await?;
+    }
+    Ok(())
+}
