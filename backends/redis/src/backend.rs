@@ -73,9 +73,9 @@ impl LockBackend for Queues {
     }
 
     async fn read_record(&self) -> Result<Option<Record>> {
-        let Some(stored) = record::read(&self.keyspace.pool).await? else { return Ok(None) };
-        self.witness.observe_lost(stored.lost);
-        Ok(Some(stored.record))
+        let stored = record::read(&self.keyspace.pool).await?;
+        self.witness.observe_lost(stored.as_ref().and_then(|stored| stored.lost));
+        Ok(stored.map(|stored| stored.record))
     }
 
     async fn write_record(&self, expected: Option<u64>, text: &str) -> Result<bool> {

@@ -83,7 +83,12 @@ impl LockBackend for Redlock {
     }
 
     async fn write_record(&self, expected: Option<u64>, text: &str) -> Result<bool> {
-        self.replace_record(expected, text).await
+        let is_written = self.replace_record(expected, text).await?;
+        if expected.is_none() {
+            // A node keeps its run id in the record, so it could not be told that before.
+            self.examine_nodes().linger(&self.runtime, |_| false).await;
+        }
+        Ok(is_written)
     }
 
     async fn erase(&self) -> Result<()> {

@@ -55,7 +55,7 @@ impl Redlock {
         });
     }
 
-    fn examine_nodes(&self) -> Votes<Membership> {
+    pub(super) fn examine_nodes(&self) -> Votes<Membership> {
         self.ask(
             |node| async move { node.pool.servers.examine(&*node.pool.owner(0, Effect::None).await?).await },
         )
