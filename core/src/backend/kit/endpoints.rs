@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryFutureExt};
 use parking_lot::Mutex;
 
 use crate::backend::{Endpoint, Runtime};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// One of the addresses of an endpoint's host. It displays as the endpoint.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +19,14 @@ pub struct Address {
     pub endpoint: Endpoint,
     /// Where to connect.
     pub socket: SocketAddr,
+}
+
+impl Address {
+    /// One address of an endpoint.
+    #[doc(hidden)]
+    pub fn new(endpoint: Endpoint, socket: SocketAddr) -> Self {
+        Self { endpoint, socket }
+    }
 }
 
 impl fmt::Display for Address {
@@ -65,16 +73,17 @@ impl Endpoints {
     ///
     /// Each has `limit`. The next is dialled when one fails, or has had `head_start`, so with a `head_start` of
     /// [`Duration::MAX`] they are dialled one at a time. The error names every cause, and is of the kind of a
-    /// refusal if there was one.
+    /// refusal if there was one. Otherwise it says that a server is [full](Error::is_server_full) if one was.
     pub async fn connect<T, F: Future<Output = Result<T>>>(
         &self,
         limit: Duration,
         head_start: Duration,
         dial: impl Fn(Address) -> F,
     ) -> Result<(Address, T)> {
-        let (known, dial) = (self.known.lock().clone(), &dial);
+        let known = self.known.lock().clone();
+        let dial = &dial;
         let reach = |(endpoint, left): (Endpoint, Option<SocketAddr>)| async move {
-            let blame = |error: Error| Error::new(error.kind(), format_args!("{endpoint}: {error}"));
+            let blame = |error: Error| reworded(&error, format_args!("{endpoint}: {error}"));
             let mut sockets = Self::resolve(&endpoint, &self.runtime, limit).await.map_err(blame)?;
             let after_left = sockets.iter().position(|socket| Some(*socket) == left).map_or(0, |at| at + 1);
             sockets.rotate_left(after_left);
@@ -103,8 +112,10 @@ impl Endpoints {
         attempts: Vec<impl Future<Output = Result<T>>>,
         head_start: Duration,
     ) -> Result<T> {
-        let (mut attempts, mut running) = (attempts.into_iter(), FuturesUnordered::new());
-        let (mut kind, mut causes) = (ErrorKind::Unavailable, Vec::new());
+        let mut attempts = attempts.into_iter();
+        let mut running = FuturesUnordered::new();
+        let mut gravest = Error::unavailable("there is no address to try");
+        let mut causes = Vec::new();
         loop {
             running.extend(attempts.next());
             let error = tokio::select! {
@@ -112,14 +123,21 @@ impl Endpoints {
                 ended = running.next() => match ended {
                     Some(Ok(found)) => return Ok(found),
                     Some(Err(error)) => error,
-                    None if causes.is_empty() => return Err(Error::unavailable("there is no address to try")),
-                    None => return Err(Error::new(kind, causes.join("; "))),
+                    None if causes.is_empty() => return Err(gravest),
+                    None => return Err(reworded(&gravest, causes.join("; "))),
                 },
                 () = self.runtime.sleep(head_start), if attempts.len() > 0 => continue,
             };
-            kind = if error.is_unavailable() { kind } else { error.kind() };
             causes.push(error.to_string());
             causes.dedup();
+            if !error.is_unavailable() || error.is_server_full() && gravest.is_unavailable() {
+                gravest = error;
+            }
         }
     }
+}
+
+/// The same failure with another message.
+fn reworded(error: &Error, message: impl fmt::Display) -> Error {
+    if error.is_server_full() { Error::server_full(message) } else { Error::new(error.kind(), message) }
 }
