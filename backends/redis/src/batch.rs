@@ -94,10 +94,11 @@ impl Runner {
         };
         if let (Rules::Queue(witness), Some(first)) = (&self.rules, actions.first())
             && with_record
-            && effect(actions) == Effect::Binding
+            && effect(actions).is_binding()
         {
             witness.observe(first.shard, reply.connection.facts(), reply.sent);
         }
+        reply.connection.refresh_facts_after(self.pool.servers.ttl, self.pool.servers.request_timeout);
         if reply.repeated {
             self.listener.reply_lost();
         }
@@ -162,7 +163,9 @@ impl Runner {
 }
 
 fn effect(actions: &[&Action]) -> Effect {
-    if actions.iter().any(|action| action.extends_lease()) {
+    if actions.iter().all(|action| action.extends_lease() && !action.places()) {
+        Effect::Renewing
+    } else if actions.iter().any(|action| action.extends_lease()) {
         Effect::Binding
     } else if actions.iter().all(|action| action.is_release()) {
         Effect::Releasing

@@ -8,8 +8,7 @@ use leasehold_core::Result;
 use leasehold_core::backend::Moment;
 use parking_lot::Mutex;
 
-use crate::connection::{Connection, Pool, Request};
-use crate::error::decode;
+use crate::connection::{Pool, Request};
 use crate::layout::Shard;
 use crate::script::{FIND_ENDED, SWEEP};
 
@@ -50,28 +49,19 @@ impl Sweeper {
 }
 
 async fn sweep_shards(pool: Arc<Pool>, shards: Vec<Shard>) {
-    let servers = &pool.servers;
-    for swept in join_all(shards.into_iter().map(|shard| sweep_some(&pool, shard)).collect::<Vec<_>>()).await
-    {
-        match swept {
-            // The eviction policy can change under a connection that is never idle, and so never probed.
-            Ok(connection) if connection.has_facts_older_than(servers.ttl) => {
-                let _ = connection.read_facts(servers.request_timeout).await;
-            }
-            Ok(_) => {}
-            Err(error) => tracing::debug!(target: "leasehold", %error, "a sweep failed"),
-        }
+    let sweeps: Vec<_> = shards.into_iter().map(|shard| sweep_some(&pool, shard)).collect();
+    if let Some(error) = join_all(sweeps).await.into_iter().find_map(Result::err) {
+        tracing::debug!(target: "leasehold", %error, "a sweep failed");
     }
 }
 
-/// Goes on from where any client has stopped, for as long as each page has keys that may have ended. Returns the
-/// connection to the shard's server.
-async fn sweep_some(pool: &Pool, shard: Shard) -> Result<Arc<Connection>> {
+/// Goes on from where any client has stopped, for as long as each page has keys that may have ended.
+async fn sweep_some(pool: &Pool, shard: Shard) -> Result<()> {
     loop {
-        let page = find_ended(pool, shard, None).await?;
-        sweep(pool, shard, &page.keys).await?;
-        if page.next == 0 || page.keys.is_empty() {
-            return Ok(page.connection);
+        let (next, keys) = find_ended(pool, shard, None).await?;
+        sweep(pool, shard, &keys).await?;
+        if next == 0 || keys.is_empty() {
+            return Ok(());
         }
     }
 }
@@ -80,29 +70,21 @@ async fn sweep_some(pool: &Pool, shard: Shard) -> Result<Arc<Connection>> {
 pub(crate) async fn sweep_all(pool: &Pool, shard: Shard) -> Result<()> {
     let mut cursor = 0;
     loop {
-        let page = find_ended(pool, shard, Some(cursor)).await?;
-        sweep(pool, shard, &page.keys).await?;
-        if page.next == 0 {
+        let (next, keys) = find_ended(pool, shard, Some(cursor)).await?;
+        sweep(pool, shard, &keys).await?;
+        if next == 0 {
             return Ok(());
         }
-        cursor = page.next;
+        cursor = next;
     }
 }
 
-/// The keys in a part of the index that may have ended.
-struct Page {
-    keys: Vec<String>,
-    next: u64,
-    connection: Arc<Connection>,
-}
-
-async fn find_ended(pool: &Pool, shard: Shard, cursor: Option<u64>) -> Result<Page> {
+/// The cursor of the index's next page, and the keys in this one that may have ended.
+async fn find_ended(pool: &Pool, shard: Shard, cursor: Option<u64>) -> Result<(u64, Vec<String>)> {
     let mut call = FIND_ENDED.call(1);
     call.arg(pool.servers.layout.record(shard)).arg(KEYS_PER_CALL);
     call.arg(cursor.map(|cursor| cursor.to_string()).unwrap_or_default());
-    let reply = pool.counted(Request::script(shard, &FIND_ENDED, call)).await?;
-    let (next, keys) = decode(reply.value)?;
-    Ok(Page { keys, next, connection: reply.connection })
+    pool.query(Request::script(shard, &FIND_ENDED, call)).await
 }
 
 /// Deletes those of a shard's keys that have ended, and takes those that are gone out of its index.

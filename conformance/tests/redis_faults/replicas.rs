@@ -51,7 +51,7 @@ async fn a_hand_over_counts_only_once_the_replica_has_it() {
 }
 
 #[tokio::test]
-async fn without_a_pause_a_failover_grants_twice_and_the_later_token_is_higher() {
+async fn after_a_failover_that_forgets_a_grant_the_next_token_is_higher() {
     let scene = Scene::new(Topology::redis_sentinel(1)).await;
     let locks = scene.unpausing(LONG).await;
     assert!(findings(&locks, Severity::Note).await.contains("raise min_replicas"));
@@ -60,7 +60,6 @@ async fn without_a_pause_a_failover_grants_twice_and_the_later_token_is_higher()
 
     scene.redis.fail_over().await.unwrap();
     let second = regain(&scene.unpausing(LONG).await, "job").await;
-    assert!(first.is_held() && second.is_held());
     assert!(second.token() > first.token());
 }
 

@@ -25,11 +25,12 @@ use crate::layout::{Shard, slot_of};
 /// How many times one request is sent on, be it redirected or repeated.
 const MAX_SENDINGS: usize = 10;
 
-/// Which of a server's connections.
+/// Which of a server's connections. With `min_replicas`, each `WAIT` holds up its own, so renewals and releases then
+/// use others if they can be had.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Lane {
     Main,
-    /// With `min_replicas`, each `WAIT` holds up the main one, so releases get another if one can be had.
+    Renewals,
     Releases,
 }
 
@@ -121,7 +122,7 @@ impl Pool {
     ) -> Result<Option<Reply>> {
         let servers = &*self.servers;
         let deadline = servers.runtime.now() + timeout;
-        if request.effect == Effect::Binding && servers.min_replicas > 0 {
+        if request.effect.is_binding() && servers.min_replicas > 0 {
             // `WAIT` counts only the writes of its own connection, so it goes in the same pipeline.
             request.commands.cmd("WAIT").arg(servers.min_replicas).arg((timeout / 2).as_millis().max(1));
         }
@@ -137,7 +138,7 @@ impl Pool {
             let amended =
                 (asking || journey.with_source).then(|| request.amended(asking, journey.with_source));
             let sent = servers.runtime.now();
-            let sentinels = servers.voting_sentinels().filter(|_| request.effect == Effect::Binding);
+            let sentinels = servers.voting_sentinels().filter(|_| request.effect.is_binding());
             if let Some(sentinels) = sentinels {
                 sentinels.ask_unless_named(&connection.server, sent);
             }
@@ -206,11 +207,16 @@ impl Pool {
             let any = self.connection(&None, Lane::Main, deadline).await?;
             target = servers.locate(slot, Duration::ZERO).await?.or_else(|| Some(any.server.clone()));
         }
-        if request.effect == Effect::Releasing
-            && servers.min_replicas > 0
-            && let Ok(connection) = self.connection(&target, Lane::Releases, deadline).await
-        {
-            return Ok(Some(connection));
+        let lane = match request.effect {
+            Effect::Renewing => Lane::Renewals,
+            Effect::Releasing => Lane::Releases,
+            Effect::None | Effect::Binding => Lane::Main,
+        };
+        if lane != Lane::Main && servers.min_replicas > 0 {
+            let now = servers.runtime.now();
+            if let Ok(connection) = self.connection(&target, lane, now + (deadline - now) / 2).await {
+                return Ok(Some(connection));
+            }
         }
         let error = match self.connection(&target, Lane::Main, deadline).await {
             Ok(connection) => return Ok(Some(connection)),

@@ -18,8 +18,16 @@ pub(crate) enum Effect {
     /// A lease or a decision rests on it. So it counts only once `min_replicas` replicas have it, and while a majority
     /// of the sentinels names its server.
     Binding,
-    /// It only removes claims, so it need not wait behind requests that wait for replicas.
+    /// The same, and it only renews claims.
+    Renewing,
+    /// It only removes claims.
     Releasing,
+}
+
+impl Effect {
+    pub(crate) fn is_binding(self) -> bool {
+        matches!(self, Self::Binding | Self::Renewing)
+    }
 }
 
 /// A command on the keys of one shard. It must be safe to repeat.

@@ -60,6 +60,7 @@ pub(crate) struct Connection {
     signals: Option<Signals>,
     last_answer: Mutex<Moment>,
     facts: Mutex<Arc<Facts>>,
+    is_refreshing: AtomicBool,
     is_abandoned: AtomicBool,
     /// Writes the requests and reads the answers.
     driver: AbortOnDropHandle<()>,
@@ -108,6 +109,7 @@ impl Connection {
             signals: observers.signals,
             last_answer: Mutex::new(runtime.now()),
             facts: Mutex::new(Arc::new(Facts::unknown(runtime.now()))),
+            is_refreshing: AtomicBool::new(false),
             is_abandoned: AtomicBool::new(false),
             driver: AbortOnDropHandle::new(driver),
         }))
@@ -183,9 +185,20 @@ impl Connection {
     }
 
     /// False for a server that does not tell them.
-    pub(crate) fn has_facts_older_than(&self, age: Duration) -> bool {
+    pub(super) fn has_facts_older_than(&self, age: Duration) -> bool {
         let facts = self.facts.lock();
         facts.identity.is_some() && self.runtime.now() - facts.read >= age
+    }
+
+    /// Has the facts read in the background once they have this age, as a server's settings can change.
+    pub(crate) fn refresh_facts_after(self: &Arc<Self>, age: Duration, limit: Duration) {
+        if self.has_facts_older_than(age) && !self.is_refreshing.swap(true, Ordering::Relaxed) {
+            let connection = self.clone();
+            self.runtime.spawn(async move {
+                let _ = connection.read_facts(limit).await;
+                connection.is_refreshing.store(false, Ordering::Relaxed);
+            });
+        }
     }
 
     /// Reads the facts anew. Managed services refuse `INFO` in any words, which is no failure.

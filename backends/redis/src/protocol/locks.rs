@@ -61,7 +61,8 @@ impl ForeignLocks {
             call.arg(self.library.fair_waiters(&key)).arg(self.library.announcements(&key, name));
         }
         let effect = match verb {
-            "acquire" | "renew" => Effect::Binding,
+            "acquire" => Effect::Binding,
+            "renew" => Effect::Renewing,
             "release" => Effect::Releasing,
             _ => Effect::None,
         };
