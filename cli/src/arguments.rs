@@ -1,13 +1,13 @@
 //! The command line and its help.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Parser, Subcommand, ValueHint, value_parser};
 use clap_complete::Shell;
-use leasehold::{MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_PERMITS, Mode, Token};
+use leasehold::{MAX_LABEL_BYTES, MAX_NAME_BYTES, MAX_PARTITIONS, MAX_PERMITS, Mode, Token};
 
 use crate::failure::status;
 
@@ -78,13 +78,44 @@ The command also gets LEASEHOLD_NAME and LEASEHOLD_FENCING_TOKEN in its environm
 
 Examples:
   leasehold run migrate -- ./migrate up                        wait for the lock, then run
-  leasehold run --once-per 20h nightly -- ./report             run on one host of many
+  leasehold run --once-per 24h nightly -- ./report             run on one host of many
   leasehold run --permits 3 --wait 10m exports -- ./export     at most three at a time
 
 Exit status: the command's, or 128 + its signal; 126 or 127 if it could not be run;
 75 busy, 76 lock lost, 69 store unavailable, 77 credentials refused, 78 bad config, 2 bad usage.")]
     Run(RunOptions),
-    /// Show who holds and who awaits locks, and the marks of --once-per
+    /// Keep a command running on one host, or one for each partition across the hosts, until TERM
+    #[command(after_help = "\
+A command that ends is started again, here or elsewhere. It gets LEASEHOLD_NAME and
+LEASEHOLD_FENCING_TOKEN, and with --partitions LEASEHOLD_PARTITION, from 0.
+
+Examples:
+  leasehold keep outbox -- ./relay
+  leasehold keep --partitions 16 orders -- ./consume")]
+    Keep {
+        /// Share this many commands evenly among the hosts
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_PARTITIONS)))]
+        partitions: Option<u32>,
+        #[command(flatten)]
+        job: JobOptions,
+    },
+    /// Run a command on one host at each tick of a cron expression, until TERM
+    #[command(after_help = "\
+A tick that fails is tried again until the next is due. The command gets LEASEHOLD_NAME,
+LEASEHOLD_FENCING_TOKEN, and LEASEHOLD_TICK in RFC 3339.
+
+Examples:
+  leasehold schedule --zone Europe/Berlin '30 2 * * *' report -- ./report")]
+    Schedule {
+        /// The time zone that CRON is read in
+        #[arg(long, default_value = "UTC")]
+        zone: String,
+        /// Five fields, or six with seconds first
+        cron: String,
+        #[command(flatten)]
+        job: JobOptions,
+    },
+    /// Show who holds and who awaits locks, and marks, schedules and pauses
     #[command(after_help = "\
 Examples:
   leasehold list payments/
@@ -201,21 +232,43 @@ pub struct RunOptions {
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     #[arg(conflicts_with_all = ["shared", "permits", "at_least"])]
     pub once_per: Option<Duration>,
-    /// The time from TERM to KILL, up to a third of the TTL [default: a tenth]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    pub kill_after: Option<Duration>,
     /// The exit status if the lock is busy; 0 also silences the message
     #[arg(long, value_name = "N", default_value_t = status::BUSY)]
     pub busy_exit_code: u8,
-    /// What `list` shows beside the claim [default: run and the program's name]
+    #[command(flatten)]
+    pub job: JobOptions,
+}
+
+/// What `run`, `keep` and `schedule` have in common.
+#[derive(Args)]
+pub struct JobOptions {
+    /// The time from TERM to KILL, up to a third of the TTL [default: a tenth]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub kill_after: Option<Duration>,
+    /// What `list` shows beside the claim [default: this action and the program's name]
     #[arg(long, value_name = "TEXT", value_parser = label)]
-    pub label: Option<String>,
+    label: Option<String>,
     /// The lock: any text of 1 to 512 bytes
     #[arg(value_parser = name)]
     pub name: String,
     /// The program and its arguments
     #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
     pub command: Vec<OsString>,
+}
+
+impl JobOptions {
+    /// The default has only the program's file name. Its arguments may be secret, and stay out of the store.
+    pub fn label_or_default(&self, action: &str) -> String {
+        if let Some(label) = &self.label {
+            return label.clone();
+        }
+        let program = self.command.first().and_then(|program| Path::new(program).file_name());
+        let mut label = format!("{action} {}", program.unwrap_or_default().display());
+        while label.len() > MAX_LABEL_BYTES {
+            label.pop();
+        }
+        label
+    }
 }
 
 impl RunOptions {

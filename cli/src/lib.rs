@@ -15,6 +15,7 @@ mod job;
 mod list;
 mod output;
 mod run;
+mod service;
 mod signals;
 mod sql;
 mod stores;
@@ -34,8 +35,8 @@ use crate::stores::{Extend, Stores};
 /// Does what the process's arguments say, and returns its exit status. Each client is built by way of `extend`,
 /// which may add backends, their URL schemes, and sources of credentials.
 ///
-/// Make it the whole of `fn main`, outside any async runtime: `run` starts the program a second time, as the
-/// guardian of its command.
+/// Make it the whole of `fn main`, outside any async runtime: the program is started again as the guardian
+/// of each command that it runs.
 ///
 /// ```no_run
 /// # use leasehold::backend::{Runtime, Settings};
@@ -68,6 +69,8 @@ async fn load_and_run(Arguments { source, action }: Arguments, extend: Extend) -
 async fn run_action<'a>(action: Action, stores: impl Fn() -> Result<&'a Stores>) -> Result<u8> {
     match action {
         Action::Run(options) => run::run(stores()?, &options).await,
+        Action::Keep { partitions, job } => service::keep(stores()?, partitions, &job).await,
+        Action::Schedule { zone, cron, job } => service::schedule(stores()?, &cron, &zone, &job).await,
         Action::List { prefix, json } => {
             stores()?.with_client(async |locks| list::list(locks, &prefix, json).await).await
         }

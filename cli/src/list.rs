@@ -1,14 +1,16 @@
-//! `leasehold list`: holders, waiters and marks, as a table or as JSON.
+//! `leasehold list`: holders, waiters, marks and schedules, as a table or as JSON.
 
 use std::time::Duration;
 
-use leasehold::{ClaimInfo, ErrorKind, Locks, Mark, Mode, Token};
+use leasehold::{ClaimInfo, ErrorKind, Locks, Mark, Mode, ScheduleInfo, Token};
 use serde::Serialize;
 
 use crate::failure::Result;
 use crate::output::{self, cell};
 
 const HEADINGS: [&str; 9] = ["NAME", "STATE", "MODE", "TOKEN", "AGE", "STORE", "HOST", "PID", "LABEL"];
+
+const SCHEDULE_HEADINGS: [&str; 6] = ["SCHEDULE", "CRON", "ZONE", "LAST SUCCESS", "NEXT TICK", "STORE"];
 
 pub async fn list(locks: &Locks, prefix: &str, json: bool) -> Result<u8> {
     let mut listing = locks.list(prefix);
@@ -19,22 +21,47 @@ pub async fn list(locks: &Locks, prefix: &str, json: bool) -> Result<u8> {
     for stray in listing.strays() {
         output::say(format_args!("{stray:?} is in the namespace but is no claim, and may block a name"));
     }
-    let marks = match locks.marks(prefix).await {
-        Err(error) if error.kind() == ErrorKind::Denied => {
-            output::say(format_args!("marks are left out: {error}"));
-            Vec::new()
-        }
-        marks => marks?,
-    };
+    let marks = unless_denied("marks", locks.marks(prefix).await)?;
+    let schedules = unless_denied("schedules", locks.schedules(prefix).await)?;
     let mut entries: Vec<_> = claims.iter().map(Entry::from).chain(marks.iter().map(Entry::from)).collect();
+    if json {
+        entries.extend(schedules.iter().map(Entry::from));
+    }
     // The sort is stable, so each name's claims stay in the order of their queue.
     entries.sort_by_key(|entry| entry.name);
     if json {
         output::print_json(&entries)?;
-    } else {
-        output::print_table([HEADINGS.map(String::from)].into_iter().chain(entries.iter().map(Entry::row)))?;
+        return Ok(0);
+    }
+    output::print_table([HEADINGS.map(String::from)].into_iter().chain(entries.iter().map(Entry::row)))?;
+    if !schedules.is_empty() {
+        output::print("\n")?;
+        let headings = SCHEDULE_HEADINGS.map(String::from);
+        output::print_table([headings].into_iter().chain(schedules.iter().map(schedule_row)))?;
     }
     Ok(0)
+}
+
+/// A login may have the rights for claims alone.
+fn unless_denied<T>(what: &str, listed: leasehold::Result<Vec<T>>) -> Result<Vec<T>> {
+    match listed {
+        Err(error) if error.kind() == ErrorKind::Denied => {
+            output::say(format_args!("{what} are left out: {error}"));
+            Ok(Vec::new())
+        }
+        listed => Ok(listed?),
+    }
+}
+
+fn schedule_row(schedule: &ScheduleInfo) -> [String; SCHEDULE_HEADINGS.len()] {
+    [
+        cell(&schedule.name),
+        cell(&schedule.cron),
+        cell(&schedule.zone),
+        schedule.last_success.map_or("-".into(), |tick| tick.to_string()),
+        schedule.next_tick.to_string(),
+        cell(&schedule.store),
+    ]
 }
 
 /// Who made a claim, for use in a sentence.
@@ -62,6 +89,10 @@ struct Entry<'a> {
     host: Option<&'a str>,
     pid: Option<u32>,
     label: Option<&'a str>,
+    cron: Option<&'a str>,
+    zone: Option<&'a str>,
+    last_success: Option<String>,
+    next_tick: Option<String>,
 }
 
 fn millis(duration: Duration) -> u64 {
@@ -85,11 +116,11 @@ impl<'a> From<&'a ClaimInfo> for Entry<'a> {
             token: own.map(|claim| claim.token),
             held_ms: claim.held_for().map(millis),
             age_ms: own.map(|claim| millis(claim.age())),
-            due_in_ms: None,
             store: &claim.store,
             host: own.map(|claim| &*claim.host),
             pid: own.map(|claim| claim.pid),
             label: claim.label.as_deref(),
+            ..Self::default()
         }
     }
 }
@@ -106,6 +137,22 @@ impl<'a> From<&'a Mark> for Entry<'a> {
             host: Some(&mark.host),
             pid: Some(mark.pid),
             label: mark.label.as_deref(),
+            ..Self::default()
+        }
+    }
+}
+
+impl<'a> From<&'a ScheduleInfo> for Entry<'a> {
+    fn from(schedule: &'a ScheduleInfo) -> Self {
+        Self {
+            name: &schedule.name,
+            state: "schedule",
+            mode: "exclusive",
+            store: &schedule.store,
+            cron: Some(&schedule.cron),
+            zone: Some(&schedule.zone),
+            last_success: schedule.last_success.map(|tick| tick.to_string()),
+            next_tick: Some(schedule.next_tick.to_string()),
             ..Self::default()
         }
     }

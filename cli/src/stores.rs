@@ -71,6 +71,21 @@ impl Stores {
         Ok((self.extend)(Locks::builder(self.config.clone())).build()?)
     }
 
+    /// Call it while `name` is held: the claim shows which store serves the name. Most configs need no look at it.
+    pub async fn refuse_memory(&self, locks: &Locks, name: &str) -> Result<()> {
+        let is_memory = |store: &str| self.config.backend(store) == Some("memory");
+        if self.config.stores().any(is_memory)
+            && let Some(claim) = locks.inspect(name).await?.iter().find(|claim| is_memory(&claim.store))
+        {
+            let message = format!(
+                "store {:?} has the memory backend, which excludes no other process; use a store with a server",
+                claim.store
+            );
+            return Err(Failure::new(status::CONFIG, message));
+        }
+        Ok(())
+    }
+
     pub async fn with_client<T>(&self, work: impl AsyncFnOnce(&Locks) -> Result<T>) -> Result<T> {
         let locks = self.client()?;
         let outcome = work(&locks).await;

@@ -97,6 +97,17 @@ impl<'a> Job<'a> {
         self.guardian.send(&order).await;
     }
 
+    /// Sends the command TERM, and KILL after `--kill-after`.
+    pub async fn stop(&mut self) {
+        self.interrupted = true;
+        self.guardian.send(&Order::Stop(self.timing.kill_after)).await;
+    }
+
+    /// Whether the command has been asked to end.
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted
+    }
+
     /// Follows the lock's deadline until the command is over. It may be cancelled, and called again.
     pub async fn ended(&mut self) {
         loop {

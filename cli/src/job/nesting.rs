@@ -38,3 +38,8 @@ pub async fn enclosing_claims(locks: &Locks, name: &str) -> leasehold::Result<Ve
     claims.retain(|claim| held.iter().any(|held| held.token == claim.token && held.pid == claim.pid));
     Ok(claims)
 }
+
+/// What to say instead of waiting for such a claim.
+pub fn refusal(name: &str) -> String {
+    format!("lock {name:?} is busy: this command runs inside the one that holds it, and would wait for itself")
+}

@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::process::Stdio;
 use std::time::Duration;
 
-use leasehold::{Config, ErrorKind, Guard, Locks, OnceGuard};
+use leasehold::{ErrorKind, Guard, Locks, OnceGuard};
 use rustix::process::Signal;
 
 use self::wait::Held;
@@ -31,7 +31,7 @@ pub async fn run(stores: &Stores, options: &RunOptions) -> Result<u8> {
             close(&locks).await;
             return Ok(signals.die_or_return(status::of_signal(signal.as_raw())));
         }
-        prepared = prepare(&stores.config, &locks, options) => prepared,
+        prepared = prepare(stores, &locks, options) => prepared,
     };
     let (guard, timing) = match prepared {
         Ok(granted) => granted,
@@ -73,7 +73,7 @@ fn check_options(options: &RunOptions) -> Result<()> {
     let Some(most) = options.max_hold else { return Ok(()) };
     let fault = if options.at_least.is_some_and(|least| least > most) {
         "--at-least must not be longer than --max-hold"
-    } else if options.kill_after.is_some_and(|grace| grace >= most) {
+    } else if options.job.kill_after.is_some_and(|grace| grace >= most) {
         "--kill-after must be shorter than --max-hold, of which it is the last part"
     } else {
         return Ok(());
@@ -90,10 +90,10 @@ fn apply_busy_exit_code(failure: Failure, code: u8) -> Result<u8> {
 }
 
 /// Takes the lock, and makes sure that a command can be stopped in time under it.
-async fn prepare(config: &Config, locks: &Locks, options: &RunOptions) -> Result<(Held, Timing)> {
+async fn prepare(stores: &Stores, locks: &Locks, options: &RunOptions) -> Result<(Held, Timing)> {
     let guard = wait::acquire(locks, options).await?;
-    refuse_memory(config, locks, &options.name).await?;
-    let timing = Timing::settle(&guard, options.kill_after, options.max_hold).await?;
+    stores.refuse_memory(locks, &options.job.name).await?;
+    let timing = Timing::settle(&guard, options.job.kill_after, options.max_hold).await?;
     Ok((guard, timing))
 }
 
@@ -107,7 +107,7 @@ async fn supervise(
     // At a terminal the command stays in the shell's job, where it can read the keyboard and gets Ctrl-C and Ctrl-Z
     // with the rest. Elsewhere it has a group of its own, so that a signal to this one reaches it only once.
     let leads_group = File::open("/dev/tty").is_err();
-    let command = Command { words: &options.command, variables: Vec::new(), leads_group };
+    let command = Command { words: &options.job.command, variables: Vec::new(), leads_group };
     let mut job = Job::start(guardian, command, guard, timing).await;
     loop {
         tokio::select! {
@@ -145,21 +145,6 @@ async fn linger(
 /// Closes the client. A claim that is still held, or whose removal goes unanswered, expires.
 async fn close(locks: &Locks) {
     let _ = locks.close_within(Duration::ZERO).await;
-}
-
-/// The claim that was just granted shows which store serves the name. Most configs need no look at it.
-async fn refuse_memory(config: &Config, locks: &Locks, name: &str) -> Result<()> {
-    let is_memory = |store: &str| config.backend(store) == Some("memory");
-    if config.stores().any(is_memory)
-        && let Some(claim) = locks.inspect(name).await?.iter().find(|claim| is_memory(&claim.store))
-    {
-        let message = format_args!(
-            "store {:?} has the memory backend, which excludes no other process; use a store with a server",
-            claim.store
-        );
-        return Err(Failure::new(status::CONFIG, message));
-    }
-    Ok(())
 }
 
 /// Leaves the mark and releases. Closing comes after that, since it ends the guard.

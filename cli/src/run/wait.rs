@@ -3,10 +3,9 @@
 use std::future::pending;
 use std::io::{self, IsTerminal};
 use std::ops::Deref;
-use std::path::Path;
 use std::time::Duration;
 
-use leasehold::{ClaimInfo, ErrorKind, Guard, Locks, MAX_LABEL_BYTES, Mode, OnceGuard};
+use leasehold::{ClaimInfo, ErrorKind, Guard, Locks, Mode, OnceGuard};
 
 use crate::arguments::RunOptions;
 use crate::failure::{Failure, Result, status};
@@ -47,12 +46,12 @@ impl Deref for Held {
 }
 
 pub async fn acquire(locks: &Locks, options: &RunOptions) -> Result<Held> {
-    let enclosing = nesting::enclosing_claims(locks, &options.name).await?;
+    let enclosing = nesting::enclosing_claims(locks, &options.job.name).await?;
     let cannot_wait = might_wait_for_itself(options.mode(), &enclosing);
     let wait = if cannot_wait { Some(Duration::ZERO) } else { options.wait() };
 
-    let label = options.label.clone().unwrap_or_else(|| default_label(options));
-    let mut request = locks.request(&options.name).mode(options.mode()).label(label);
+    let label = options.job.label_or_default("run");
+    let mut request = locks.request(&options.job.name).mode(options.mode()).label(label);
     if let Some(limit) = wait {
         request = request.wait(limit);
     }
@@ -67,7 +66,7 @@ pub async fn acquire(locks: &Locks, options: &RunOptions) -> Result<Held> {
     };
     let acquired = tokio::select! {
         acquired = acquire => acquired,
-        never = announce_holder(locks, &options.name) => never,
+        never = announce_holder(locks, &options.job.name) => never,
     };
     acquired.map_err(|error| match error.kind() {
         ErrorKind::Busy if error.due_in().is_some() => {
@@ -98,11 +97,7 @@ fn might_wait_for_itself(mode: Mode, enclosing: &[ClaimInfo]) -> bool {
 /// To a caller who set no limit to the wait, "busy" would be no answer, and `--busy-exit-code 0` would hide it.
 fn held_by_caller(options: &RunOptions) -> Failure {
     let status = if options.wait().is_some() { status::BUSY } else { status::USAGE };
-    let message = format!(
-        "lock {:?} is busy: this command runs inside the one that holds it, and would wait for itself",
-        options.name
-    );
-    Failure::new(status, message)
+    Failure::new(status, nesting::refusal(&options.job.name))
 }
 
 fn busy(options: &RunOptions) -> Failure {
@@ -110,18 +105,8 @@ fn busy(options: &RunOptions) -> Failure {
         Some(limit) if !limit.is_zero() => format!(" after {}", span(limit)),
         _ => String::new(),
     };
-    let message = format!("lock {:?} is busy{waited}; `leasehold list` shows who has it", options.name);
+    let message = format!("lock {:?} is busy{waited}; `leasehold list` shows who has it", options.job.name);
     Failure::new(status::BUSY, message)
-}
-
-/// The program's file name. Its arguments may be secret, and stay out of the store.
-fn default_label(options: &RunOptions) -> String {
-    let program = options.command.first().and_then(|program| Path::new(program).file_name());
-    let mut label = format!("run {}", program.unwrap_or_default().display());
-    while label.len() > MAX_LABEL_BYTES {
-        label.pop();
-    }
-    label
 }
 
 /// It never returns.

@@ -65,7 +65,7 @@ fn help_has_examples_and_needs_no_config() {
     let scene = Scene::new(&REDIS, LONG);
     let bare =
         |arguments: &str| scene.run(&format!("env -u LEASEHOLD_CONFIG leasehold {arguments}")).expect(0);
-    for action in ["", "run", "list", "evict", "cutover", "check", "verify", "sql", "completions"] {
+    for action in ["", "run", "keep", "schedule", "list", "evict", "cutover", "check", "verify", "sql", "completions"] {
         bare(&format!("{action} --help")).saying("Examples:");
     }
     assert_eq!(bare("sql fence").out.trim(), leasehold::sql::FENCE.trim());
