@@ -130,7 +130,7 @@ Examples:
     },
     /// Remove one claim, such as that of a stuck holder, or the mark of --once-per
     #[command(after_help = "\
-The next waiter is granted at once, but the holder may take a third of its TTL to notice.
+It waits until the holder has stopped and the claim is gone, which takes up to a TTL.
 Exits 1 if the lock has no claim with that token, or no mark.
 
 Examples:
@@ -144,10 +144,28 @@ Examples:
         /// The claim's token, as `list` shows it
         #[arg(long, required_unless_present = "mark")]
         token: Option<Token>,
+        /// Remove the claim at once. If its holder is alive, the lock has two until that one notices
+        #[arg(long, conflicts_with = "mark")]
+        now: bool,
         /// Remove the mark instead, so that the next run is not skipped
         #[arg(long, conflicts_with = "token")]
         mark: bool,
     },
+    /// End the pause of each store that has lost data
+    #[command(after_help = "\
+Such a store grants nothing until every lease that it may have lost has ended. End that
+sooner only if no holder of a lost lock can still be working.
+
+Examples:
+  leasehold resume")]
+    Resume,
+    /// Give each namespace the layout whose tokens rise through a restore or a change of store
+    #[command(after_help = "\
+`check` says when it is due. It cannot be undone, and shuts clients of earlier releases out.
+
+Examples:
+  leasehold --config locks.toml upgrade")]
+    Upgrade,
     /// Finish moving a prefix to another store, once every client has the route with `from`
     #[command(after_help = "\
 It shuts clients of the old config out, and waits for their claims to end. It is safe to
@@ -212,7 +230,7 @@ pub struct RunOptions {
     /// Give up if the lock is not granted within this long, such as 30s [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     wait: Option<Duration>,
-    /// Give up at once if the lock is busy
+    /// Give up at once if the lock is busy. A pause after lost data is waited out
     #[arg(short, long, conflicts_with = "wait")]
     no_wait: bool,
     /// Share the lock with other readers

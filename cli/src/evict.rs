@@ -5,8 +5,9 @@ use leasehold::{Locks, Token};
 use crate::failure::{Failure, Result, status};
 use crate::output;
 
-pub async fn evict(locks: &Locks, name: &str, token: Token) -> Result<u8> {
-    if !locks.evict_now(name, token).await? {
+pub async fn evict(locks: &Locks, name: &str, token: Token, now: bool) -> Result<u8> {
+    let was_there = if now { locks.evict_now(name, token).await? } else { locks.evict(name, token).await? };
+    if !was_there {
         let message =
             format!("lock {name:?} has no claim with token {token}; `leasehold list` shows its claims");
         return Err(Failure::new(status::NEGATIVE, message));

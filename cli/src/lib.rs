@@ -14,6 +14,7 @@ mod failure;
 mod job;
 mod list;
 mod output;
+mod recovery;
 mod run;
 mod service;
 mod signals;
@@ -74,12 +75,14 @@ async fn run_action<'a>(action: Action, stores: impl Fn() -> Result<&'a Stores>)
         Action::List { prefix, json } => {
             stores()?.with_client(async |locks| list::list(locks, &prefix, json).await).await
         }
-        Action::Evict { name, token: Some(token), .. } => {
-            stores()?.with_client(async |locks| evict::evict(locks, &name, token).await).await
+        Action::Evict { name, token: Some(token), now, .. } => {
+            stores()?.with_client(async |locks| evict::evict(locks, &name, token, now).await).await
         }
         Action::Evict { name, .. } => {
             stores()?.with_client(async |locks| evict::clear_mark(locks, &name).await).await
         }
+        Action::Resume => stores()?.with_client(recovery::resume).await,
+        Action::Upgrade => stores()?.with_client(recovery::upgrade).await,
         Action::Cutover { wait, abandon: false, prefix } => {
             stores()?.with_client(async |locks| cutover::close(locks, &prefix, wait).await).await
         }

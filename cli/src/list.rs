@@ -1,8 +1,8 @@
-//! `leasehold list`: holders, waiters, marks and schedules, as a table or as JSON.
+//! `leasehold list`: holders, waiters, marks, schedules and pauses, as a table or as JSON.
 
 use std::time::Duration;
 
-use leasehold::{ClaimInfo, ErrorKind, Locks, Mark, Mode, ScheduleInfo, Token};
+use leasehold::{ClaimInfo, ErrorKind, Locks, Mark, Mode, Pause, ScheduleInfo, Token};
 use serde::Serialize;
 
 use crate::failure::Result;
@@ -23,7 +23,10 @@ pub async fn list(locks: &Locks, prefix: &str, json: bool) -> Result<u8> {
     }
     let marks = unless_denied("marks", locks.marks(prefix).await)?;
     let schedules = unless_denied("schedules", locks.schedules(prefix).await)?;
-    let mut entries: Vec<_> = claims.iter().map(Entry::from).chain(marks.iter().map(Entry::from)).collect();
+    let pauses = unless_denied("pauses", locks.pauses().await)?;
+    let mut entries: Vec<_> = pauses.iter().map(Entry::from).collect();
+    entries.extend(claims.iter().map(Entry::from));
+    entries.extend(marks.iter().map(Entry::from));
     if json {
         entries.extend(schedules.iter().map(Entry::from));
     }
@@ -158,6 +161,20 @@ impl<'a> From<&'a ScheduleInfo> for Entry<'a> {
     }
 }
 
+/// A pause holds for every name in its store, so its own is empty.
+impl<'a> From<&'a Pause> for Entry<'a> {
+    fn from(pause: &'a Pause) -> Self {
+        Self {
+            state: "paused",
+            mode: "pause",
+            due_in_ms: Some(millis(pause.left)),
+            store: &pause.store,
+            label: Some(&pause.cause),
+            ..Self::default()
+        }
+    }
+}
+
 impl Entry<'_> {
     fn row(&self) -> [String; HEADINGS.len()] {
         let seconds =
@@ -168,7 +185,7 @@ impl Entry<'_> {
             _ => self.mode.into(),
         };
         [
-            Some(cell(self.name)),
+            Some(cell(self.name)).filter(|name| !name.is_empty()),
             Some(self.state.into()),
             Some(mode),
             self.token.map(String::from),

@@ -36,7 +36,8 @@ pub async fn keep(stores: &Stores, partitions: Option<u32>, options: &JobOptions
         }
         Some(count) => {
             let partitions = service.locks.partitions(&options.name, count).label(label).stops_by_itself();
-            let work = |index: u32, term| service.work(term, Some(("LEASEHOLD_PARTITION", index.to_string())));
+            let work =
+                |index: u32, term| service.work(term, Some(("LEASEHOLD_PARTITION", index.to_string())));
             service.run_until_signal(partitions.run(work)).await
         }
     }
@@ -86,7 +87,8 @@ impl<'a> Service<'a> {
     /// job to stop, and ends the loop once they have.
     async fn run_until_signal(&self, run: impl Future<Output = leasehold::Result<()>>) -> Result<u8> {
         let mut signals = Signals::catch()?;
-        if nesting::enclosing_claims(&self.locks, &self.options.name).await.is_ok_and(|held| !held.is_empty()) {
+        if nesting::enclosing_claims(&self.locks, &self.options.name).await.is_ok_and(|held| !held.is_empty())
+        {
             return Err(Failure::new(status::USAGE, nesting::refusal(&self.options.name)));
         }
         let mut run = pin!(run);

@@ -41,5 +41,7 @@ pub async fn enclosing_claims(locks: &Locks, name: &str) -> leasehold::Result<Ve
 
 /// What to say instead of waiting for such a claim.
 pub fn refusal(name: &str) -> String {
-    format!("lock {name:?} is busy: this command runs inside the one that holds it, and would wait for itself")
+    format!(
+        "lock {name:?} is busy: this command runs inside the one that holds it, and would wait for itself"
+    )
 }

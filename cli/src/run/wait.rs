@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::ops::Deref;
 use std::time::Duration;
 
-use leasehold::{ClaimInfo, ErrorKind, Guard, Locks, Mode, OnceGuard};
+use leasehold::{ClaimInfo, ErrorKind, Guard, Locks, Mode, OnceGuard, Pause};
 
 use crate::arguments::RunOptions;
 use crate::failure::{Failure, Result, status};
@@ -14,6 +14,9 @@ use crate::list::claimant;
 use crate::output::{self, count, span};
 
 const LONG_WAIT: Duration = Duration::from_secs(1);
+
+/// How often `--no-wait` tries during a pause, which `resume` may end early.
+const PAUSE_POLL: Duration = Duration::from_millis(500);
 
 /// The most by which a period of `--once-per` is cut short.
 const LONGEST_SLACK: Duration = Duration::from_secs(5 * 60);
@@ -50,23 +53,20 @@ pub async fn acquire(locks: &Locks, options: &RunOptions) -> Result<Held> {
     let cannot_wait = might_wait_for_itself(options.mode(), &enclosing);
     let wait = if cannot_wait { Some(Duration::ZERO) } else { options.wait() };
 
-    let label = options.job.label_or_default("run");
-    let mut request = locks.request(&options.job.name).mode(options.mode()).label(label);
-    if let Some(limit) = wait {
-        request = request.wait(limit);
-    }
-    if let Some(limit) = options.max_hold {
-        request = request.max_hold(limit);
-    }
-    let acquire = async {
-        match options.once_per {
-            Some(period) => request.once_per(less_slack(period)).acquire().await.map(Held::Once),
-            None => request.acquire().await.map(Held::Plain),
+    let mut has_said_pause = false;
+    let acquired = loop {
+        let acquired = tokio::select! {
+            acquired = ask(locks, options, wait) => acquired,
+            never = announce_wait(locks, &options.job.name) => never,
+        };
+        // Nobody need hold the lock in a pause, so to give up then could lose a cron line's run on every host.
+        let Err(error) = &acquired else { break acquired };
+        let Some(left) = error.paused_for().filter(|_| wait == Some(Duration::ZERO)) else { break acquired };
+        if !has_said_pause {
+            output::say(format_args!("waiting: {error}"));
+            has_said_pause = true;
         }
-    };
-    let acquired = tokio::select! {
-        acquired = acquire => acquired,
-        never = announce_holder(locks, &options.job.name) => never,
+        tokio::time::sleep(left.min(PAUSE_POLL)).await;
     };
     acquired.map_err(|error| match error.kind() {
         ErrorKind::Busy if error.due_in().is_some() => {
@@ -76,6 +76,21 @@ pub async fn acquire(locks: &Locks, options: &RunOptions) -> Result<Held> {
         ErrorKind::Busy => busy(options),
         _ => error.into(),
     })
+}
+
+async fn ask(locks: &Locks, options: &RunOptions, wait: Option<Duration>) -> leasehold::Result<Held> {
+    let label = options.job.label_or_default("run");
+    let mut request = locks.request(&options.job.name).mode(options.mode()).label(label);
+    if let Some(limit) = wait {
+        request = request.wait(limit);
+    }
+    if let Some(limit) = options.max_hold {
+        request = request.max_hold(limit);
+    }
+    match options.once_per {
+        Some(period) => request.once_per(less_slack(period)).acquire().await.map(Held::Once),
+        None => request.acquire().await.map(Held::Plain),
+    }
 }
 
 /// A schedule's starts jitter. Under the full period, one that came a moment sooner than the last would be skipped.
@@ -109,8 +124,8 @@ fn busy(options: &RunOptions) -> Failure {
     Failure::new(status::BUSY, message)
 }
 
-/// It never returns.
-async fn announce_holder<T>(locks: &Locks, name: &str) -> T {
+/// Says what a long wait is for, at a terminal. It never returns.
+async fn announce_wait<T>(locks: &Locks, name: &str) -> T {
     while io::stderr().is_terminal() {
         tokio::time::sleep(LONG_WAIT).await;
         // If the store fails, the wait itself will say so.
@@ -122,6 +137,14 @@ async fn announce_holder<T>(locks: &Locks, name: &str) -> T {
                 others => format!(" and {}", count(others, "other")),
             };
             output::say(format_args!("waiting for lock {name:?}, held by {}{others}", claimant(first)));
+            break;
+        }
+        if let Some(pause) = locks.pauses().await.unwrap_or_default().first() {
+            let Pause { store, cause, left, .. } = pause;
+            output::say(format_args!(
+                "store {store:?} has lost data ({cause}), and is paused for {}",
+                span(*left)
+            ));
             break;
         }
     }

@@ -45,11 +45,11 @@ fn control_characters_never_reach_the_terminal() {
 }
 
 #[test]
-fn evict_removes_the_claim_with_that_token_and_no_other() {
+fn evict_now_removes_the_claim_with_that_token_and_no_other() {
     on_each_store(LONG, |scene| {
         let _runs = [scene.claim("job"), scene.claim("job")];
         let tokens: Vec<_> = scene.claims().iter().map(|claim| claim["token"].clone()).collect();
-        let evict = format!("leasehold evict job --token {}", tokens[0]);
+        let evict = format!("leasehold evict --now job --token {}", tokens[0]);
         scene.run(&evict).expect(0);
         scene.run(&evict).expect(1).saying("no claim with token");
         let left: Vec<_> =

@@ -117,8 +117,14 @@ fn user_signals_reach_every_command_and_one_guardians_death_spares_the_others() 
 fn what_can_never_work_ends_it_at_the_start() {
     let scene = Scene::new(&REDIS, SHORT);
     for action in ["keep", "keep --partitions 2", "schedule '0 0 1 1 *'"] {
-        scene.run(&format!("leasehold {action} --kill-after 5s job -- touch ran")).expect(2).saying("--kill-after");
-        scene.run(&format!("leasehold --url memory:// {action} job -- touch ran")).expect(78).saying("memory");
+        scene
+            .run(&format!("leasehold {action} --kill-after 5s job -- touch ran"))
+            .expect(2)
+            .saying("--kill-after");
+        scene
+            .run(&format!("leasehold --url memory:// {action} job -- touch ran"))
+            .expect(78)
+            .saying("memory");
     }
     scene.run("leasehold run job -- leasehold keep job -- touch ran").expect(2).saying("wait for itself");
     scene.run("leasehold keep --partitions 0 job -- touch ran").expect(2).saying("--partitions");

@@ -9,6 +9,7 @@ mod leftovers;
 mod like_flock;
 mod nesting;
 mod once;
+mod recovery;
 mod run;
 mod scene;
 mod schedule;

@@ -34,7 +34,7 @@ fn a_run_that_fails_is_killed_or_loses_its_lock_leaves_no_mark() {
         let killed = scene.start("leasehold run --once-per 1h job -- sh -c 'touch began; exec sleep 600'");
         scene.until_exists("began");
         killed.end(Signal::TERM).expect_death(Signal::TERM);
-        scene.write("job", "leasehold evict job --token $LEASEHOLD_FENCING_TOKEN");
+        scene.write("job", "leasehold evict --now job --token $LEASEHOLD_FENCING_TOKEN");
         scene.run("leasehold run --once-per 1h job -- sh job").expect(76);
         assert!(scene.claims().is_empty());
 

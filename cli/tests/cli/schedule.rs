@@ -12,7 +12,8 @@ fn listed(scene: &Scene) -> Value {
 #[test]
 fn each_tick_runs_on_one_host_and_list_shows_the_last_and_the_next() {
     on_each_store(LONG, |scene| {
-        let line = "leasehold schedule --zone Asia/Tokyo '* * * * * *' job -- sh -c 'echo $LEASEHOLD_TICK >>ticks'";
+        let line =
+            "leasehold schedule --zone Asia/Tokyo '* * * * * *' job -- sh -c 'echo $LEASEHOLD_TICK >>ticks'";
         let hosts = [scene.start(line), scene.start(line)];
         until("four ticks", || scene.read("ticks").lines().count() >= 4);
         // A tick that is stopped runs again, so those after these may repeat.
@@ -27,7 +28,10 @@ fn each_tick_runs_on_one_host_and_list_shows_the_last_and_the_next() {
         let schedule = listed(scene);
         assert!(schedule["cron"] == "* * * * * *" && schedule["zone"] == "Asia/Tokyo", "{schedule}");
         let last = schedule["last_success"].as_str().unwrap();
-        assert!(scene.read("ticks").contains(last) && schedule["next_tick"].as_str().unwrap() > last, "{schedule}");
+        assert!(
+            scene.read("ticks").contains(last) && schedule["next_tick"].as_str().unwrap() > last,
+            "{schedule}"
+        );
         scene.run("leasehold list").expect(0).saying("NEXT TICK").saying(last);
     });
 }
@@ -46,9 +50,11 @@ fn a_tick_that_fails_or_is_stopped_and_exits_0_is_no_success() {
 #[test]
 fn a_bad_expression_or_zone_is_refused_by_name() {
     let scene = Scene::new(&REDIS, LONG);
-    for (arguments, cause) in
-        [("'61 * * * *'", "61 * * * *"), ("'0 0 30 2 *'", "0 0 30 2 *"), ("--zone Mars/Base '* * * * *'", "Mars/Base")]
-    {
+    for (arguments, cause) in [
+        ("'61 * * * *'", "61 * * * *"),
+        ("'0 0 30 2 *'", "0 0 30 2 *"),
+        ("--zone Mars/Base '* * * * *'", "Mars/Base"),
+    ] {
         scene.run(&format!("leasehold schedule {arguments} job -- true")).expect(2).saying(cause);
     }
 }

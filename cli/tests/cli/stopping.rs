@@ -155,13 +155,16 @@ fn max_hold_ends_every_descendant_before_it_frees_the_lock() {
 }
 
 #[test]
-fn an_evicted_holder_stops_its_command() {
+fn an_evicted_holders_command_is_dead_before_the_next_grant() {
     on_each_store(SHORT, |scene| {
-        let holder = hold_stubbornly(scene, "leasehold run job", "");
+        let holder = hold_stubbornly(scene, "leasehold run --kill-after 1s job", "trap '' TERM");
+        let next = successor(scene, "job");
         let token = scene.claims()[0]["token"].as_str().unwrap().to_owned();
-        scene.run(&format!("leasehold evict job --token {token}")).expect(0);
+        let evict = format!("leasehold evict job --token {token}");
+        scene.run(&evict).expect(0);
+        scene.run(&evict).expect(1).saying("no claim with token");
+        next.wait().expect(0);
         holder.wait().expect(76).saying("removed");
-        scene.run("flock --nonblock alive true").expect(0);
     });
 }
 

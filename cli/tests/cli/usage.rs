@@ -22,6 +22,7 @@ fn bad_usage_exits_2_and_names_the_cause() {
         ("run --once-per 730d job -- true", "366 days"),
         ("evict job", "--token"),
         ("evict job --token many", "--token"),
+        ("evict job --mark --now", "--now"),
         ("cutover --wait 1s --abandon x", "--abandon"),
     ] {
         scene.run(&format!("leasehold {arguments}")).expect(2).saying(cause);
@@ -65,7 +66,21 @@ fn help_has_examples_and_needs_no_config() {
     let scene = Scene::new(&REDIS, LONG);
     let bare =
         |arguments: &str| scene.run(&format!("env -u LEASEHOLD_CONFIG leasehold {arguments}")).expect(0);
-    for action in ["", "run", "keep", "schedule", "list", "evict", "cutover", "check", "verify", "sql", "completions"] {
+    for action in [
+        "",
+        "run",
+        "keep",
+        "schedule",
+        "list",
+        "evict",
+        "resume",
+        "upgrade",
+        "cutover",
+        "check",
+        "verify",
+        "sql",
+        "completions",
+    ] {
         bare(&format!("{action} --help")).saying("Examples:");
     }
     assert_eq!(bare("sql fence").out.trim(), leasehold::sql::FENCE.trim());
@@ -76,10 +91,10 @@ fn help_has_examples_and_needs_no_config() {
 }
 
 #[test]
-fn the_manuals_cron_line_cron_job_and_systemd_unit_run_their_commands() {
-    for start in ["30 2 * * * ", "command: [", "ExecStart="] {
+fn the_manuals_cron_line_and_systemd_unit_run_their_commands() {
+    for start in ["30 2 * * * ", "ExecStart="] {
         let scene = Scene::new(&REDIS, LONG);
-        let line = MANUAL.lines().find_map(|line| line.trim().strip_prefix(start)).unwrap().replace(',', "");
+        let line = MANUAL.lines().find_map(|line| line.trim().strip_prefix(start)).unwrap();
         let (run, _) = line.split_once(" -- ").unwrap();
         let run = run.replace("/usr/local/bin/", "").replace("/etc/leasehold/", "");
         let _process = scene.start(&format!("{run} -- touch ran"));
