@@ -54,7 +54,7 @@ fn the_runbook_moves_a_prefix_and_moves_it_back() {
     until("progress", || killed.said().contains("waiting for 1 claim"));
     killed.end(Signal::KILL);
     tokens.push(token(&scene, "moving"));
-    straggler.end(Signal::TERM).expect(143);
+    straggler.end(Signal::TERM).expect_death(Signal::TERM);
     scene.run(cutover).expect(0).saying("closed");
     scene.run(cutover).expect(0);
 
@@ -62,7 +62,7 @@ fn the_runbook_moves_a_prefix_and_moves_it_back() {
     scene.run("leasehold -c old.toml run coupons/1 -- true").expect(0);
     scene.run("leasehold -c new.toml run -n payments/leader -- true").expect(75);
     assert!(leader.is_running());
-    leader.end(Signal::TERM).expect(143);
+    leader.end(Signal::TERM).expect_death(Signal::TERM);
     tokens.extend([token(&scene, "moving"), token(&scene, "new")]);
     scene.run("leasehold -c new.toml check").expect(0);
     scene.run(&format!("{cutover} --abandon")).expect(78).saying("is closed");
