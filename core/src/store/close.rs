@@ -34,6 +34,7 @@ impl Store {
         grace.run_until_cancelled(self.held.wait()).await;
         let remains = self.end_guards().await;
         let deadline = self.finish_releases(&grace).await;
+        self.runtime.within(deadline - self.runtime.now(), self.namespace.record_losses()).await;
 
         self.dispatcher.close();
         let mut unanswered = 0;

@@ -238,6 +238,16 @@ impl Namespace {
         self.trust(None).await
     }
 
+    /// Writes the signs of a loss that only this client knows of. A client that closed with them, as one does whose
+    /// last release finds its claim gone, would let newcomers in beside the other holders.
+    pub(super) async fn record_losses(self: &Arc<Self>) {
+        let has_losses = !self.state.lock().losses.is_empty();
+        if has_losses || self.has_vanished_claims() {
+            // If it fails, the pause begins when another holder renews.
+            let _ = self.trust(None).await;
+        }
+    }
+
     /// Has `change` made in the record, unless it changes nothing. Returns whether it did.
     pub(crate) async fn update(self: &Arc<Self>, change: impl Fn(&mut Ledger, &Known, Date)) -> Result<bool> {
         let mut has_written = false;
