@@ -25,6 +25,8 @@ pub enum Contender {
     Floor,
     /// The store's usual lock in Rust.
     Peer,
+    /// PostgreSQL's session advisory lock.
+    Advisory,
 }
 
 /// One task's use of one name.
@@ -45,6 +47,7 @@ impl Contender {
         match (self, store) {
             (Self::Ours, _) => "leasehold",
             (Self::Floor, _) => "floor",
+            (Self::Advisory, _) => "advisory",
             (Self::Peer, Store::Redis) => "rslock",
             (Self::Peer, Store::Etcd) => "etcd Lock",
             (Self::Peer, Store::Zookeeper) => "zookeeper-client",
@@ -65,6 +68,8 @@ impl Contender {
             (Self::Peer, Store::Zookeeper) => zookeeper::peer(&address, names).await,
             (Self::Floor, Store::Postgres) => postgres::floor(&address, names).await,
             (Self::Peer, Store::Postgres) => postgres::peer(&address, names).await,
+            (Self::Advisory, Store::Postgres) => postgres::advisory(&address, names).await,
+            (Self::Advisory, _) => Err("only PostgreSQL has advisory locks".into()),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The floor and the peer on PostgreSQL, both with prepared statements.
+//! The floor and the peers on PostgreSQL, all with prepared statements.
 
 use std::sync::Arc;
 
@@ -19,16 +19,25 @@ struct Polled {
     name: String,
 }
 
+struct Advisory {
+    pool: Arc<Pool>,
+    name: String,
+    held: Option<Prepared>,
+}
+
+/// A connection, with its statements to lock and to unlock.
+type Prepared = (Client, [Statement; 2]);
+
 struct Pool {
     free: Semaphore,
-    idle: Mutex<Vec<(Client, [Statement; 2])>>,
+    idle: Mutex<Vec<Prepared>>,
 }
 
 /// An insert and a delete.
 pub async fn floor(address: &str, names: &[String]) -> Result<Lockers> {
     let table = "floor (name text PRIMARY KEY)";
     let lock = "INSERT INTO floor VALUES ($1) ON CONFLICT DO NOTHING";
-    connect(address, names, table, [lock, "DELETE FROM floor WHERE name = $1"]).await
+    polled(address, names, table, [lock, "DELETE FROM floor WHERE name = $1"]).await
 }
 
 /// A row for each name, which is taken over once its time has passed, as in ShedLock with `usingDbTime`.
@@ -40,30 +49,56 @@ pub async fn peer(address: &str, names: &[String]) -> Result<Lockers> {
          WHERE peer.lock_until <= now()",
         TTL.as_secs()
     );
-    connect(address, names, table, [&lock, "UPDATE peer SET lock_until = now() WHERE name = $1"]).await
+    polled(address, names, table, [&lock, "UPDATE peer SET lock_until = now() WHERE name = $1"]).await
 }
 
-async fn connect(address: &str, names: &[String], table: &str, [lock, unlock]: [&str; 2]) -> Result<Lockers> {
-    let mut idle = Vec::new();
-    for _ in 0..names.len().min(POOL) {
-        let (client, connection) =
-            tokio_postgres::connect(&format!("postgres://app@{address}"), NoTls).await?;
-        tokio::spawn(connection);
-        client.batch_execute(&format!("CREATE TABLE IF NOT EXISTS {table}")).await?;
-        let statements = [client.prepare(lock).await?, client.prepare(unlock).await?];
-        idle.push((client, statements));
-    }
-    let pool = Arc::new(Pool { free: Semaphore::new(idle.len()), idle: Mutex::new(idle) });
+/// A session's advisory lock, which has no lease and no token. It keeps a connection while it waits and holds.
+pub async fn advisory(address: &str, names: &[String]) -> Result<Lockers> {
+    let statements = [
+        "SELECT pg_advisory_lock(hashtextextended($1, 0))",
+        "SELECT pg_advisory_unlock(hashtextextended($1, 0))",
+    ];
+    let pool = Pool::open(address, names.len(), "", statements).await?;
+    Ok(each(names, |name| Advisory { pool: pool.clone(), name: name.into(), held: None }))
+}
+
+async fn polled(address: &str, names: &[String], table: &str, statements: [&str; 2]) -> Result<Lockers> {
+    let set_up = format!("CREATE TABLE IF NOT EXISTS {table}");
+    let pool = Pool::open(address, names.len(), &set_up, statements).await?;
     Ok(each(names, |name| Polled { pool: pool.clone(), name: name.into() }))
+}
+
+impl Pool {
+    async fn open(address: &str, tasks: usize, set_up: &str, [lock, unlock]: [&str; 2]) -> Result<Arc<Self>> {
+        let mut idle = Vec::new();
+        for _ in 0..tasks.min(POOL) {
+            let (client, connection) =
+                tokio_postgres::connect(&format!("postgres://app@{address}"), NoTls).await?;
+            tokio::spawn(connection);
+            client.batch_execute(set_up).await?;
+            let statements = [client.prepare(lock).await?, client.prepare(unlock).await?];
+            idle.push((client, statements));
+        }
+        Ok(Arc::new(Self { free: Semaphore::new(idle.len()), idle: Mutex::new(idle) }))
+    }
+
+    async fn take(&self) -> Result<Prepared> {
+        self.free.acquire().await?.forget();
+        Ok(self.idle.lock().await.pop().ok_or("a connection was lost")?)
+    }
+
+    async fn put(&self, connection: Prepared) {
+        self.idle.lock().await.push(connection);
+        self.free.add_permits(1);
+    }
 }
 
 impl Polled {
     async fn changes_a_row(&self, statement: usize) -> Result<bool> {
-        let _turn = self.pool.free.acquire().await?;
-        let (client, statements) = self.pool.idle.lock().await.pop().ok_or("a connection was lost")?;
-        let rows = client.execute(&statements[statement], &[&self.name]).await?;
-        self.pool.idle.lock().await.push((client, statements));
-        Ok(rows == 1)
+        let (client, statements) = self.pool.take().await?;
+        let rows = client.execute(&statements[statement], &[&self.name]).await;
+        self.pool.put((client, statements)).await;
+        Ok(rows? == 1)
     }
 }
 
@@ -78,5 +113,21 @@ impl Locker for Polled {
 
     async fn unlock(&mut self) -> Result<()> {
         if self.changes_a_row(1).await? { Ok(()) } else { Err("not locked".into()) }
+    }
+}
+
+#[async_trait]
+impl Locker for Advisory {
+    async fn lock(&mut self) -> Result<()> {
+        let (client, [lock, _]) = self.held.insert(self.pool.take().await?);
+        client.execute(&*lock, &[&self.name]).await?;
+        Ok(())
+    }
+
+    async fn unlock(&mut self) -> Result<()> {
+        let (client, statements) = self.held.take().ok_or("not locked")?;
+        let was_held: bool = client.query_one(&statements[1], &[&self.name]).await?.try_get(0)?;
+        self.pool.put((client, statements)).await;
+        if was_held { Ok(()) } else { Err("not locked".into()) }
     }
 }

@@ -68,8 +68,10 @@ async fn costs(server: &Server) -> Result<[f64; 3]> {
 
 async fn measure(server: &Server, workload: Workload, arguments: &Arguments) -> Result<Vec<Series>> {
     let mut teams = Vec::new();
-    for contender in [Contender::Ours, Contender::Floor, Contender::Peer] {
-        if contender != Contender::Floor || report::is_against_floor(server.store, workload) {
+    for contender in [Contender::Ours, Contender::Floor, Contender::Peer, Contender::Advisory] {
+        if matches!(contender, Contender::Ours | Contender::Peer)
+            || contender == report::rival(server.store, workload)
+        {
             let mut team = workload.connect(contender, server).await?;
             team.run(arguments.length).await?;
             teams.push((team, Series { contender, rounds: Vec::new(), costs: [0.0; 3] }));

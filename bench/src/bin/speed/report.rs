@@ -41,8 +41,15 @@ impl Series {
     }
 }
 
-pub fn is_against_floor(store: Store, workload: Workload) -> bool {
-    matches!((workload, store), (Workload::Solo, _) | (Workload::Hot, Store::Redis))
+/// Whom the workload's goal compares leasehold with.
+pub fn rival(store: Store, workload: Workload) -> Contender {
+    match (workload, store) {
+        (Workload::Solo, _) | (Workload::Hot, Store::Redis) | (Workload::Spread, Store::Postgres) => {
+            Contender::Floor
+        }
+        (Workload::Hot | Workload::HotLocal, Store::Postgres) => Contender::Advisory,
+        _ => Contender::Peer,
+    }
 }
 
 /// The least that leasehold's rate should be, as a multiple of the floor's or the peer's.
@@ -63,7 +70,7 @@ fn least_ratio(store: Store, workload: Workload) -> f64 {
 
 /// A row for each goal of the workload. Ratios are taken within each round.
 pub fn goals(store: Store, workload: Workload, all: &[Series]) -> Vec<String> {
-    let rival = if is_against_floor(store, workload) { Contender::Floor } else { Contender::Peer };
+    let rival = rival(store, workload);
     let rounds = |wanted| all.iter().filter(move |it| it.contender == wanted).flat_map(|it| &it.rounds);
     let ratios = |figure: fn(&Round) -> f64| -> Samples {
         rounds(Contender::Ours).zip(rounds(rival)).map(|(ours, its)| figure(ours) / figure(its)).collect()
