@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use leasehold_core::backend::kit::Batcher;
 use leasehold_core::backend::{
-    Claim, ClaimId, Diagnosis, LockBackend, Marks, Moment, Page, Placement, Record, Remains, Runtime, Scan,
-    Settings, async_trait,
+    Claim, ClaimId, Diagnosis, LockBackend, Marks, Moment, Page, Placement, Record, Remains, Review, Runtime,
+    Scan, Settings, StoreTime, async_trait,
 };
 use leasehold_core::{Consistency, Guarantees, Result};
 use tokio_util::task::AbortOnDropHandle;
@@ -16,9 +16,10 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::batch::{self, Step, Steps};
 use crate::marks::MarkTable;
 use crate::options::Failover;
+use crate::review::Reviewer;
 use crate::store::Store;
 use crate::sweep::Sweeper;
-use crate::{acquire, diagnose, inspect, record, release, renew, wait};
+use crate::{acquire, diagnose, inspect, record, release, renew, time, wait};
 
 /// How long a client that closes waits for its sweep.
 const LAST_SWEEP: Duration = Duration::from_millis(100);
@@ -28,6 +29,7 @@ pub struct PostgresBackend {
     store: Arc<Store>,
     steps: Batcher<Steps>,
     marks: MarkTable,
+    reviewer: Reviewer,
     sweeper: Sweeper,
     /// Whether it has taken a lock. A client that only lists writes nothing.
     writes: AtomicBool,
@@ -41,13 +43,13 @@ impl PostgresBackend {
         let window = batch::window(settings.request_timeout);
         let store = Arc::new(Store::new(settings, runtime.clone())?);
         let shared = store.clone();
-        let listening =
-            runtime.spawn(async move { shared.listener.run(|news| shared.claims.hear(news)).await });
+        let listening = runtime.spawn(async move { shared.listener.run().await });
         let steps = Batcher::new(Steps(store.clone()), window, runtime.clone());
         Ok(Self {
             made: runtime.now(),
             marks: MarkTable::new(steps.clone()),
             steps,
+            reviewer: Reviewer::default(),
             sweeper: Sweeper::default(),
             writes: AtomicBool::new(false),
             listening: AbortOnDropHandle::new(listening),
@@ -83,7 +85,7 @@ impl LockBackend for PostgresBackend {
     }
 
     async fn release(&self, claim: &Arc<Claim>) -> Result<bool> {
-        self.store.claims.forget(claim.id());
+        self.store.inbox.claims.close(claim.id());
         Ok(!self.steps.has_sent(claim) || release::remove(&self.steps, claim.name(), claim.id()).await?)
     }
 
@@ -96,7 +98,10 @@ impl LockBackend for PostgresBackend {
     }
 
     async fn amend(&self, claim: &Arc<Claim>, details: &str) -> Result<()> {
-        self.steps.urgent(Step::Amend { claim: claim.clone(), details: details.into() }).await.map(drop)
+        self.steps
+            .urgent(Step::Amend { claim: claim.clone(), details: details.into() }.into())
+            .await
+            .map(drop)
     }
 
     fn marks(&self) -> Option<&dyn Marks> {
@@ -115,6 +120,14 @@ impl LockBackend for PostgresBackend {
         record::erase(&self.store).await
     }
 
+    async fn time(&self) -> Result<Option<StoreTime>> {
+        time::time(&self.store).await.map(Some)
+    }
+
+    async fn review(&self, noted: Option<&str>) -> Result<Review> {
+        self.reviewer.review(&self.store, noted).await
+    }
+
     async fn diagnose(&self) -> Result<Diagnosis> {
         diagnose::diagnose(&self.store).await
     }
@@ -126,7 +139,8 @@ impl LockBackend for PostgresBackend {
         if let Some(sweep) = self.sweeper.due(&self.store).filter(|_| self.writes.load(Ordering::Relaxed)) {
             let _ = self.store.runtime.timeout(LAST_SWEEP, sweep).await;
         }
-        self.store.pool.close().await;
+        self.store.pool.close();
+        self.store.dialer.close().await;
     }
 }
 

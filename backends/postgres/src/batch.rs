@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leasehold_core::Result;
 use leasehold_core::backend::kit::{Carrier, Job, Window};
 use leasehold_core::backend::{Claim, ClaimId, Moment};
+use leasehold_core::{Error, Result};
 use tokio_postgres::types::Type;
 
-use crate::claims::Look;
-use crate::connection::{Hearing, IfAbsent, Turn};
-use crate::error::{column, garbled};
+use crate::connection::{Access, Request};
+use crate::error::{Failure, column, garbled, only_row};
+use crate::inbox::Seat;
 use crate::layout::milliseconds;
+use crate::listener::Hearing;
 use crate::store::Store;
 
 /// Each name takes an advisory lock, and the server's default `max_locks_per_transaction` is this.
@@ -20,11 +21,15 @@ const BATCH: usize = 64;
 /// How soon a waiter asks again about a claim that has expired but is pinned.
 const PINNED: Duration = Duration::from_millis(50);
 
+/// A batch waits for a row or a name that another transaction has locked for `request_timeout` divided by this. Its
+/// names then go on one by one.
+const LOCK_WAITS: u32 = 12;
+
 /// Some 3,000 years, which a timestamp has room for.
 const LONGEST_MARK_MS: u128 = 100_000_000_000_000;
 
 const CALL: &str =
-    "CALL leasehold_step($1, $2, $3, $4, $5, $6, $7, $8::uuid[], $9, $10, $11, NULL, NULL, NULL)";
+    "CALL @schema@.leasehold_step($1, $2, $3, $4, $5, $6, $7, $8::uuid[], $9, $10, $11, NULL, NULL, NULL)";
 
 pub(crate) enum Step {
     Acquire { claim: Arc<Claim>, version: u64 },
@@ -35,12 +40,25 @@ pub(crate) enum Step {
     Release { name: String, id: ClaimId },
 }
 
+/// A step that waits to be sent.
+pub(crate) struct Pending {
+    step: Step,
+    /// Once its batch has failed on a lock, it shares a batch only with steps of its own name, and holds up no other.
+    times_blocked: u32,
+}
+
+impl From<Step> for Pending {
+    fn from(step: Step) -> Self {
+        Self { step, times_blocked: 0 }
+    }
+}
+
 pub(crate) enum Answer {
-    /// The claim is in the table, or it or the mark was until this step. It waits if there is a `look`.
+    /// The claim is in the table, or it or the mark was until this step. It waits if its seat has a `due`.
     Present {
         sequence: u64,
         sent: Moment,
-        look: Option<Look>,
+        seat: Seat,
     },
     Absent,
     Stale,
@@ -56,29 +74,63 @@ impl Step {
             Self::Clear(name) | Self::Release { name, .. } => name,
         }
     }
+
+    fn order(&self) -> (&str, bool) {
+        (self.name(), matches!(self, Self::Acquire { .. } | Self::Check(_)))
+    }
 }
 
-/// Each batch under way takes a connection, which a server has few of. More batches that wait for one would hold up
-/// the releases.
+/// Each batch under way takes a connection, which a server has few of.
 pub(crate) fn window(patience: Duration) -> Window {
     let mut window = Window::new(BATCH, patience);
-    window.full = window.partial;
+    window.full = 4;
     window
 }
 
 pub(crate) struct Steps(pub(crate) Arc<Store>);
 
 impl Carrier for Steps {
-    type Request = Step;
+    type Request = Pending;
     type Reply = Answer;
 
+    fn fits(&self, batch: &[Job<Self>], next: &Pending) -> bool {
+        let Some(Job { request: first, .. }) = batch.first() else { return true };
+        match first.times_blocked {
+            0 => next.times_blocked == 0,
+            _ => next.step.name() == first.step.name(),
+        }
+    }
+
     async fn carry(&self, mut batch: Vec<Job<Self>>) -> Vec<Job<Self>> {
-        // The procedure locks the names in this order, and reads each queue once.
-        batch.sort_by(|left, right| left.request.name().cmp(right.request.name()));
-        let steps: Vec<_> = batch.iter().map(|job| &job.request).collect();
+        // The procedure locks the names in this order, and reads each queue once. A try is not refused for a claim
+        // whose release is in the same batch.
+        batch.sort_by(|left, right| left.request.step.order().cmp(&right.request.step.order()));
+        let steps: Vec<_> = batch.iter().map(|job| &job.request.step).collect();
         match self.send(&steps).await {
-            Ok(answers) => batch.into_iter().zip(answers).for_each(|(job, answer)| job.answer(Ok(answer))),
-            Err(error) => batch.into_iter().for_each(|job| job.answer(Err(error.clone()))),
+            Ok(answers) => {
+                for (job, answer) in batch.into_iter().zip(answers) {
+                    job.answer(Ok(answer));
+                }
+            }
+            Err(Failure::Locked(error)) => {
+                let mut again = Vec::new();
+                for mut job in batch {
+                    job.request.times_blocked += 1;
+                    // The last wait is left out, so that the caller is told the cause before its time is up.
+                    if job.request.times_blocked < LOCK_WAITS - 1 {
+                        again.push(job);
+                    } else {
+                        job.answer(Err(error.clone()));
+                    }
+                }
+                return again;
+            }
+            Err(failure) => {
+                let error = Error::from(failure);
+                for job in batch {
+                    job.answer(Err(error.clone()));
+                }
+            }
         }
         Vec::new()
     }
@@ -96,7 +148,7 @@ struct Columns<'a> {
 }
 
 impl<'a> Columns<'a> {
-    fn with(mut self, step: &'a Step) -> Self {
+    fn push(&mut self, step: &'a Step) {
         let (verb, id, limit, details, number) = match step {
             Step::Acquire { claim, version } => {
                 let verb = if claim.waits() { "acquire" } else { "try" };
@@ -117,22 +169,24 @@ impl<'a> Columns<'a> {
         self.limits.push(limit.cast_signed());
         self.details.push(details.as_bytes());
         self.numbers.push(number.cast_signed());
-        self
     }
 }
 
 impl Steps {
-    async fn send(&self, steps: &[&Step]) -> Result<Vec<Answer>> {
-        let Store { pool, listener, claims, namespace, settings, runtime, .. } = &*self.0;
-        let columns = steps.iter().copied().fold(Columns::default(), Columns::with);
-        let (sent, hearing) = (runtime.now(), listener.hearing());
-        let (patience, ttl) = (milliseconds(settings.request_timeout), milliseconds(settings.ttl));
-        let hears = hearing != Hearing::Deaf;
+    async fn send(&self, steps: &[&Step]) -> Result<Vec<Answer>, Failure> {
+        let Store { pool, listener, inbox, namespace, settings, runtime, .. } = &*self.0;
+        let mut columns = Columns::default();
+        for step in steps {
+            columns.push(step);
+        }
+        let patience = milliseconds(settings.request_timeout / LOCK_WAITS);
+        let ttl = milliseconds(settings.ttl);
+        let listens = listener.hearing() != Hearing::Deaf;
         let parameters = [
             (&patience as _, Type::INT4),
             (namespace as _, Type::TEXT),
             (&listener.channel as _, Type::TEXT),
-            (&hears as _, Type::BOOL),
+            (&listens as _, Type::BOOL),
             (&ttl as _, Type::INT4),
             (&columns.verbs as _, Type::TEXT_ARRAY),
             (&columns.names as _, Type::BYTEA_ARRAY),
@@ -141,25 +195,32 @@ impl Steps {
             (&columns.details as _, Type::BYTEA_ARRAY),
             (&columns.numbers as _, Type::INT8_ARRAY),
         ];
-        let rows =
-            pool.run(Turn::Last, settings.request_timeout, IfAbsent::Create, &[(CALL, &parameters)]).await?;
+        let sent = runtime.now();
+        let row = only_row(
+            pool.run(Request::new(Access::Create, CALL, &parameters, settings.request_timeout)).await?,
+        )?;
 
-        let sequences: Vec<i64> = column(rows.first(), "sequences")?;
-        let delays: Vec<Option<i32>> = column(rows.first(), "delays")?;
-        if (sequences.len(), delays.len()) != (steps.len(), steps.len()) {
-            return Err(garbled("it does not answer each step"));
+        let sequences: Vec<i64> = column(&row, "sequences")?;
+        let delays: Vec<Option<i32>> = column(&row, "delays")?;
+        if sequences.len() != steps.len() || delays.len() != steps.len() {
+            return Err(garbled("it does not answer each step").into());
         }
-        let woken: Option<Vec<&str>> = column(rows.first(), "woken")?;
-        woken.into_iter().flatten().for_each(|news| claims.hear(news));
+        for news in column::<Option<Vec<&str>>>(&row, "woken")?.unwrap_or_default() {
+            inbox.hear(news);
+        }
         let now = runtime.now();
-        let look = |delay: i32| {
-            let delay = if delay > 0 { Duration::from_millis(delay.unsigned_abs().into()) } else { PINNED };
-            Look { due: now + delay, hearing }
+        let due = |delay: i32| match delay {
+            ..=0 => now + PINNED,
+            1.. => now + Duration::from_millis(delay.unsigned_abs().into()),
         };
         let answers = sequences.into_iter().zip(delays).map(|(sequence, delay)| match sequence {
             ..0 => Answer::Stale,
             0 => Answer::Absent,
-            1.. => Answer::Present { sequence: sequence.cast_unsigned(), sent, look: delay.map(look) },
+            1.. => Answer::Present {
+                sequence: sequence.cast_unsigned(),
+                sent,
+                seat: Seat { listens, due: delay.map(due) },
+            },
         });
         Ok(answers.collect())
     }

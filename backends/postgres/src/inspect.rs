@@ -8,11 +8,13 @@ use tokio_postgres::types::Type;
 use crate::error::{column, garbled};
 use crate::store::Store;
 
-const LIST: &str = "SELECT name, id::text, tolerates, sequence, details FROM leasehold_list($1, $2, $3, $4)";
+const LIST: &str =
+    "SELECT name, id::text, tolerates, sequence, details FROM @schema@.leasehold_list($1, $2, $3, $4)";
 
 pub(crate) async fn inspect(store: &Store, scan: &Scan) -> Result<Page> {
     let (rows, size) = range(store, LIST, scan).await?;
-    let (claims, mut page) = (rows.iter().map(claim).collect::<Result<Vec<_>>>()?, Page::default());
+    let claims = rows.iter().map(claim).collect::<Result<Vec<_>>>()?;
+    let mut page = Page::default();
     for queue in claims.chunk_by(|left, right| left.0 == right.0) {
         let Some((name, first)) = queue.first() else { continue };
         let claims = queue.iter().map(|(_, claim)| claim.clone());
@@ -49,7 +51,6 @@ pub(crate) async fn range(store: &Store, query: &str, scan: &Scan) -> Result<(Ve
 }
 
 fn claim(row: &Row) -> Result<(&[u8], StoredClaim)> {
-    let row = Some(row);
     let claim = StoredClaim::new(
         column::<&str>(row, "id")?.parse().map_err(garbled)?,
         Limit::from_stored(column::<i32>(row, "tolerates")?.unsigned_abs()),

@@ -6,20 +6,25 @@
 mod acquire;
 mod backend;
 mod batch;
-mod claims;
 mod connection;
+mod crowd;
 mod descriptor;
 mod diagnose;
 mod error;
+mod inbox;
 mod inspect;
 mod layout;
+mod listener;
 mod marks;
 mod options;
 mod record;
 mod release;
 mod renew;
+mod review;
 mod store;
+mod survey;
 mod sweep;
+mod time;
 mod wait;
 
 pub use backend::PostgresBackend;

@@ -15,7 +15,7 @@ use crate::inspect;
 use crate::store::Store;
 
 const MARKS: &str = "SELECT name, details, date_part('epoch', expires - statement_timestamp()) AS seconds
-                     FROM leasehold_marks WHERE namespace = $1 AND expires > statement_timestamp()";
+                     FROM @schema@.leasehold_marks WHERE namespace = $1 AND expires > statement_timestamp()";
 
 /// The most names in one lookup.
 const BATCH: usize = 256;
@@ -28,8 +28,8 @@ pub(crate) struct MarkTable {
 impl MarkTable {
     pub(crate) fn new(steps: Batcher<Steps>) -> Self {
         let store = steps.carrier().0.clone();
-        let (mut window, runtime) =
-            (Window::new(BATCH, store.settings.request_timeout), store.runtime.clone());
+        let runtime = store.runtime.clone();
+        let mut window = Window::new(BATCH, store.settings.request_timeout);
         window.full = window.partial;
         Self { steps, lookups: Batcher::new(Lookups(store), window, runtime) }
     }
@@ -38,8 +38,10 @@ impl MarkTable {
 #[async_trait]
 impl Marks for MarkTable {
     async fn set(&self, claim: &Arc<Claim>, details: &str, keep: Duration) -> Result<bool> {
-        let answer =
-            self.steps.urgent(Step::Mark { claim: claim.clone(), details: details.into(), keep }).await?;
+        let answer = self
+            .steps
+            .urgent(Step::Mark { claim: claim.clone(), details: details.into(), keep }.into())
+            .await?;
         Ok(matches!(answer, Answer::Present { .. }))
     }
 
@@ -55,7 +57,7 @@ impl Marks for MarkTable {
     }
 
     async fn clear(&self, name: &str) -> Result<bool> {
-        Ok(matches!(self.steps.urgent(Step::Clear(name.into())).await?, Answer::Present { .. }))
+        Ok(matches!(self.steps.urgent(Step::Clear(name.into()).into()).await?, Answer::Present { .. }))
     }
 }
 
@@ -82,7 +84,7 @@ impl Carrier for Lookups {
 
 fn marks_in(rows: &[Row]) -> Result<Vec<StoredMark>> {
     let mut marks = Vec::new();
-    for row in rows.iter().map(Some) {
+    for row in rows {
         let Ok(name) = str::from_utf8(column(row, "name")?) else { continue };
         let left = Duration::try_from_secs_f64(column(row, "seconds")?).unwrap_or_default();
         marks.push(StoredMark::new(

@@ -9,7 +9,7 @@ use leasehold_core::backend::Claim;
 use leasehold_core::{Error, Result};
 use tokio_postgres::types::Type;
 
-use crate::connection::{IfAbsent, Turn};
+use crate::connection::{Access, Request};
 use crate::error::column;
 use crate::layout::milliseconds;
 use crate::store::Store;
@@ -46,22 +46,27 @@ async fn extend(
     timeout: Duration,
 ) -> Result<Vec<Arc<Claim>>> {
     let ids: Vec<_> = claims.iter().map(|claim| claim.id().to_string()).collect();
-    let (sent, patience, ttl) =
-        (store.runtime.now(), milliseconds(timeout), milliseconds(store.settings.ttl));
+    let patience = milliseconds(timeout / 2);
+    let ttl = milliseconds(store.settings.ttl);
     let parameters = [
         (&patience as _, Type::INT4),
         (&ttl as _, Type::INT4),
         (&ids as _, Type::TEXT_ARRAY),
         (&waits as _, Type::BOOL),
     ];
-    let call = "CALL leasehold_renew($1, $2, $3::uuid[], $4, NULL, NULL)";
-    let rows = store.pool.run(Turn::First, timeout, IfAbsent::Create, &[(call, &parameters)]).await?;
-    let set = |name| -> Result<HashSet<u64>> {
-        Ok(column::<Vec<i64>>(rows.first(), name)?.into_iter().map(i64::cast_unsigned).collect())
+    let call = "CALL @schema@.leasehold_renew($1, $2, $3::uuid[], $4, NULL, NULL)";
+    let sent = store.runtime.now();
+    let rows = store.pool.run(Request::new(Access::Existing, call, &parameters, timeout)).await?;
+    // Without a row there are no tables, and so no claims.
+    let sequences = |name| -> Result<HashSet<u64>> {
+        let Some(row) = rows.first() else { return Ok(HashSet::new()) };
+        Ok(column::<Vec<i64>>(row, name)?.into_iter().map(i64::cast_unsigned).collect())
     };
-    let (renewed, skipped, mut undecided) = (set("renewed")?, set("skipped")?, Vec::new());
+    let renewed = sequences("renewed")?;
+    let skipped = sequences("skipped")?;
+    let mut undecided = Vec::new();
     for claim in claims {
-        match store.claims.sequence(claim.id()) {
+        match store.inbox.claims.sequence(claim.id()) {
             Some(sequence) if renewed.contains(&sequence) => claim.confirm(sent, store.settings.ttl),
             Some(sequence) if skipped.contains(&sequence) => undecided.push(claim.clone()),
             Some(_) => claim.mark_removed(),

@@ -2,76 +2,83 @@
 
 use std::sync::Arc;
 
-use leasehold_core::backend::{Runtime, Settings};
-use leasehold_core::{Error, Result};
-use tokio::sync::Semaphore;
+use leasehold_core::Result;
+use leasehold_core::backend::{Endpoint, Runtime, Settings};
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use crate::claims::Claims;
-use crate::connection::{Dialer, IfAbsent, Listener, Parameter, Pool, Statement, Turn};
+use crate::connection::{Access, Dialer, Parameter, Pool, Request};
+use crate::error::Failure;
+use crate::inbox::Inbox;
 use crate::layout::{self, milliseconds};
+use crate::listener::{Listener, Route};
 use crate::options::{Failover, Options};
 
-/// How many connections listings and the record may take.
-const ERRANDS: usize = 2;
+/// Makes a query a write that changes nothing. A standby refuses it, and a proxy sends it to the primary.
+pub(crate) const ON_PRIMARY: &str = "WITH on_primary AS (DELETE FROM @schema@.leasehold_records WHERE false)";
 
 pub(crate) struct Store {
     pub(crate) settings: Settings,
     pub(crate) failover: Option<Failover>,
     pub(crate) namespace: String,
+    /// What is dialled.
+    pub(crate) endpoints: Vec<Endpoint>,
+    pub(crate) dialer: Arc<Dialer>,
     pub(crate) pool: Arc<Pool>,
     pub(crate) listener: Listener,
-    pub(crate) claims: Claims,
+    pub(crate) inbox: Arc<Inbox>,
     pub(crate) runtime: Runtime,
-    errands: Semaphore,
 }
 
 impl Store {
     pub(crate) fn new(settings: Settings, runtime: Runtime) -> Result<Self> {
         let options: Options = settings.options()?;
-        if settings.endpoints.is_empty() {
-            return Err(Error::misconfigured("endpoints: name the server, such as \"127.0.0.1:5432\""));
-        }
-        let pool = Pool::new(Dialer::new(&settings, &options, runtime.clone())?, &settings, runtime.clone());
+        let endpoints = options.endpoints(&settings)?;
+        let inbox = Arc::new(Inbox::new(settings.signals.clone()));
+        let dialer = Arc::new(Dialer::new(&settings, &options, inbox.clone(), runtime.clone())?);
+        let pool = Pool::new(dialer.clone(), &endpoints);
+        let route = Route::new(options.listen_endpoints()?, &endpoints);
         Ok(Self {
-            listener: Listener::new(options.listen_endpoints(&settings)?, pool.clone(), runtime.clone()),
+            listener: Listener::new(route, dialer.clone(), pool.clone(), inbox.clone(), runtime.clone()),
             failover: options.failover,
             namespace: layout::namespace(&settings),
-            claims: Claims::default(),
-            errands: Semaphore::new(ERRANDS),
             settings,
+            endpoints,
+            dialer,
             pool,
+            inbox,
             runtime,
         })
     }
 
     /// Calls a procedure whose first parameter, which is added here, is how long it may wait for a lock.
-    pub(crate) async fn call(
-        &self,
-        if_absent: IfAbsent,
-        call: &str,
-        rest: &[Parameter<'_>],
-    ) -> Result<Vec<Row>> {
-        let patience = milliseconds(self.settings.request_timeout);
-        self.errand(if_absent, &[(call, &[&[(&patience as _, Type::INT4)], rest].concat())]).await
+    pub(crate) async fn call(&self, access: Access, call: &str, rest: &[Parameter<'_>]) -> Result<Vec<Row>> {
+        let patience = self.patience();
+        Ok(self.run(access, call, &[&[(&patience as _, Type::INT4)], rest].concat()).await?)
     }
 
-    /// Reads rows that are no older than the call. There are none if the layout is absent.
+    /// Reads rows that are no older than the call. There are none if there are no tables.
     pub(crate) async fn read(&self, query: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
-        let patience = milliseconds(self.settings.request_timeout);
-        let patience = [(&patience as _, Type::INT4)];
-        let mut statements = vec![(query, parameters)];
+        let query = format!("{ON_PRIMARY} {query}");
+        let confirmation = format!("CALL @schema@.leasehold_confirm({})", self.patience());
+        let mut request = Request::new(Access::Existing, &query, parameters, self.settings.request_timeout);
         if self.failover == Some(Failover::Synchronous) {
-            statements.push(("CALL leasehold_confirm($1)", &patience));
+            request.confirmation = Some(&confirmation);
         }
-        self.errand(IfAbsent::NoRows, &statements).await
+        Ok(self.pool.run(request).await?)
     }
 
-    pub(crate) async fn errand(&self, if_absent: IfAbsent, statements: &[Statement<'_>]) -> Result<Vec<Row>> {
-        let limit = self.settings.request_timeout;
-        let turn = async { self.errands.acquire().await.map_err(Error::unavailable) };
-        let _turn = self.runtime.timeout(limit, turn).await?;
-        self.pool.run(Turn::Last, limit, if_absent, statements).await
+    pub(crate) async fn run(
+        &self,
+        access: Access,
+        statement: &str,
+        parameters: &[Parameter<'_>],
+    ) -> Result<Vec<Row>, Failure> {
+        self.pool.run(Request::new(access, statement, parameters, self.settings.request_timeout)).await
+    }
+
+    /// The server gives up on a lock before the client gives up on the server.
+    fn patience(&self) -> i32 {
+        milliseconds(self.settings.request_timeout / 2)
     }
 }

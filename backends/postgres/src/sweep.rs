@@ -7,7 +7,7 @@ use leasehold_core::backend::Moment;
 use parking_lot::Mutex;
 use tokio_postgres::types::Type;
 
-use crate::connection::IfAbsent;
+use crate::connection::Access;
 use crate::error::column;
 use crate::store::Store;
 
@@ -22,16 +22,23 @@ pub(crate) struct Sweeper {
 impl Sweeper {
     /// The sweep, if one is due. No lock depends on it, so a failure is left to the next.
     pub(crate) fn due(&self, store: &Arc<Store>) -> Option<impl Future<Output = Result<()>> + use<>> {
-        let (now, mut last, store) = (store.runtime.now(), self.last.lock(), store.clone());
-        last.is_none_or(|last| now - last >= store.settings.ttl).then(|| {
-            *last = Some(now);
-            async move {
-                let (call, most) = ("CALL leasehold_sweep($1, $2, NULL)", [(&BATCH as _, Type::INT4)]);
-                while column::<i32>(store.call(IfAbsent::NoRows, call, &most).await?.first(), "swept")?
-                    == BATCH
-                {}
-                Ok(())
-            }
-        })
+        let now = store.runtime.now();
+        let mut last = self.last.lock();
+        if last.is_some_and(|last| now - last < store.settings.ttl) {
+            return None;
+        }
+        *last = Some(now);
+        Some(sweep(store.clone()))
+    }
+}
+
+async fn sweep(store: Arc<Store>) -> Result<()> {
+    loop {
+        let call = "CALL @schema@.leasehold_sweep($1, $2, NULL)";
+        let rows = store.call(Access::Existing, call, &[(&BATCH, Type::INT4)]).await?;
+        let Some(row) = rows.first() else { return Ok(()) };
+        if column::<i32>(row, "swept")? < BATCH {
+            return Ok(());
+        }
     }
 }

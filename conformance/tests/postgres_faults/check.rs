@@ -16,7 +16,11 @@ async fn a_sound_server_passes_and_what_endangers_it_is_named() {
 
     let (one, two) = (scene.servers.member(0).address(), other.servers.member(0).address());
     let mixed = client(&scene.table(LONG).replace(&one, &format!("{one},{two}"))).await;
-    assert_eq!(finding(&mixed, "not one deployment").await, Some(Severity::Error));
+    let report = mixed.check().await;
+    assert!(
+        report.worst() == Some(Severity::Error) && format!("{report:?}").contains("not one deployment"),
+        "{report:?}"
+    );
 
     scene.sql("ALTER TABLE leasehold_claims SET UNLOGGED").await;
     assert_eq!(finding(&locks, "a crash empties leasehold_claims").await, Some(Severity::Warning));
@@ -36,4 +40,18 @@ async fn a_pooler_is_known_to_swallow_notifications_and_can_be_passed_by() {
 
     let wrong = client(&scene.table(LONG).replace("store-secret", "wrong")).await;
     assert_eq!(wrong.lock("a").await.unwrap_err().kind(), leasehold::ErrorKind::Denied);
+}
+
+#[tokio::test]
+async fn it_makes_no_tables_and_misses_no_index() {
+    let scene = Scene::new().await;
+    let locks = scene.client(LONG).await;
+    assert_eq!(finding(&locks, "will be made").await, Some(Severity::Note));
+    assert_eq!(scene.count("pg_class WHERE relname LIKE 'leasehold%'").await, 0);
+
+    locks.lock("a").await.unwrap().release().await.unwrap();
+    scene.sql("DROP INDEX leasehold_queues").await;
+    assert_eq!(finding(&locks, "leasehold_queues").await, Some(Severity::Error));
+    scene.sql(leasehold::sql::POSTGRES).await;
+    assert_eq!(finding(&locks, "leasehold_queues").await, None);
 }

@@ -3,20 +3,11 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
-use leasehold::{ErrorKind, Locks};
+use leasehold::ErrorKind;
 use leasehold_testbed::{Credentials, Tls, Topology};
 use tokio::time::sleep;
 
-use crate::scene::{LONG, SHORT, Scene, client, config};
-
-const LISTENING: &str =
-    "SELECT count(*) = 1 FROM pg_stat_activity WHERE query LIKE 'LISTEN%' AND datname = current_database()";
-
-async fn refusal(table: &str) -> (ErrorKind, String) {
-    let attempt = async { Locks::from_config(&config(table)?).await?.lock("a").await };
-    let error = attempt.await.unwrap_err();
-    (error.kind(), error.to_string())
-}
+use crate::scene::{LONG, SHORT, Scene, client, refusal};
 
 #[tokio::test]
 async fn a_release_on_a_forgotten_connection_frees_the_lock_at_its_first_attempt() {
@@ -32,14 +23,14 @@ async fn a_release_on_a_forgotten_connection_frees_the_lock_at_its_first_attempt
 #[tokio::test]
 async fn a_waiter_is_woken_without_a_request_also_after_its_listener_was_forgotten() {
     let scene = Scene::new().await;
-    let (locks, link) = scene.linked(LONG, "request_timeout = '2s'").await;
+    let (locks, link) = scene.linked(LONG, "request_timeout = '1s'\napplication_name = 'waiter'").await;
     let guard = scene.client(LONG).await.lock("a").await.unwrap();
     let waiter = scene.enqueue(&locks, "a").await;
-    scene.until(LISTENING).await;
     waiter.keeps_waiting().await;
     link.forget_connections();
-    // The server still has the first.
-    scene.until(&LISTENING.replace("= 1", "= 2")).await;
+    // The server still has the forgotten one.
+    scene.until("SELECT count(*) > 1 FROM pg_stat_activity WHERE application_name = 'waiter'").await;
+    sleep(Duration::from_secs(4)).await;
     waiter.keeps_waiting().await;
     link.hold_requests();
     guard.release().await.unwrap();
@@ -77,8 +68,8 @@ async fn certificates_are_verified_on_both_sides() {
         (table.clone() + "tls.server_name = 'other.invalid'", ErrorKind::Misconfigured, "tls.server_name"),
         (table.replace("/ca.pem", "/unrelated-ca.pem"), ErrorKind::Misconfigured, "tls.ca_file"),
         (table.replace("tls.cert", "# ").replace("tls.key", "# "), ErrorKind::Denied, "certificate"),
-        (table.replace("tls.", "# "), ErrorKind::Denied, "pg_hba.conf"),
-        (table.replace("tls.", "# ") + "sslmode = 'require'", ErrorKind::Misconfigured, "tls.ca_file"),
+        (table.replace("tls.", "# ") + "sslmode = 'disable'", ErrorKind::Denied, "pg_hba.conf"),
+        (table.replace("tls.", "# ") + "sslmode = 'require'", ErrorKind::Misconfigured, "sslmode=no-verify"),
         (table.clone() + "sslmode = 'disable'", ErrorKind::Misconfigured, "sslmode"),
     ] {
         let (found, message) = refusal(&table).await;
@@ -97,6 +88,7 @@ async fn a_wrong_key_is_refused_by_name() {
         (table.clone() + "target_session_attrs = 'standby'", "target_session_attrs"),
         (table.clone() + "options = '-c no_such_setting=1'", "no_such_setting"),
         (table.clone() + "listen_endpoints = ['app:hunter2@127.0.0.1:1']", "listen_endpoints"),
+        (table.clone() + "lock_schema = 'a\"; --'", "lock_schema"),
         (table.replace("\"none\"", "\"maybe\""), "failover"),
     ] {
         let (kind, message) = refusal(&table).await;

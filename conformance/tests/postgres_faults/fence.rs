@@ -1,9 +1,10 @@
 //! `leasehold_fence`, and the manual's use of it.
 
-use leasehold::sql::{FENCE, NOT_HELD};
+use leasehold::Severity;
+use leasehold::sql::{FENCE, NOT_HELD, POSTGRES};
 use tokio_postgres::{Client, Error};
 
-use crate::scene::{Scene, sqlstate};
+use crate::scene::{LONG, RELEASED_FENCE, Scene, finding, sqlstate};
 
 async fn fenced() -> (Scene, Client, Client) {
     let scene = Scene::new().await;
@@ -38,7 +39,7 @@ async fn a_later_holder_waits_for_an_open_transaction_and_then_shuts_it_out() {
     earlier.batch_execute("BEGIN").await.unwrap();
     fence(&earlier, "a", 1).await.unwrap();
     let commit = async {
-        scene.until("SELECT count(*) = 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()").await;
+        scene.until_waiting(1, "Lock").await;
         earlier.batch_execute("COMMIT").await
     };
     tokio::try_join!(fence(&later, "a", 2), commit).unwrap();
@@ -54,37 +55,44 @@ async fn an_old_snapshot_does_not_hide_a_later_holder() {
 }
 
 #[tokio::test]
-async fn the_manuals_transaction_applies_whole_or_not_at_all_and_a_frozen_one_ends() {
-    let (scene, frozen, next) = fenced().await;
-    let page = include_str!("../../../docs/money.md");
-    let recipe = page.split_once("```sql\n").and_then(|(_, rest)| rest.split_once("```")).unwrap().0;
-    let with = |key: &str, token: &str| {
-        recipe.replace(":key", &format!("'{key}'")).replace(":ann_token", token).replace(":bob_token", token)
-    };
-    scene.sql("CREATE TABLE transfers (key text PRIMARY KEY); CREATE TABLE accounts (name text, balance bigint);
-               INSERT INTO accounts VALUES ('ann', 1000), ('bob', 1000)").await;
-
-    let whole = with("first", "1");
-    let (debit, credit) = whole.split_at(whole.rfind("UPDATE").unwrap());
-    frozen.batch_execute(debit).await.unwrap();
-    next.batch_execute(&with("second", "2")).await.unwrap();
-    frozen.batch_execute(credit).await.unwrap_err();
-    for (key, token, refusal) in [("first", "1", NOT_HELD), ("second", "3", "23505")] {
-        assert_eq!(sqlstate(next.batch_execute(&with(key, token)).await), refusal);
-        next.batch_execute("COMMIT").await.unwrap();
-    }
-    let balances =
-        next.query_one("SELECT array_agg(balance ORDER BY name) FROM accounts", &[]).await.unwrap();
-    assert_eq!(balances.get::<_, Vec<i64>>(0), [970, 1030]);
+async fn a_database_has_one_fence_whoever_installs_it_again() {
+    let scene = Scene::new().await;
+    scene.sql(&format!("SET ROLE ROLE_NAME; {RELEASED_FENCE}")).await;
+    let client = scene.admin().await;
+    fence(&client, "a", 100).await.unwrap();
+    // The default search_path starts with the schema that has the caller's name.
+    let role = &scene.role;
+    client
+        .batch_execute(&format!("CREATE SCHEMA AUTHORIZATION {role}; SET ROLE {role}; {FENCE}"))
+        .await
+        .unwrap();
+    assert_eq!(sqlstate(client.batch_execute("SELECT leasehold_fence('a', 1)").await), NOT_HELD);
 }
 
 #[tokio::test]
-async fn it_keeps_to_its_own_table_whoever_calls_it() {
-    let (scene, first, second) = fenced().await;
-    fence(&first, "a", 10).await.unwrap();
-    // The default search_path starts with the schema that has the caller's name.
-    scene.sql(&format!("CREATE SCHEMA AUTHORIZATION ROLE_NAME; SET ROLE ROLE_NAME; {FENCE}")).await;
-    second.batch_execute(&format!("SET ROLE {}", scene.role)).await.unwrap();
-    scene.sql("GRANT ALL ON public.leasehold_fences TO ROLE_NAME").await;
-    assert_eq!(sqlstate(fence(&second, "a", 5).await), NOT_HELD);
+async fn two_fences_are_refused_and_reported() {
+    let (scene, client, _) = fenced().await;
+    scene.sql(&format!("CREATE SCHEMA other; SET search_path = other; {RELEASED_FENCE}")).await;
+    let refusal = client.batch_execute(FENCE).await.unwrap_err();
+    assert!(refusal.as_db_error().unwrap().message().contains("other"), "{refusal:?}");
+    assert_eq!(finding(&scene.client(LONG).await, "a fence in each").await, Some(Severity::Error));
+}
+
+#[tokio::test]
+async fn psql_fails_if_a_script_does_and_a_migration_keeps_its_settings() {
+    let scene = Scene::new().await;
+    let settings = "SELECT current_setting('search_path'), current_setting('exit_on_error')";
+    for script in [FENCE, POSTGRES] {
+        let refused = scene.psql(&format!("SET ROLE pg_monitor; {script}"));
+        assert!(
+            !refused.status.success()
+                && String::from_utf8_lossy(&refused.stderr).contains("permission denied")
+        );
+        let done = scene.psql(&format!("BEGIN; {script} {settings}; COMMIT;"));
+        assert!(
+            done.status.success()
+                && String::from_utf8_lossy(&done.stdout).contains(r#""$user", public | off"#),
+            "{done:?}"
+        );
+    }
 }

@@ -1,10 +1,10 @@
 //! The tables: who makes them, who may use them, and what they keep.
 
 use futures_util::future::{join_all, try_join_all};
-use leasehold::sql::POSTGRES;
+use leasehold::sql::{NOT_HELD, POSTGRES};
 use leasehold::{ErrorKind, Locks, Severity};
 
-use crate::scene::{LONG, NAMESPACE, SHORT, Scene, client, config, finding};
+use crate::scene::{LONG, NAMESPACE, RELEASED_LAYOUT, SHORT, Scene, client, config, finding, sqlstate};
 
 #[tokio::test]
 async fn many_first_uses_at_once_need_no_retry() {
@@ -19,7 +19,12 @@ async fn many_first_uses_at_once_need_no_retry() {
 #[tokio::test]
 async fn the_documented_rights_are_needed_and_suffice() {
     let scene = Scene::new().await;
-    scene.sql("ALTER DATABASE ROLE_NAME OWNER TO root; REVOKE CREATE ON SCHEMA public FROM PUBLIC").await;
+    scene
+        .sql(
+            "ALTER DATABASE ROLE_NAME OWNER TO root; REVOKE ALL ON SCHEMA public FROM PUBLIC;
+               ALTER DEFAULT PRIVILEGES REVOKE ALL ON ROUTINES FROM PUBLIC",
+        )
+        .await;
     let locks = scene.client(LONG).await;
     let refusal = locks.lock("a").await.unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::Denied);
@@ -27,11 +32,15 @@ async fn the_documented_rights_are_needed_and_suffice() {
     assert_eq!(finding(&locks, "`leasehold sql postgres`").await, Some(Severity::Error));
     assert!(locks.inspect("a").await.unwrap().is_empty());
 
-    let grants = POSTGRES.lines().filter_map(|line| line.strip_prefix("--     GRANT"));
-    let grants: String = grants.map(|rest| format!("GRANT{rest}\n")).collect();
+    let grants: String = POSTGRES
+        .lines()
+        .filter_map(|line| line.strip_prefix("--     "))
+        .take(8)
+        .map(|line| format!("{line}\n"))
+        .collect();
     assert!(include_str!("../../../docs/stores/postgres.md").contains(&grants));
-    let grants = grants.replace("TO app", "TO ROLE_NAME");
-    scene.sql(&(POSTGRES.repeat(2) + &grants)).await;
+    let grants = grants.replace("TO app", "TO ROLE_NAME").replace("shop", "ROLE_NAME");
+    scene.sql(&format!("REVOKE ALL ON DATABASE ROLE_NAME FROM PUBLIC; {POSTGRES} {POSTGRES} {grants}")).await;
     let guard = locks.lock("a").await.unwrap();
     let waiter = scene.enqueue(&scene.client(LONG).await, "a").await;
     guard.release().await.unwrap();
@@ -39,6 +48,11 @@ async fn the_documented_rights_are_needed_and_suffice() {
     assert_eq!(locks.check().await.stores[0].error.as_ref().map(ToString::to_string), None);
     assert_eq!(finding(&locks, "lacks").await, None);
 
+    let pin = format!("SET ROLE {}; SELECT leasehold_assert_held('a', 1)", scene.role);
+    assert_eq!(sqlstate(scene.admin().await.batch_execute(&pin).await), NOT_HELD);
+
+    scene.sql("REVOKE EXECUTE ON ROUTINE leasehold_sweep FROM ROLE_NAME").await;
+    assert_eq!(finding(&locks, "EXECUTE ON leasehold_sweep").await, Some(Severity::Error));
     for right in ["INSERT ON leasehold_claims", "UPDATE ON leasehold_claims", "UPDATE ON leasehold_sequence"]
     {
         scene.sql(&format!("{grants} REVOKE {right} FROM ROLE_NAME")).await;
@@ -78,7 +92,7 @@ async fn any_name_and_label_work_in_a_database_that_is_not_utf8() {
 #[tokio::test]
 async fn tokens_rise_after_the_layout_is_made_anew() {
     let scene = Scene::new().await;
-    let locks = scene.client(LONG).await;
+    let locks = scene.client(SHORT).await;
     locks.lock("a").await.unwrap().release().await.unwrap();
     let guard = locks.lock("a").await.unwrap();
     let before = guard.token();
@@ -120,5 +134,64 @@ async fn a_long_migration_that_makes_the_layout_again_stops_no_lock() {
     let (locks, migration) = (scene.client(LONG).await, scene.admin().await);
     let guard = locks.lock("a").await.unwrap();
     migration.batch_execute(&format!("BEGIN; {}", leasehold::sql::POSTGRES)).await.unwrap();
+    guard.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn the_script_can_run_several_times_at_once() {
+    let scene = Scene::new().await;
+    let sessions = join_all((0..6).map(|_| scene.admin())).await;
+    for script in [POSTGRES, leasehold::sql::FENCE] {
+        try_join_all(sessions.iter().map(|session| session.batch_execute(script))).await.unwrap();
+    }
+}
+
+const UP_TO_DATE: &str = "pg_proc WHERE proname = 'leasehold_step' AND prosrc LIKE '%procedures, version%'";
+
+#[tokio::test]
+async fn a_client_updates_released_procedures_under_a_released_clients_claim() {
+    let scene = Scene::new().await;
+    scene.sql(&format!("SET ROLE ROLE_NAME; {RELEASED_LAYOUT}")).await;
+    let released = scene.admin().await;
+    released.batch_execute("LISTEN leasehold_released").await.unwrap();
+    released.batch_execute(r#"INSERT INTO leasehold_records VALUES ('released', 1, '')"#).await.unwrap();
+    // The call of that release, for a claim whose id ends in this digit.
+    let step = async |verb: &str, id: u8| {
+        let call = format!(
+            "CALL leasehold_step(1000, 'released', 'leasehold_released', true, 600000, '{{{verb}}}', '{{a}}',
+                                '{{{id:032}}}', '{{1}}', '{{x}}', '{{1}}', NULL, NULL, NULL)"
+        );
+        let row = released.query_typed_one(&call, &[]).await.unwrap();
+        (row.get::<_, Vec<i64>>("sequences")[0], row.get::<_, Vec<Option<i32>>>("delays")[0].is_none())
+    };
+    let (holder, _) = step("acquire", 1).await;
+    let (waiter, _) = step("acquire", 2).await;
+
+    let locks = scene.client(LONG).await;
+    locks.list("").next_page().await.unwrap();
+    assert_eq!(scene.count(UP_TO_DATE).await, 0, "a listing changes nothing");
+    locks.lock("a").await.unwrap().release().await.unwrap();
+    assert_eq!(scene.count(UP_TO_DATE).await, 1);
+
+    assert_eq!(step("check", 2).await, (waiter, false));
+    assert_eq!(step("release", 1).await.0, holder);
+    assert_eq!(step("check", 2).await, (waiter, true));
+}
+
+#[tokio::test]
+async fn a_client_that_may_not_update_the_procedures_uses_them_as_they_are() {
+    let scene = Scene::new().await;
+    let grants =
+        "GRANT ALL ON leasehold_claims, leasehold_marks, leasehold_records, leasehold_sequence TO ROLE_NAME";
+    scene.sql(&format!("{RELEASED_LAYOUT}; {grants}")).await;
+    let locks = scene.client(LONG).await;
+    let guard = locks.lock("a").await.unwrap();
+    let waiter = scene.enqueue(&scene.client(LONG).await, "a").await;
+    guard.release().await.unwrap();
+    let guard = waiter.granted().await;
+    assert_eq!(finding(&locks, "earlier release").await, Some(Severity::Warning));
+
+    scene.sql(POSTGRES).await;
+    assert_eq!(finding(&locks, "earlier release").await, None);
     guard.release().await.unwrap();
 }

@@ -67,6 +67,18 @@ async fn a_pin_holds_off_the_next_grant_however_the_claim_ends_and_nothing_else(
 }
 
 #[tokio::test]
+async fn two_transactions_of_one_token_take_turns() {
+    let scene = Scene::new().await;
+    let guard = scene.client(LONG).await.lock("a").await.unwrap();
+    let first = pin(&scene, &guard).await;
+    let commit = async {
+        scene.until_waiting(1, "Lock").await;
+        first.batch_execute("COMMIT").await.unwrap();
+    };
+    tokio::join!(pin(&scene, &guard), commit);
+}
+
+#[tokio::test]
 async fn an_old_snapshot_does_not_hide_a_release() {
     let scene = Scene::new().await;
     let (guard, work) = (scene.client(LONG).await.lock("a").await.unwrap(), scene.admin().await);

@@ -60,25 +60,49 @@ async fn a_row_that_another_transaction_keeps_locked_costs_only_that_lock() {
 }
 
 #[tokio::test]
+async fn a_locked_row_fails_only_its_own_step_of_a_batch() {
+    let scene = Scene::new().await;
+    let locks = client(&(scene.table(LONG) + "retry_attempts = 0")).await;
+    let guards = try_join_all((0..20).map(|number| locks.lock(format!("name/{number}")))).await.unwrap();
+    let operator = scene.admin().await;
+    operator
+        .batch_execute("BEGIN; SELECT FROM leasehold_claims WHERE name = 'name/10' FOR UPDATE")
+        .await
+        .unwrap();
+    let releases = join_all(guards.into_iter().map(Guard::release)).await;
+    let failed: Vec<_> = (0..20).filter(|number| releases[*number].is_err()).collect();
+    assert_eq!(failed, [10]);
+}
+
+#[tokio::test]
+async fn a_warning_that_is_not_about_a_standby_fails_nothing() {
+    let scene = Scene::new().await;
+    let locks = client(&(scene.table(LONG) + "retry_attempts = 0")).await;
+    locks.lock("a").await.unwrap().release().await.unwrap();
+    scene.sql("CREATE FUNCTION warn() RETURNS trigger LANGUAGE plpgsql AS
+                   $$ BEGIN RAISE WARNING 'database must be vacuumed within 11000000 transactions'; RETURN NULL; END $$;
+               CREATE TRIGGER warn AFTER INSERT OR DELETE ON leasehold_claims EXECUTE FUNCTION warn()").await;
+    locks.lock("a").await.unwrap().release().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_late_acquire_does_not_hide_an_eviction() {
     let scene = Scene::new().await;
-    let (locks, link) = scene.linked(SHORT * 4, "request_timeout = '500ms'").await;
-    let operator = scene.client(LONG).await;
-    locks.lock("first").await.unwrap().release().await.unwrap();
-    link.spare_new_connections();
-    link.hold_requests();
+    let (locks, operator) = (scene.client(SHORT * 4).await, scene.client(LONG).await);
     let guard = locks.lock("a").await.unwrap();
+    scene.sql("CREATE TABLE late AS TABLE leasehold_claims").await;
     assert!(operator.evict_now("a", guard.token()).await.unwrap());
     let _next = operator.lock("a").await.unwrap();
-    link.heal();
-    scene.until_claims_are(2).await;
+    // What a copy of the acquire leaves if it is applied now: the same id, at the back of the queue.
+    scene.sql("UPDATE late SET sequence = leasehold_draw(), granted = false; INSERT INTO leasehold_claims TABLE late").await;
     assert_eq!(timeout(PATIENCE, guard.lost()).await, Ok(Loss::Removed));
 }
 
 #[tokio::test]
 async fn a_record_is_not_written_while_a_claim_that_read_it_is_uncommitted() {
     let scene = Scene::new().await;
-    let (old, new) = (scene.client(LONG).await, client(&(scene.table(LONG) + "generation = 1")).await);
+    let table = scene.table(LONG) + "request_timeout = '120s'\n";
+    let (old, new) = (client(&table).await, client(&(table.clone() + "generation = 1")).await);
     old.lock("first").await.unwrap().release().await.unwrap();
     let (gate, waits) = (
         scene.admin().await,

@@ -1,9 +1,11 @@
 //! A database of a test's own, and its clients.
 
+use std::io::Write;
+use std::process::{Output, Stdio};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use leasehold::{Config, Guard, Locks, Severity};
+use leasehold::{Config, ErrorKind, Guard, Locks, Severity};
 use leasehold_testbed::{Deployment, Link, Topology, eventually, unique_namespace};
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
@@ -19,6 +21,10 @@ pub const LONG: Duration = Duration::from_secs(600);
 pub const SHORT: Duration = Duration::from_secs(3);
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// What the release 7e24d4b installs.
+pub const RELEASED_LAYOUT: &str = include_str!("released/layout.sql");
+pub const RELEASED_FENCE: &str = include_str!("released/fence.sql");
 
 pub struct Scene {
     pub servers: Arc<Deployment>,
@@ -79,6 +85,40 @@ impl Scene {
         self.admin().await.batch_execute(&statements.replace("ROLE_NAME", &self.role)).await.unwrap();
     }
 
+    pub async fn count(&self, rows: &str) -> i64 {
+        self.admin().await.query_one(&format!("SELECT count(*) FROM {rows}"), &[]).await.unwrap().get(0)
+    }
+
+    /// Makes a further role, and returns the table of a client that logs in to this database with it.
+    pub async fn add_role(&self, role: &str) -> String {
+        self.sql(&format!("CREATE ROLE {role} LOGIN")).await;
+        let address = self.servers.member(0).address();
+        let table =
+            self.table(LONG).replace(&format!("username = {:?}", self.role), &format!("username = {role:?}"));
+        table.replace(&address, &format!("{address}/{}", self.role))
+    }
+
+    /// Pipes a script to `psql`.
+    pub fn psql(&self, script: &str) -> Output {
+        let mut psql = self.servers.member(0).postgres_program("psql");
+        psql.args(["-X", "-d", &self.role])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut psql = psql.spawn().unwrap();
+        psql.stdin.take().unwrap().write_all(script.replace("ROLE_NAME", &self.role).as_bytes()).unwrap();
+        psql.wait_with_output().unwrap()
+    }
+
+    /// Waits until this many sessions of the database wait for an event of this name or type.
+    pub async fn until_waiting(&self, count: usize, event: &str) {
+        let sessions = "pg_stat_activity WHERE datname = current_database()";
+        self.until(&format!(
+            "SELECT count(*) = {count} FROM {sessions} AND '{event}' IN (wait_event, wait_event_type)"
+        ))
+        .await;
+    }
+
     /// Waits until a query returns true.
     pub async fn until(&self, query: &str) {
         let admin = self.admin().await;
@@ -121,6 +161,13 @@ pub fn config(table: &str) -> leasehold::Result<Config> {
 
 pub async fn client(table: &str) -> Locks {
     Locks::from_config(&config(table).unwrap()).await.unwrap()
+}
+
+/// Why a client with this table gets no lock.
+pub async fn refusal(table: &str) -> (ErrorKind, String) {
+    let attempt = async { Locks::from_config(&config(table)?).await?.lock("a").await };
+    let error = attempt.await.unwrap_err();
+    (error.kind(), error.to_string())
 }
 
 /// How much the finding of `check` with these words matters, if there is one.

@@ -12,6 +12,8 @@ pub struct Diagnosis {
     pub granted_ttl: Option<Duration>,
     /// What an operator should know.
     pub findings: Vec<Finding>,
+    /// Set if a scratch lock would make something that outlives it, such as tables. `check` then tries none.
+    pub untouched: bool,
 }
 
 /// One thing that an operator should know.

@@ -1,65 +1,56 @@
-//! One connection: its login, and its requests, one at a time.
+//! Opens a socket, secures it as `sslmode` says, and logs in.
 
-use std::future::poll_fn;
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold_core::backend::{Endpoint, Runtime, Settings};
 use leasehold_core::{Error, Result};
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::sync::mpsc::UnboundedSender;
 use tokio_postgres::config::{self, SslMode};
-use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{AsyncMessage, Client, Config, NoTls, Row};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_postgres::{Config, NoTls};
 use tokio_util::task::TaskTracker;
 
-use crate::error::{self, Failure, column};
-use crate::options::{ChannelBinding, Options};
-
-/// How long a connection that is dropped has to say goodbye.
-const FAREWELL: Duration = Duration::from_millis(100);
-
-/// A statement's parameter. With its type given, a request takes one round trip and names no statement.
-pub(crate) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
-
-/// Where a connection's notifications go.
-pub(crate) type Inbox = Option<UnboundedSender<String>>;
+use super::session::{Context, Session};
+use crate::error;
+use crate::inbox::Inbox;
+use crate::options::{ChannelBinding, Encryption, Options, is_socket};
 
 pub(crate) struct Dialer {
     settings: Settings,
     config: Config,
-    runtime: Runtime,
-    drivers: TaskTracker,
+    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
+    encryption: Encryption,
+    /// The host that was configured for an endpoint that is dialled. The two differ under `hostaddr`.
+    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
+    hosts: HashMap<Endpoint, String>,
+    pub(super) context: Arc<Context>,
     /// How long one attempt may take.
     pub(crate) limit: Duration,
 }
 
-/// It closes when it is dropped. No cancel request is ever sent: one that ends the wait for a standby would
-/// make a commit visible that a failover can lose.
-pub(crate) struct Connection {
-    client: Client,
-    warning: Arc<Mutex<Option<String>>>,
-    _driver: DropGuard,
-}
-
 impl Dialer {
-    pub(crate) fn new(settings: &Settings, options: &Options, runtime: Runtime) -> Result<Self> {
-        let (mut config, uses_tls) = (Config::new(), options.uses_tls(settings)?);
-        if uses_tls {
-            #[cfg(feature = "tls")]
-            super::tls::connector(&settings.tls.clone().unwrap_or_default())?;
-            #[cfg(not(feature = "tls"))]
-            return Err(Error::misconfigured("sslmode: turn on the `tls` feature of the leasehold crate"));
-        } else if options.channel_binding == Some(ChannelBinding::Require) {
-            return Err(Error::misconfigured("channel_binding: `require` needs TLS"));
+    pub(crate) fn new(
+        settings: &Settings,
+        options: &Options,
+        inbox: Arc<Inbox>,
+        runtime: Runtime,
+    ) -> Result<Self> {
+        let encryption = options.encryption(settings)?;
+        #[cfg(feature = "tls")]
+        if let Encryption::Always(verify) = encryption {
+            // Files that cannot be used are refused now, and not at the first lock.
+            super::verifier::client_config(&settings.tls.clone().unwrap_or_default(), verify)?;
         }
-        config.ssl_mode(if uses_tls { SslMode::Require } else { SslMode::Disable });
-        config.application_name(options.application_name.as_deref().unwrap_or("leasehold"));
+        #[cfg(not(feature = "tls"))]
+        if let Encryption::Always(_) = encryption {
+            return Err(Error::misconfigured("sslmode: turn on the `tls` feature of the leasehold crate"));
+        }
+
+        let mut config = Config::new();
+        config.application_name(options.application_name());
         config.channel_binding(match options.channel_binding {
             Some(ChannelBinding::Disable) => config::ChannelBinding::Disable,
             Some(ChannelBinding::Prefer) | None => config::ChannelBinding::Prefer,
@@ -71,130 +62,132 @@ impl Dialer {
         if let Some(options) = &options.options {
             config.options(options);
         }
-        let limit = options.connect_timeout.filter(|seconds| *seconds > 0);
-        let limit = limit.map_or(settings.request_timeout, |seconds| Duration::from_secs(seconds.into()));
-        Ok(Self { settings: settings.clone(), config, runtime, drivers: TaskTracker::new(), limit })
+
+        let limit = match options.connect_timeout {
+            None | Some(0) => settings.request_timeout,
+            Some(seconds) => Duration::from_secs(seconds.into()),
+        };
+        let configured = settings.endpoints.iter().map(|endpoint| endpoint.host.clone());
+        let context = Context {
+            lock_schema: options.lock_schema()?,
+            inbox,
+            signals: settings.signals.clone(),
+            runtime,
+            readers: TaskTracker::new(),
+        };
+        Ok(Self {
+            settings: settings.clone(),
+            config,
+            encryption,
+            hosts: options.endpoints(settings)?.into_iter().zip(configured).collect(),
+            context: Arc::new(context),
+            limit,
+        })
     }
 
-    /// Logs in to any server, with the credentials of now.
-    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
-    pub(crate) async fn dial(&self, endpoint: &Endpoint, at: SocketAddr, inbox: Inbox) -> Result<Connection> {
-        let (login, mut config) = (self.settings.credentials().await?, self.config.clone());
-        if let Some(username) = &login.username {
+    pub(crate) fn lock_schema(&self) -> Option<&str> {
+        self.context.lock_schema.as_deref()
+    }
+
+    /// Logs in to any server, with the credentials of now. A Unix socket has no `address`.
+    pub(crate) async fn dial(&self, endpoint: &Endpoint, address: Option<SocketAddr>) -> Result<Session> {
+        let credentials = self.settings.credentials().await?;
+        let mut config = self.config.clone();
+        if let Some(username) = &credentials.username {
             config.user(username);
         }
-        if let Some(password) = &login.password {
+        if let Some(password) = &credentials.password {
             config.password(password.expose());
         }
-        let socket = TcpStream::connect(at).await.map_err(Error::unavailable)?;
-        socket.set_nodelay(true).map_err(Error::unavailable)?;
+        // As in libpq, `sslmode` does not apply to a socket, on which the server offers no TLS.
+        let Some(address) = address.filter(|_| !is_socket(endpoint)) else {
+            return self.log_in_plainly(config, open_socket(endpoint).await?).await;
+        };
         #[cfg(feature = "tls")]
-        if config.get_ssl_mode() == SslMode::Require {
-            use tokio_postgres::tls::MakeTlsConnect;
-            let tls = login.tls.unwrap_or_default();
-            // The files were sound when the client was made, so they may be half-way through a rotation.
-            let mut connector = super::tls::connector(&tls).map_err(Error::unavailable)?;
-            let name = tls.server_name.as_ref().unwrap_or(&endpoint.host);
-            let Ok(connector) = MakeTlsConnect::<TcpStream>::make_tls_connect(&mut connector, name);
-            let opened = config.connect_raw(socket, connector).await;
-            let refusal = |error| super::tls::refusal(&error).unwrap_or_else(|| error::of_login(error));
-            return Ok(self.drive(opened.map_err(refusal)?, inbox));
+        if self.encryption != Encryption::Never {
+            return self
+                .log_in_securely(config, credentials.tls.unwrap_or_default(), endpoint, address)
+                .await;
         }
-        Ok(self.drive(config.connect_raw(socket, NoTls).await.map_err(error::of_login)?, inbox))
+        self.log_in_plainly(config, open_tcp(address).await?).await
     }
 
-    /// Like [`dial`](Self::dial), but refuses a standby, whose answers may be old.
-    pub(crate) async fn primary(
-        &self,
-        endpoint: &Endpoint,
-        at: SocketAddr,
-        inbox: Inbox,
-    ) -> Result<Connection> {
-        let connection = self.dial(endpoint, at, inbox).await?;
-        if connection.is_standby().await? {
-            Err(Error::unavailable("it is a standby"))
-        } else {
-            Ok(connection)
-        }
-    }
-
-    fn drive<S, T>(
-        &self,
-        (client, mut socket): (Client, tokio_postgres::Connection<S, T>),
-        inbox: Inbox,
-    ) -> Connection
+    async fn log_in_plainly<S>(&self, mut config: Config, stream: S) -> Result<Session>
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let (warning, dropped) = (Arc::<Mutex<Option<String>>>::default(), CancellationToken::new());
-        let connection =
-            Connection { client, warning: warning.clone(), _driver: dropped.clone().drop_guard() };
-        let messages = async move {
-            while let Some(Ok(message)) = poll_fn(|context| socket.poll_message(context)).await {
-                match (message, &inbox) {
-                    (AsyncMessage::Notification(news), Some(inbox)) => {
-                        drop(inbox.send(news.payload().into()))
-                    }
-                    (AsyncMessage::Notice(notice), _) if *notice.code() == SqlState::WARNING => {
-                        *warning.lock() = Some(notice.message().into());
-                    }
-                    _ => {}
-                }
-            }
-        };
-        let runtime = self.runtime.clone();
-        self.runtime.spawn(self.drivers.track_future(async move {
-            tokio::select! {
-                biased;
-                () = messages => {}
-                () = async { dropped.cancelled().await; runtime.sleep(FAREWELL).await } => {}
-            }
-        }));
-        connection
+        config.ssl_mode(SslMode::Disable);
+        let (client, socket) = config.connect_raw(stream, NoTls).await.map_err(error::of_login)?;
+        Ok(Session::start(client, socket, self.context.clone()))
     }
 
-    /// Waits briefly for the connections that were dropped to close.
+    #[cfg(feature = "tls")]
+    async fn log_in_securely(
+        &self,
+        mut config: Config,
+        files: leasehold_core::backend::Tls,
+        endpoint: &Endpoint,
+        address: SocketAddr,
+    ) -> Result<Session> {
+        use tokio_postgres::error::SqlState;
+        use tokio_postgres::tls::MakeTlsConnect;
+        use tokio_postgres_rustls::MakeRustlsConnect;
+
+        use super::verifier;
+        use crate::options::Verify;
+
+        let (mode, verify) = match self.encryption {
+            Encryption::Always(verify) => (SslMode::Require, verify),
+            Encryption::IfOffered | Encryption::Never => (SslMode::Prefer, Verify::Nothing),
+        };
+        config.ssl_mode(mode);
+        // The files were sound when the client was made, so they may be half-way through a rotation.
+        let mut connector =
+            MakeRustlsConnect::new(verifier::client_config(&files, verify).map_err(Error::unavailable)?);
+        let name = files.server_name.as_ref().or(self.hosts.get(endpoint)).unwrap_or(&endpoint.host);
+        let Ok(connector) = MakeTlsConnect::<TcpStream>::make_tls_connect(&mut connector, name);
+
+        let failure = match config.connect_raw(open_tcp(address).await?, connector).await {
+            Ok((client, socket)) => return Ok(Session::start(client, socket, self.context.clone())),
+            Err(failure) => failure,
+        };
+        // `pg_hba.conf` may admit this client only without TLS. A wrong password, or a connection that broke, is no
+        // reason to go on in clear.
+        let refuses_tls = failure.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+            || verifier::is_incompatible(&failure);
+        let refusal = verifier::refusal(&failure).unwrap_or_else(|| error::of_login(failure));
+        if self.encryption == Encryption::IfOffered && refuses_tls {
+            return self.log_in_plainly(config, open_tcp(address).await?).await.map_err(|plain| {
+                if plain.to_string() == refusal.to_string() {
+                    return plain;
+                }
+                Error::new(plain.kind(), format_args!("{refusal}; without TLS: {plain}"))
+            });
+        }
+        Err(refusal)
+    }
+
+    /// Waits briefly for the sessions that were dropped to close.
     pub(crate) async fn close(&self) {
-        self.drivers.close();
-        let _ = tokio::time::timeout(FAREWELL, self.drivers.wait()).await;
+        self.context.close().await;
     }
 }
 
-impl Connection {
-    /// Runs a statement. A warning fails it: that is all the server says when it gives up waiting for a standby.
-    pub(crate) async fn query(
-        &self,
-        statement: &str,
-        parameters: &[Parameter<'_>],
-    ) -> Result<Vec<Row>, Failure> {
-        self.warning.lock().take();
-        let rows = self.client.query_typed(statement, parameters).await?;
-        match self.warning.lock().take() {
-            None => Ok(rows),
-            Some(warning) => {
-                Err(Failure::Broken(Error::unavailable(format_args!("a commit is in doubt: {warning}"))))
-            }
-        }
-    }
+async fn open_tcp(address: SocketAddr) -> Result<TcpStream> {
+    let stream = TcpStream::connect(address).await.map_err(Error::unavailable)?;
+    stream.set_nodelay(true).map_err(Error::unavailable)?;
+    Ok(stream)
+}
 
-    /// Runs statements as one transaction.
-    pub(crate) async fn script(&self, statements: &str) -> Result<(), Failure> {
-        Ok(self.client.batch_execute(statements).await?)
-    }
+#[cfg(unix)]
+async fn open_socket(endpoint: &Endpoint) -> Result<tokio::net::UnixStream> {
+    let path = format!("{}/.s.PGSQL.{}", endpoint.host, endpoint.port);
+    tokio::net::UnixStream::connect(&path)
+        .await
+        .map_err(|cause| Error::unavailable(format_args!("{path}: {cause}")))
+}
 
-    /// Not through [`query`](Self::query), as a server may greet with a warning.
-    pub(crate) async fn is_standby(&self) -> Result<bool> {
-        let rows = self.client.query_typed("SELECT pg_is_in_recovery() AS standby", &[]).await;
-        column(rows.map_err(error::of_login)?.first(), "standby")
-    }
-
-    /// Whether it still leads to the server.
-    pub(crate) async fn answers(&self) -> bool {
-        self.client.check_connection().await.is_ok()
-    }
-
-    pub(crate) fn is_closed(&self) -> bool {
-        self.client.is_closed()
-    }
+#[cfg(not(unix))]
+async fn open_socket(_endpoint: &Endpoint) -> Result<TcpStream> {
+    Err(Error::misconfigured("endpoints: this system has no Unix sockets"))
 }

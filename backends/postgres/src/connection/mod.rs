@@ -1,11 +1,14 @@
-//! Connections to the primary. None has any state of its own but the listener's, so a pooler may stand between.
+//! Connections to the primary. No request depends on a session's state, so a pooler may stand between.
 
 mod dial;
-mod listener;
+mod greeting;
 mod pool;
+mod request;
+mod session;
 #[cfg(feature = "tls")]
-mod tls;
+mod verifier;
 
-pub(crate) use dial::{Connection, Dialer, Parameter};
-pub(crate) use listener::{Hearing, Listener};
-pub(crate) use pool::{IfAbsent, Pool, Statement, Turn};
+pub(crate) use dial::Dialer;
+pub(crate) use pool::{Pool, Standing};
+pub(crate) use request::{Access, Request};
+pub(crate) use session::Parameter;

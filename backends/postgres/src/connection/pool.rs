@@ -1,267 +1,327 @@
-//! The connections that carry requests. Each request has one to itself, and a renewal gets the first that is free.
+//! Lends sessions to requests. A server has few connections to give, so a client keeps one *standing* session, and
+//! opens *spare* ones only for as long as that is not enough.
+//!
+//! A request takes whichever is free first. So a server that refuses a spare, or a process that has no descriptor for
+//! one, only makes requests take turns.
 
-use std::collections::VecDeque;
-use std::fmt::Display;
-use std::future::pending;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
-use leasehold_core::backend::kit::{Address, Endpoints};
-use leasehold_core::backend::{Moment, Runtime, Settings};
+use bb8::{ManageConnection, PooledConnection, QueueStrategy};
+use leasehold_core::backend::kit::{Address, Dial, Endpoints, Reconnecting};
+use leasehold_core::backend::{Endpoint, Moment, Runtime};
 use leasehold_core::{Error, Result};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::OwnedMutexGuard;
 use tokio_postgres::Row;
 
-use super::dial::{Connection, Dialer, Parameter};
+use super::dial::Dialer;
+use super::request::Request;
+use super::session::Session;
 use crate::error::Failure;
-use crate::layout;
+use crate::layout::Tables;
+use crate::options::is_socket;
 
 /// After this long without a request, a firewall may have forgotten a connection. It must answer before it is used.
-const TRUSTED: Duration = Duration::from_secs(1);
-/// After this long without a request, all connections but one are closed.
-const SPARE: Duration = Duration::from_secs(10);
+/// A waiter's looks come sooner than that.
+const TRUSTED: Duration = Duration::from_millis(1250);
 
-/// How long a server that has refused a further connection is not asked for another.
-const REST: Duration = Duration::from_millis(250);
-
-pub(crate) type Statement<'a> = (&'a str, &'a [Parameter<'a>]);
-
-/// What a request does if the database lacks the layout.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum IfAbsent {
-    Create,
-    NoRows,
-}
-
-/// Whether a request gets a connection ahead of the others.
-#[derive(Clone, Copy)]
-pub(crate) enum Turn {
-    First,
-    Last,
-}
+const MOST_SPARES: u32 = 4;
+/// How long a spare is kept without a request, and how long a server that has refused one is not asked again.
+const SPARE_LIFE: Duration = Duration::from_secs(1);
+/// A client is busy once this many requests within [`SPARE_LIFE`] have found the standing session in use.
+const BUSY: u32 = 16;
 
 pub(crate) struct Pool {
-    pub(crate) dialer: Dialer,
-    endpoints: Endpoints,
-    /// The one used last is at the end.
-    idle: Mutex<Vec<Pooled>>,
-    /// The requests that have no connection, in their turns. It is locked after `idle`.
-    waiting: Mutex<VecDeque<oneshot::Sender<Pooled>>>,
-    /// Has a clone in each connection.
-    census: Arc<()>,
-    /// Held by a dial for a connection beyond the first. A login is dear, for the server and for the thread that renews.
-    growing: tokio::sync::Mutex<()>,
-    breaks: AtomicU64,
+    standing: Reconnecting<Primary>,
     runtime: Runtime,
 }
 
-struct Pooled {
-    connection: Connection,
-    address: Address,
-    used: Moment,
-    _counted: Arc<()>,
+/// Dials whichever of the endpoints is the primary.
+#[derive(Clone)]
+struct Primary {
+    dialer: Arc<Dialer>,
+    endpoints: Arc<Endpoints>,
+    /// Set if the one endpoint is a Unix socket.
+    socket: Option<Endpoint>,
+}
+
+/// The session that a client keeps. The spares go with it, as they lead to the same server.
+pub(crate) struct Standing {
+    pub(crate) session: Session,
+    address: Option<Address>,
+    /// Held by the request that has the session. It holds the time of the session's last answer.
+    turn: Arc<tokio::sync::Mutex<Moment>>,
+    spares: Mutex<Option<bb8::Pool<Primary>>>,
+    /// Since when the requests that found the session in use are counted, and their count.
+    collisions: Mutex<(Moment, u32)>,
+}
+
+/// A session, for one request.
+enum Loan {
+    Standing(Arc<Standing>, OwnedMutexGuard<Moment>),
+    Spare(Box<PooledConnection<'static, Primary>>),
 }
 
 impl Pool {
-    pub(crate) fn new(dialer: Dialer, settings: &Settings, runtime: Runtime) -> Arc<Self> {
-        let endpoints = Endpoints::new(settings.endpoints.clone(), runtime.clone());
-        let pool = Arc::new(Self {
+    pub(crate) fn new(dialer: Arc<Dialer>, endpoints: &[Endpoint]) -> Arc<Self> {
+        let runtime = dialer.context.runtime.clone();
+        let primary = Primary {
             dialer,
-            endpoints,
-            idle: Mutex::default(),
-            waiting: Mutex::default(),
-            census: Arc::default(),
-            growing: Default::default(),
-            breaks: 0.into(),
-            runtime,
-        });
-        pool.runtime.spawn(close_spares(Arc::downgrade(&pool), pool.runtime.clone()));
-        pool
+            endpoints: Arc::new(Endpoints::new(endpoints.iter().cloned(), runtime.clone())),
+            socket: endpoints.first().filter(|endpoint| is_socket(endpoint)).cloned(),
+        };
+        Arc::new(Self { standing: Reconnecting::new(primary, runtime.clone()), runtime })
     }
 
-    /// Runs statements on one connection, and returns the rows of the first. They are sent again only if they failed
-    /// for want of the layout. Getting a connection has a `limit` of its own, so that no sound one is blamed for that.
-    pub(crate) async fn run(
+    pub(crate) async fn run(self: &Arc<Self>, request: Request<'_>) -> Result<Vec<Row>, Failure> {
+        let loan = self.borrow(request.limit).await?;
+        let outcome = self.answer(request.limit, request.run(loan.session())).await;
+        self.settle(loan, outcome, request.limit)
+    }
+
+    /// Looks for the tables anew.
+    pub(crate) async fn tables(self: &Arc<Self>, limit: Duration) -> Result<Option<Tables>> {
+        let loan = self.borrow(limit).await?;
+        let located = self.answer(limit, loan.session().locate()).await.map(|_| loan.session().tables());
+        Ok(self.settle(loan, located, limit)?)
+    }
+
+    /// The standing session, which is dialled if there is none.
+    pub(crate) async fn standing(&self, limit: Duration) -> Result<Arc<Standing>> {
+        self.standing.get(limit).await
+    }
+
+    /// Runs statements that change the state of the standing session itself.
+    pub(crate) async fn configure(
         self: &Arc<Self>,
-        turn: Turn,
+        standing: &Arc<Standing>,
+        script: &str,
         limit: Duration,
-        if_absent: IfAbsent,
-        statements: &[Statement<'_>],
-    ) -> Result<Vec<Row>> {
-        let pooled = self.runtime.timeout(limit, self.take(turn)).await?;
-        let Pooled { connection, address, .. } = &pooled;
-        let attempt = || async {
-            let mut first = None;
-            for (statement, parameters) in statements {
-                first.get_or_insert(connection.query(statement, parameters).await?);
-            }
-            Ok(first.unwrap_or_default())
-        };
-        let request = async {
-            match attempt().await {
-                Err(Failure::Absent(_)) if if_absent == IfAbsent::NoRows => Ok(Vec::new()),
-                Err(Failure::Absent(_)) => {
-                    connection.script(&layout::installation()).await?;
-                    attempt().await
-                }
-                outcome => outcome,
-            }
-        };
-        let outcome = tokio::select! {
-            biased;
-            outcome = request => Some(outcome),
-            () = self.runtime.sleep(limit) => None,
-        };
-        match outcome {
-            Some(Err(Failure::Broken(cause))) => Err(self.leave(address, &cause).with_source(cause)),
-            Some(outcome) => {
-                self.put(pooled);
-                Ok(outcome?)
-            }
-            None => {
-                let error = self.leave(address, format_args!("no answer within {limit:?}"));
-                self.runtime.spawn(self.clone().put_once_answered(pooled));
-                Err(error)
-            }
-        }
+    ) -> Result<()> {
+        let loan = Loan::Standing(standing.clone(), standing.turn.clone().lock_owned().await);
+        let outcome = self.answer(limit, standing.session.script(script)).await;
+        Ok(self.settle(loan, outcome, limit)?)
     }
 
-    fn leave(&self, address: &Address, cause: impl Display) -> Error {
-        self.endpoints.leave(address);
-        // The idle ones lead the same way.
-        self.idle.lock().retain(|other| other.address != *address);
-        self.breaks.fetch_add(1, Ordering::Relaxed);
-        Error::unavailable(format_args!("{address}: {cause}"))
-    }
-
-    /// A server that is only slow gets slower still if it has to start a process for each retry.
-    async fn put_once_answered(self: Arc<Self>, pooled: Pooled) {
-        if tokio::time::timeout(self.dialer.limit, pooled.connection.answers()).await == Ok(true) {
-            self.put(pooled);
-        }
-    }
-
-    /// How many requests have broken their connection. Once that changes, another server may be the primary.
-    pub(crate) fn breaks(&self) -> u64 {
-        self.breaks.load(Ordering::Relaxed)
-    }
-
-    pub(crate) async fn close(&self) {
-        self.idle.lock().clear();
-        self.dialer.close().await;
-    }
-
-    fn put(&self, pooled: Pooled) {
-        let (mut idle, mut pooled) = (self.idle.lock(), Pooled { used: self.runtime.now(), ..pooled });
-        while let Some(waiter) = self.waiting.lock().pop_front() {
-            let Err(unclaimed) = waiter.send(pooled) else { return };
-            pooled = unclaimed;
-        }
-        idle.push(pooled);
-    }
-
-    fn pop(&self) -> Option<Pooled> {
-        let mut idle = self.idle.lock();
-        std::iter::from_fn(|| idle.pop()).find(|pooled| !pooled.connection.is_closed())
-    }
-
-    async fn take(self: &Arc<Self>, turn: Turn) -> Result<Pooled> {
-        let Some(pooled) = self.pop() else { return self.open(turn).await };
-        if self.runtime.now() - pooled.used < TRUSTED {
-            return Ok(pooled);
-        }
-        let replacement = async {
-            self.runtime.sleep(Endpoints::HEAD_START).await;
-            self.open(turn).await
-        };
-        let (answers, new) = tokio::select! {
-            biased;
-            answers = pooled.connection.answers() => (answers, None),
-            Ok(new) = replacement => (false, Some(new)),
-        };
-        if answers {
-            return Ok(pooled);
-        }
-        // Those that have been idle for longer are no better.
-        self.idle.lock().retain(|other| other.used > pooled.used);
-        drop(pooled);
-        if let Some(new) = new { Ok(new) } else { self.open(turn).await }
-    }
-
-    /// Dials, and takes whichever connection comes first: that one, or one that is put back. The dial is a task, so
-    /// a login that outlasts its request serves the next.
-    async fn open(self: &Arc<Self>, turn: Turn) -> Result<Pooled> {
-        let ((waiter, put_back), breaks) = (oneshot::channel(), self.breaks());
+    pub(crate) fn probe_if_idle(self: &Arc<Self>, standing: &Arc<Standing>, limit: Duration) {
+        if let Ok(last_answer) = standing.turn.clone().try_lock_owned()
+            && self.runtime.now() - *last_answer >= TRUSTED
         {
-            let (mut idle, mut waiting) = (self.idle.lock(), self.waiting.lock());
-            if let Some(pooled) = idle.pop_if(|pooled| self.runtime.now() - pooled.used < TRUSTED) {
-                return Ok(pooled);
-            }
-            waiting.retain(|other| !other.is_closed());
-            match turn {
-                Turn::First => waiting.push_front(waiter),
-                Turn::Last => waiting.push_back(waiter),
-            }
-        }
-        let (sender, opened) = oneshot::channel();
-        self.runtime.spawn(self.clone().dial(turn, sender));
-        let opened = async {
-            match opened.await.map_err(Error::unavailable)? {
-                // A server that has no room for another connection, or is slow to make one, still serves the others.
-                Err(_) if self.has_connections() && self.breaks() == breaks => pending().await,
-                opened => opened,
-            }
-        };
-        tokio::select! {
-            biased;
-            opened = opened => opened,
-            Ok(pooled) = put_back => Ok(pooled),
+            self.probe(standing.clone(), last_answer, limit);
         }
     }
 
-    fn has_connections(&self) -> bool {
-        Arc::strong_count(&self.census) > 1
+    /// Has the session show that it still works, or else gives it up. Requests wait for that as for any other, and so
+    /// turn to a spare if it takes long.
+    fn probe(
+        self: &Arc<Self>,
+        standing: Arc<Standing>,
+        mut last_answer: OwnedMutexGuard<Moment>,
+        limit: Duration,
+    ) {
+        let pool = self.clone();
+        self.runtime.spawn(async move {
+            if pool.answer(limit, standing.session.ping()).await.is_ok() {
+                *last_answer = pool.runtime.now();
+            } else {
+                pool.standing.discard(&standing);
+            }
+        });
     }
 
-    /// A pool that has connections grows by one at a time, except for a renewal.
-    async fn dial(self: Arc<Self>, turn: Turn, mut request: oneshot::Sender<Result<Pooled>>) {
-        let Self { dialer, endpoints, runtime, census, growing, .. } = &*self;
-        let growth = OptionFuture::from(
-            (matches!(turn, Turn::Last) && self.has_connections()).then(|| growing.lock()),
-        );
-        let _growth = tokio::select! {
-            biased;
-            growth = growth => growth,
-            () = request.closed() => return,
+    pub(crate) fn close(&self) {
+        if let Some(standing) = self.standing.current() {
+            standing.session.close();
+        }
+        self.standing.close();
+    }
+
+    async fn borrow(self: &Arc<Self>, limit: Duration) -> Result<Loan> {
+        let deadline = self.runtime.now() + limit;
+        loop {
+            let standing = self.standing.get(limit).await?;
+            self.probe_if_idle(&standing, limit);
+            let first_free = async {
+                tokio::select! {
+                    biased;
+                    turn = standing.turn.clone().lock_owned() => Ok(Loan::Standing(standing.clone(), turn)),
+                    Some(spare) = self.spare(&standing, limit) => Ok(Loan::Spare(Box::new(spare))),
+                }
+            };
+            let Ok(loan) = self.runtime.timeout(deadline - self.runtime.now(), first_free).await else {
+                // The dial for a spare may have lost a packet, and the next request must not wait for it too.
+                standing.spares.lock().take();
+                return Err(Error::unavailable(format_args!("no answer within {limit:?}")));
+            };
+            // The request that had the session before may have broken it.
+            if !loan.session().is_closed() {
+                return Ok(loan);
+            }
+        }
+    }
+
+    /// A client that is not busy opens a spare only if the standing session seems stuck.
+    async fn spare(
+        &self,
+        standing: &Standing,
+        limit: Duration,
+    ) -> Option<PooledConnection<'static, Primary>> {
+        let is_busy = standing.count_collision(self.runtime.now());
+        let has_idle =
+            standing.spares.lock().as_ref().is_some_and(|spares| spares.state().idle_connections > 0);
+        if !is_busy && !has_idle {
+            self.runtime.sleep(Endpoints::HEAD_START.min(limit / 4)).await;
+        }
+        let new_pool = || {
+            bb8::Pool::builder()
+                .max_size(MOST_SPARES)
+                .queue_strategy(QueueStrategy::Lifo)
+                .idle_timeout(SPARE_LIFE)
+                .reaper_rate(SPARE_LIFE / 2)
+                .max_lifetime(None)
+                .retry_connection(false)
+                .build_unchecked(self.standing.dialer().clone())
         };
-        let dial = |to: Address| async move { dialer.primary(&to.endpoint, to.socket, None).await };
-        match endpoints.connect(dialer.limit, Endpoints::HEAD_START, dial).await {
-            Ok((address, connection)) => {
-                let pooled = Pooled { connection, address, used: runtime.now(), _counted: census.clone() };
-                if let Err(Ok(unclaimed)) = request.send(Ok(pooled)) {
-                    self.put(unclaimed);
-                }
+        let spares = standing.spares.lock().get_or_insert_with(new_pool).clone();
+        spares.get_owned().await.ok()
+    }
+
+    async fn answer<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        self.runtime.timeout(limit, async { Ok(work.await) }).await.map_err(Failure::Silent)?
+    }
+
+    /// Takes a session back, and gives it up if it broke.
+    fn settle<T>(
+        self: &Arc<Self>,
+        loan: Loan,
+        outcome: Result<T, Failure>,
+        limit: Duration,
+    ) -> Result<T, Failure> {
+        match (loan, outcome) {
+            (Loan::Standing(standing, _turn), Err(Failure::Broken(cause))) => {
+                self.standing.discard(&standing);
+                Err(Failure::Broken(standing.blame(cause)))
             }
-            Err(error) => {
-                let _ = request.send(Err(error));
-                if self.has_connections() {
-                    runtime.sleep(REST).await;
-                }
+            // A server that is only slow gets slower still if it has to start a process for each retry, and one that
+            // is full would give this connection's place to another client.
+            (Loan::Standing(standing, turn), Err(Failure::Silent(cause))) => {
+                self.standing.dialer().leave(&standing);
+                self.probe(standing.clone(), turn, limit);
+                Err(Failure::Silent(standing.blame(cause)))
             }
+            (Loan::Spare(session), failed @ Err(Failure::Broken(_) | Failure::Silent(_))) => {
+                session.close();
+                failed
+            }
+            (Loan::Standing(_, mut last_answer), outcome) => {
+                *last_answer = self.runtime.now();
+                outcome
+            }
+            (Loan::Spare(_), outcome) => outcome,
         }
     }
 }
 
-async fn close_spares(pool: Weak<Pool>, runtime: Runtime) {
-    loop {
-        runtime.sleep(SPARE).await;
-        let Some(pool) = pool.upgrade() else { return };
-        let mut idle = pool.idle.lock();
-        let spares = idle.partition_point(|pooled| runtime.now() - pooled.used >= SPARE);
-        let spares = spares.min(idle.len().saturating_sub(1));
-        idle.drain(..spares);
+impl Standing {
+    fn blame(&self, cause: Error) -> Error {
+        match &self.address {
+            Some(address) => Error::unavailable(format_args!("{address}: {cause}")).with_source(cause),
+            None => cause,
+        }
+    }
+
+    /// Returns whether the client is busy.
+    fn count_collision(&self, now: Moment) -> bool {
+        let (since, count) = &mut *self.collisions.lock();
+        if now - *since > SPARE_LIFE {
+            *since = now;
+            *count = 0;
+        }
+        *count += 1;
+        *count >= BUSY
+    }
+}
+
+impl Loan {
+    fn session(&self) -> &Session {
+        match self {
+            Self::Standing(standing, _) => &standing.session,
+            Self::Spare(session) => session,
+        }
+    }
+}
+
+impl Primary {
+    /// Has the next dial try this session's address last.
+    fn leave(&self, standing: &Standing) {
+        if let Some(address) = &standing.address {
+            self.endpoints.leave(address);
+        }
+    }
+
+    async fn open(&self, limit: Duration) -> Result<(Option<Address>, Session)> {
+        let dialer = &self.dialer;
+        if let Some(socket) = &self.socket {
+            let login = async { dialer.dial(socket, None).await?.on_primary().await };
+            return Ok((None, dialer.context.runtime.timeout(limit, login).await?));
+        }
+        let login =
+            |to: Address| async move { dialer.dial(&to.endpoint, Some(to.socket)).await?.on_primary().await };
+        let (address, session) = self.endpoints.connect(limit, Endpoints::HEAD_START, login).await?;
+        Ok((Some(address), session))
+    }
+}
+
+impl Dial for Primary {
+    type Connection = Standing;
+
+    async fn dial(&self) -> Result<Standing> {
+        let (address, session) = self.open(self.dialer.limit).await?;
+        let now = self.dialer.context.runtime.now();
+        Ok(Standing {
+            session,
+            address,
+            turn: Arc::new(tokio::sync::Mutex::new(now)),
+            spares: Mutex::default(),
+            collisions: Mutex::new((now, 0)),
+        })
+    }
+
+    fn is_usable(&self, standing: &Standing) -> bool {
+        !standing.session.is_closed()
+    }
+
+    fn retire(&self, standing: &Standing) {
+        standing.session.close();
+        self.leave(standing);
+        self.dialer.context.signals.disconnected();
+    }
+}
+
+impl ManageConnection for Primary {
+    type Connection = Session;
+    type Error = Error;
+
+    async fn connect(&self) -> Result<Session> {
+        // No request depends on this dial, and a spare is most needed where the network is slow.
+        let opened = self.open(self.dialer.limit.saturating_mul(2)).await;
+        if opened.is_err() {
+            // The pool starts no other dial for a request while this one lasts.
+            self.dialer.context.runtime.sleep(SPARE_LIFE).await;
+        }
+        Ok(opened?.1)
+    }
+
+    async fn is_valid(&self, session: &mut Session) -> Result<()> {
+        if session.is_closed() { Err(Error::unavailable("the connection closed")) } else { Ok(()) }
+    }
+
+    fn has_broken(&self, session: &mut Session) -> bool {
+        session.is_closed()
     }
 }

@@ -117,7 +117,7 @@ pub(crate) fn launch(site: &Site, index: usize) -> Launch {
     let mut args = vec!["-D".into(), folder.join("data").display().to_string()];
     args.extend(settings.flat_map(|setting| ["-c".into(), setting]));
     let access = format!(
-        "host all {admin} 127.0.0.1/32 trust\nhost replication {admin} 127.0.0.1/32 trust\n{} all all 127.0.0.1/32 {} {}\n",
+        "local all all trust\nhost all {admin} 127.0.0.1/32 trust\nhost replication {admin} 127.0.0.1/32 trust\n{} all all 127.0.0.1/32 {} {}\n",
         if topology.tls.is_some() { "hostssl" } else { "host" },
         if topology.auth { "scram-sha-256" } else { "trust" },
         if topology.tls == Some(Tls::Mutual) { "clientcert=verify-ca" } else { "" },
@@ -157,6 +157,36 @@ pub(crate) fn furnish(site: &Site, index: usize) -> Result<()> {
 }
 
 impl Member {
+    /// One of PostgreSQL's client programs, such as `psql`, set to log in to this member with every right.
+    pub fn postgres_program(&self, name: &str) -> Command {
+        let mut command = Command::new(program(name));
+        command.args(["-h", "127.0.0.1", "-p", &self.port().to_string(), "-U", Credentials::ADMIN.username]);
+        command
+    }
+
+    /// Copies this PostgreSQL member's data, while it runs.
+    pub async fn back_up_postgres(&self) -> Result<()> {
+        let admin = Credentials::ADMIN.username;
+        let args = format!("-D backup -h 127.0.0.1 -p {} -U {admin} -c fast --no-sync", self.port());
+        let folder = self.folder();
+        tokio::task::spawn_blocking(move || run(&folder, program("pg_basebackup"), &args)).await?
+    }
+
+    /// Kills this member, and starts it from its [backup](Self::back_up_postgres). With `recover`, that is a recovery
+    /// to the point in time of the backup, which starts a new timeline. Without, it is like a disk's snapshot.
+    pub async fn restore_postgres(&self, recover: bool) -> Result<()> {
+        let data = self.folder().join("data");
+        self.kill();
+        fs::remove_dir_all(&data)?;
+        fs::rename(self.folder().join("backup"), &data)?;
+        if recover {
+            fs::write(data.join("recovery.signal"), "")?;
+            fs::write(data.join("postgresql.auto.conf"), "restore_command = 'false'\n")?;
+        }
+        self.spawn()?;
+        eventually("the recovery to end", PATIENCE, || async { Ok(leads(self).await?.then_some(())) }).await
+    }
+
     /// A new connection to this PostgreSQL member, with every right, in the client's database.
     pub async fn postgres(&self) -> Result<Client> {
         self.postgres_in(Credentials::CLIENT.username).await

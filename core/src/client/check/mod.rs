@@ -121,7 +121,8 @@ async fn check_store(store: &Arc<Store>) -> (StoreReport, Option<Ledger>) {
     report.findings = diagnosis.findings;
     // Another library's store is tried by each route that names it, as the login's rights may go by prefix.
     if !store.is_foreign {
-        report.error = check_namespace(store, ledger.as_ref(), &mut report.findings).await.err();
+        report.error =
+            check_namespace(store, ledger.as_ref(), diagnosis.untouched, &mut report.findings).await.err();
     }
     if latency > ttl / 12 {
         let message =
@@ -151,9 +152,10 @@ async fn examine(store: &Arc<Store>) -> Result<(Option<Ledger>, Duration, Diagno
 async fn check_namespace(
     store: &Arc<Store>,
     ledger: Option<&Ledger>,
+    untouched: bool,
     findings: &mut Vec<Finding>,
 ) -> Result<()> {
-    if !store.self_test("").await? {
+    if untouched || !store.self_test("").await? {
         let message = "no lock was tried, as the namespace has never been used and `check` sets none up; check again \
                        after the first lock";
         findings.push(Finding::new(Severity::Unknown, message));

@@ -1,0 +1,20 @@
+-- leasehold's locks in PostgreSQL 12 or later, layout 1. It is safe to run again, and brings older procedures up to date.
+--
+-- A database has one set of tables. If it has none, they are made in the first schema of the search_path. For the
+-- further set of a `lock_schema` key, run SET leasehold.lock_schema = 'NAME' first.
+--
+-- A client runs this by itself at its first lock. If it may not, run it as a role that may, and then, with the names of
+-- your database, schema and role:
+--
+--     GRANT CONNECT ON DATABASE shop TO app;
+--     GRANT USAGE ON SCHEMA public TO app;
+--     SET search_path = public;
+--     GRANT SELECT, INSERT, UPDATE, DELETE ON leasehold_claims, leasehold_marks, leasehold_records TO app;
+--     GRANT USAGE, UPDATE ON SEQUENCE leasehold_sequence TO app;
+--     GRANT EXECUTE ON ROUTINE leasehold_advance, leasehold_assert_held, leasehold_begin, leasehold_confirm,
+--         leasehold_draw, leasehold_erase, leasehold_list, leasehold_renew, leasehold_step, leasehold_sweep,
+--         leasehold_write_record TO app;
+--
+-- Applications call only leasehold_assert_held. The advisory locks last for one transaction. A name's and a token's
+-- have a 64-bit hash for their key, and the others are of the classes 1818583409 and 1818583411.
+
