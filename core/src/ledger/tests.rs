@@ -28,7 +28,7 @@ fn the_text_of_layout_1_is_read() {
 #[test]
 fn an_unknown_layout_is_refused_whatever_else_it_holds() {
     let error = Ledger::parse(r#"{"layout":3,"entries":"reshaped"}"#).unwrap_err();
-    assert!(error.to_string().contains("layout version 2"), "{error}");
+    assert!(error.to_string().contains("layout version 3"), "{error}");
     assert!(Ledger::parse("hello").is_err());
 }
 
