@@ -41,13 +41,14 @@ impl Client {
     pub async fn evict_now(&self, name: &str, token: Token) -> Result<bool> {
         let (lock, route) = self.route_of(name)?;
         let evict = async {
-            let mut was_there = false;
-            for (store, claim) in find(route, name, token).await? {
+            let claims = find(route, name, token).await?;
+            for (store, claim) in &claims {
                 // Its client would otherwise take the claim's absence for a loss of data, and start a pause.
-                record_eviction(store, &claim).await?;
-                was_there |= store.remove(&claim).await?;
+                record_eviction(store, claim).await?;
+                // It may be gone by now, if its client has read that and let go.
+                store.remove(claim).await?;
             }
-            Ok(was_there)
+            Ok(!claims.is_empty())
         };
         evict.await.map_err(|error: Error| error.of_lock(&lock))
     }
