@@ -69,10 +69,17 @@ impl Window {
 pub struct Job<C: Carrier> {
     /// What is asked for.
     pub request: C::Request,
-    /// The claim that it would place, if it came through [`Batcher::place`].
-    placing: Option<Arc<Claim>>,
+    purpose: Purpose,
     queued_at: Moment,
     reply: oneshot::Sender<Result<C::Reply>>,
+}
+
+/// What a job is for, which says when it need no longer be sent.
+#[derive(Debug)]
+enum Purpose {
+    Place(Arc<Claim>),
+    Ask,
+    Urgent,
 }
 
 impl<C: Carrier> Job<C> {
@@ -83,7 +90,11 @@ impl<C: Carrier> Job<C> {
 
     /// Whether it is still to be sent. An [urgent](Batcher::urgent) job always is.
     pub fn is_wanted(&self) -> bool {
-        self.placing.as_ref().is_none_or(|claim| claim.is_wanted() && !self.reply.is_closed())
+        match &self.purpose {
+            Purpose::Place(claim) => claim.is_wanted() && !self.reply.is_closed(),
+            Purpose::Ask => !self.reply.is_closed(),
+            Purpose::Urgent => true,
+        }
     }
 }
 
@@ -142,12 +153,18 @@ impl<C: Carrier> Batcher<C> {
         claim: &Arc<Claim>,
         request: C::Request,
     ) -> impl Future<Output = Result<C::Reply>> + Send + use<C> {
-        self.submit(Some(claim.clone()), request)
+        self.submit(Purpose::Place(claim.clone()), request)
+    }
+
+    /// Queues a request that is never sent once the future is dropped, so that its repeats do not pile up.
+    #[doc(hidden)]
+    pub fn ask(&self, request: C::Request) -> impl Future<Output = Result<C::Reply>> + Send + use<C> {
+        self.submit(Purpose::Ask, request)
     }
 
     /// Queues a request that is sent even if the future is dropped, such as a release.
     pub fn urgent(&self, request: C::Request) -> impl Future<Output = Result<C::Reply>> + Send + use<C> {
-        self.submit(None, request)
+        self.submit(Purpose::Urgent, request)
     }
 
     /// Whether a request that [places](Self::place) the claim was ever sent. If not, its release should send nothing,
@@ -160,14 +177,14 @@ impl<C: Carrier> Batcher<C> {
 
     fn submit(
         &self,
-        placing: Option<Arc<Claim>>,
+        purpose: Purpose,
         request: C::Request,
     ) -> impl Future<Output = Result<C::Reply>> + Send + use<C> {
         let shared = &self.0;
         let (reply, answer) = oneshot::channel();
         let had_worker = {
             let mut queue = shared.queue.lock();
-            queue.jobs.push_back(Job { request, placing, queued_at: shared.runtime.now(), reply });
+            queue.jobs.push_back(Job { request, purpose, queued_at: shared.runtime.now(), reply });
             std::mem::replace(&mut queue.has_worker, true)
         };
         if had_worker {
@@ -269,7 +286,7 @@ impl<C: Carrier> Shared<C> {
                 passed_over.push(job);
                 continue;
             }
-            if let Some(claim) = &job.placing {
+            if let Purpose::Place(claim) = &job.purpose {
                 claim.was_batched.store(true, Relaxed);
             }
             weight = weight_with_job;
@@ -312,6 +329,6 @@ impl<C: Carrier> fmt::Debug for Batcher<C> {
 
 impl<C: Carrier> fmt::Debug for Job<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Job").field("placing", &self.placing).finish_non_exhaustive()
+        f.debug_struct("Job").field("purpose", &self.purpose).finish_non_exhaustive()
     }
 }

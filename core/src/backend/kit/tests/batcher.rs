@@ -78,6 +78,7 @@ async fn requests_go_in_the_order_of_their_arrival_and_unwanted_ones_never() {
     let given_up = claim();
     let placed = [1, 1, 2, 3].map(|request| batcher.place(&wanted, request));
     drop(batcher.place(&wanted, 4));
+    drop(batcher.ask(8));
     drop(batcher.urgent(9));
     let unsent = batcher.place(&given_up, 5);
     given_up.step(Event::Leave);

@@ -21,3 +21,18 @@ async fn a_silent_endpoint_costs_its_head_start_and_is_then_tried_last() {
         assert_eq!((address.socket.port(), runtime.now() - began), (3, expected));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_full_server_outweighs_an_outage_and_a_refusal_outweighs_both() {
+    let runtime = Engine::on_current_runtime().unwrap().runtime;
+    let dial = async |address: Address| match address.socket.port() {
+        1 => Err::<(), _>(Error::misconfigured("refused")),
+        2 => Err(Error::server_full("full")),
+        _ => Err(Error::unavailable("down")),
+    };
+    for (ports, is_full) in [([3, 2, 4], true), ([1, 2, 3], false), ([3, 4, 5], false)] {
+        let endpoints = Endpoints::new(ports.map(|port| Endpoint::new("127.0.0.1", port)), runtime.clone());
+        let error = endpoints.connect(Duration::from_secs(3), Duration::MAX, dial).await.unwrap_err();
+        assert_eq!(error.is_server_full(), is_full, "{error}");
+    }
+}
