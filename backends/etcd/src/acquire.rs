@@ -30,14 +30,14 @@ enum Form {
 }
 
 /// Where a put left its claim.
-pub(crate) enum Standing {
+pub(crate) enum Outcome {
     Outside,
     Granted(Place),
     /// With the key directly ahead and its create revision, if they were read.
     Queued(Place, Option<(Key, i64)>),
 }
 
-impl Standing {
+impl Outcome {
     fn at(place: Place, is_granted: bool) -> Self {
         if is_granted { Self::Granted(place) } else { Self::Queued(place, None) }
     }
@@ -45,14 +45,14 @@ impl Standing {
 
 /// One name's part of a transaction: one claim, or several readers. Those share a revision, and stand in the order
 /// of their keys.
-pub(crate) struct Joining {
+pub(crate) struct Enqueue {
     form: Form,
     keys: Vec<Key>,
     /// How many operations come before the one that tells the places.
     writes: usize,
 }
 
-impl Joining {
+impl Enqueue {
     /// Adds its operations to `ops`.
     pub fn draft(
         namespace: &Namespace,
@@ -60,9 +60,11 @@ impl Joining {
         lease: &Arc<Lease>,
         ops: &mut Vec<TxnOp>,
     ) -> Option<Self> {
-        let (first, before) = (claims.first()?, ops.len());
+        let first = claims.first()?;
+        let before = ops.len();
         let queue = namespace.layout.queue(first.name());
-        let (mut puts, mut are_new) = (Vec::new(), true);
+        let mut puts = Vec::new();
+        let mut are_new = true;
         for claim in claims {
             let assignment = namespace.claims.assign(claim, &queue, lease);
             ops.extend(assignment.replaces.map(|old| TxnOp::delete(&*old, None)));
@@ -74,7 +76,8 @@ impl Joining {
         let on_lease = PutOptions::new().with_lease(lease.id);
         let puts = puts.into_iter().map(|(key, value)| TxnOp::put(&*key, value, Some(on_lease.clone())));
 
-        let (whole, is_exclusive) = (GetOptions::new().with_prefix(), first.limit() == Limit::EXCLUSIVE);
+        let whole = GetOptions::new().with_prefix();
+        let is_exclusive = first.limit() == Limit::EXCLUSIVE;
         let (form, read) = if !are_new {
             // Putting a key again keeps its create revision, and so its place.
             (Form::Anywhere, whole.with_keys_only())
@@ -101,17 +104,17 @@ impl Joining {
         &self,
         revision: i64,
         parts: &mut impl Iterator<Item = TxnOpResponse>,
-    ) -> Reply<Vec<Standing>> {
-        let standings = match (&self.form, parts.nth(self.writes)) {
+    ) -> Reply<Vec<Outcome>> {
+        let outcomes = match (&self.form, parts.nth(self.writes)) {
             (Form::IfFree, Some(TxnOpResponse::Txn(put))) => {
-                let first = Standing::Granted(Place { revision, length: Some(1) });
-                Some(vec![if put.succeeded() { first } else { Standing::Outside }])
+                let first = Outcome::Granted(Place { revision, length: Some(1) });
+                Some(vec![if put.succeeded() { first } else { Outcome::Outside }])
             }
             (Form::Behind, Some(TxnOpResponse::Get(queue))) => {
                 let place = Place { revision, length: usize::try_from(queue.count()).ok() };
                 match queue.kvs() {
-                    [_] => Some(vec![Standing::Granted(place)]),
-                    [_, ahead] => Some(vec![Standing::Queued(
+                    [_] => Some(vec![Outcome::Granted(place)]),
+                    [_, ahead] => Some(vec![Outcome::Queued(
                         place,
                         Some((ahead.key().into(), ahead.create_revision())),
                     )]),
@@ -120,55 +123,53 @@ impl Joining {
             }
             (Form::Last, Some(TxnOpResponse::Get(queue))) => {
                 let smallest = queue.kvs().first().map_or(Limit::EXCLUSIVE, |first| limit_in(first.key()));
-                let standing = |key: &Key| {
+                let outcome = |key: &Key| {
                     let behind = self.keys.iter().filter(|other| *other > key).count();
                     let length =
                         usize::try_from(queue.count()).ok()?.checked_sub(behind).filter(|it| *it > 0)?;
-                    Some(Standing::at(Place { revision, length: Some(length) }, length <= smallest.get()))
+                    Some(Outcome::at(Place { revision, length: Some(length) }, length <= smallest.get()))
                 };
-                self.keys.iter().map(standing).collect()
+                self.keys.iter().map(outcome).collect()
             }
             (Form::Anywhere, Some(TxnOpResponse::Get(mut queue))) => {
                 let mut queue = queue.take_kvs();
                 queue.sort_by_key(|entry| entry.create_revision());
                 let granted = granted_count(queue.iter().map(|entry| limit_in(entry.key())));
-                let standing = |key: &Key| {
+                let outcome = |key: &Key| {
                     let (ahead, own) = queue.iter().enumerate().find(|(_, entry)| entry.key() == &**key)?;
-                    Some(Standing::at(
+                    Some(Outcome::at(
                         Place { revision: own.create_revision(), length: None },
                         ahead < granted,
                     ))
                 };
-                self.keys.iter().map(standing).collect()
+                self.keys.iter().map(outcome).collect()
             }
             _ => None,
         };
-        standings.ok_or_else(Failure::garbled)
+        outcomes.ok_or_else(Failure::garbled)
     }
 }
 
-/// Notes what came of a put.
+/// Notes where a put has left its claim.
 pub(crate) fn end(
     Namespace { claims, .. }: &Namespace,
     claim: &Claim,
-    standing: Reply<Standing>,
-    is_stale: bool,
+    outcome: Outcome,
 ) -> Result<Placement> {
-    claims.settle(claim, &standing);
-    let (place, placement): (_, fn(u64) -> Placement) = match standing? {
-        Standing::Outside => {
+    claims.settle(claim, None);
+    let (place, is_granted) = match outcome {
+        Outcome::Outside => {
             claims.forget(claim);
-            return Ok(if is_stale { Placement::Stale } else { Placement::Busy });
+            return Ok(Placement::Busy);
         }
-        _ if is_stale => return Ok(Placement::Stale),
-        Standing::Granted(place) => (place, Placement::Granted),
-        Standing::Queued(place, ahead) => {
+        Outcome::Granted(place) => (place, true),
+        Outcome::Queued(place, ahead) => {
             if let Some((_, created)) =
                 ahead.filter(|(key, _)| limit_in(key) == Limit::EXCLUSIVE && claims.owns(key))
             {
                 claim.follows(created.cast_unsigned());
             }
-            (place, Placement::Queued)
+            (place, false)
         }
     };
     let confirmed = claims.with(claim, |entry| {
@@ -178,29 +179,25 @@ pub(crate) fn end(
         if claim.limit() == Limit::EXCLUSIVE && place.length.is_some_and(|length| length <= SHORT_QUEUE) {
             claims.note_short_queue(&entry.key);
         }
-        Some(placement(place.revision.cast_unsigned()))
+        let sequence = place.revision.cast_unsigned();
+        Some(if is_granted { Placement::Granted(sequence) } else { Placement::Queued(sequence) })
     });
     confirmed
         .flatten()
         .ok_or_else(|| Error::unavailable("the lease ran out before the claim was acknowledged"))
 }
 
-/// Commits an operation, which is given the claim's key, if the store still has the claim. Returns whether it did.
-pub(crate) async fn while_placed(
-    Namespace { cluster, claims, .. }: &Namespace,
-    claim: &Claim,
-    op: impl FnOnce(&[u8]) -> TxnOp,
-) -> Result<bool> {
-    let Some((key, Some(place))) = claims.with_live(claim, |entry| (entry.key.clone(), entry.place)) else {
-        return Ok(false);
-    };
-    let same = Compare::create_revision(&*key, CompareOp::Equal, place.revision);
-    Ok(cluster.txn(cluster.timeout, &Txn::new().when([same]).and_then([op(&key)])).await?.succeeded())
+/// A claim's key, and the comparison that holds while the store has the claim. `None` if it is not placed.
+pub(crate) fn is_still_placed(namespace: &Namespace, claim: &Claim) -> Option<(Key, Compare)> {
+    let (key, place) = namespace.claims.with_live(claim, |entry| (entry.key.clone(), entry.place))?;
+    let is_same = Compare::create_revision(&*key, CompareOp::Equal, place?.revision);
+    Some((key, is_same))
 }
 
 pub(crate) async fn amend(namespace: &Namespace, claim: &Claim, details: &str) -> Result<()> {
-    let put = |key: &[u8]| {
-        TxnOp::put(key, layout::value(claim, details), Some(PutOptions::new().with_ignore_lease()))
-    };
-    while_placed(namespace, claim, put).await.map(drop)
+    let Some((key, is_same)) = is_still_placed(namespace, claim) else { return Ok(()) };
+    let put = TxnOp::put(&*key, layout::value(claim, details), Some(PutOptions::new().with_ignore_lease()));
+    let cluster = &namespace.cluster;
+    cluster.txn(cluster.timeout, &Txn::new().when([is_same]).and_then([put])).await?;
+    Ok(())
 }

@@ -4,24 +4,27 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use leasehold_core::backend::kit::Batcher;
 use leasehold_core::backend::{
-    Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Runtime, Scan, Settings,
-    async_trait,
+    Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Review, Runtime, Scan,
+    Settings, StoreTime, async_trait,
 };
 use leasehold_core::{Consistency, Guarantees, Result};
-use tokio_util::sync::DropGuard;
 
 use crate::batch::Writer;
+use crate::inspect::QueueReads;
+use crate::marks::EtcdMarks;
 use crate::namespace::Namespace;
 use crate::wait::Waiters;
-use crate::{acquire, diagnose, inspect, record, renew};
+use crate::{acquire, diagnose, inspect, record, renew, review};
 
 /// Locks in one namespace of an etcd cluster.
 pub struct EtcdBackend {
     pub(crate) namespace: Arc<Namespace>,
     writer: Writer,
     waiters: Waiters,
-    _background: DropGuard,
+    marks: EtcdMarks,
+    queue_reads: Batcher<QueueReads>,
 }
 
 impl EtcdBackend {
@@ -32,13 +35,19 @@ impl EtcdBackend {
 
     pub(crate) fn of(namespace: Namespace) -> Self {
         let namespace = Arc::new(namespace);
-        let _background = namespace.cluster.closed.clone().drop_guard();
         Self {
-            _background,
+            queue_reads: QueueReads::batcher(&namespace.cluster),
+            marks: EtcdMarks::new(namespace.clone()),
             writer: Writer::new(namespace.clone()),
             waiters: Waiters::new(namespace.clone()),
             namespace,
         }
+    }
+}
+
+impl Drop for EtcdBackend {
+    fn drop(&mut self) {
+        self.namespace.cluster.disconnect();
     }
 }
 
@@ -71,7 +80,7 @@ impl LockBackend for EtcdBackend {
     }
 
     async fn inspect(&self, scan: &Scan) -> Result<Page> {
-        inspect::scan(&self.namespace, scan).await
+        inspect::scan(&self.namespace, &self.queue_reads, scan).await
     }
 
     async fn evict(&self, name: &str, id: ClaimId) -> Result<bool> {
@@ -83,7 +92,7 @@ impl LockBackend for EtcdBackend {
     }
 
     fn marks(&self) -> Option<&dyn Marks> {
-        Some(&*self.namespace)
+        Some(&self.marks)
     }
 
     async fn read_record(&self) -> Result<Option<Record>> {
@@ -96,6 +105,14 @@ impl LockBackend for EtcdBackend {
 
     async fn erase(&self) -> Result<()> {
         record::erase(&self.namespace).await
+    }
+
+    async fn time(&self) -> Result<Option<StoreTime>> {
+        self.namespace.cluster.time().await
+    }
+
+    async fn review(&self, noted: Option<&str>) -> Result<Review> {
+        review::review(&self.namespace, noted).await
     }
 
     async fn diagnose(&self) -> Result<Diagnosis> {

@@ -10,21 +10,24 @@ use leasehold_core::Result;
 use leasehold_core::backend::kit::{Batcher, Carrier, Job, Window};
 use leasehold_core::backend::{Claim, Limit, Placement, Record};
 
-use crate::acquire::{self, Joining, Standing};
+use crate::acquire::{self, Enqueue, Outcome};
 use crate::error::{Cause, Failure, Reply};
 use crate::layout::MAX_OPS;
 use crate::lease::Lease;
 use crate::namespace::Namespace;
 use crate::{record, release};
 
+/// How many transactions may be under way that are not full. They share one connection, and Raft commits them together.
+const PARTIAL_BATCHES: usize = 4;
+
 /// Writes this client's claims.
 pub(crate) struct Writer(Batcher<Transactions>);
 
 impl Writer {
     pub fn new(namespace: Arc<Namespace>) -> Self {
-        // One operation reads the record.
-        let (window, runtime) =
-            (Window::new(MAX_OPS - 1, namespace.cluster.timeout), namespace.runtime.clone());
+        let mut window = Window::new(MAX_OPS, namespace.cluster.timeout);
+        window.partial = PARTIAL_BATCHES;
+        let runtime = namespace.runtime.clone();
         Self(Batcher::new(Transactions { namespace, scale: AtomicUsize::new(1) }, window, runtime))
     }
 
@@ -74,8 +77,12 @@ impl Carrier for Transactions {
         record.as_ref().map_or(1, put) * self.scale.load(Relaxed)
     }
 
-    /// The puts of one transaction share its revision, which on one name only readers may.
+    /// The puts of one transaction expect one record. They share its revision, which on one name only readers may.
     fn fits(&self, batch: &[Job<Self>], Write { claim, record }: &Write) -> bool {
+        let expected = batch.iter().find_map(|job| job.request.record.as_ref());
+        if expected.zip(record.as_ref()).is_some_and(|(expected, own)| expected != own) {
+            return false;
+        }
         batch
             .iter()
             .map(|job| &job.request)
@@ -107,7 +114,7 @@ impl Carrier for Transactions {
                     .await
                 }
                 Err(failure) => {
-                    acquires.into_iter().for_each(|job| job.answer(Err(failure.error.clone())));
+                    failure.answer_all(acquires);
                     Vec::new()
                 }
             }
@@ -124,7 +131,9 @@ impl Transactions {
         if acquires.is_empty() && releases.len() <= 1 {
             return self.release_singly(releases, Ok(false)).await;
         }
-        let (mut ops, mut deletes, mut joinings) = (Vec::new(), Vec::new(), Vec::new());
+        let mut ops = Vec::new();
+        let mut deletes = Vec::new();
+        let mut enqueues = Vec::new();
         for job in releases {
             match release::begin(namespace, &job.request.claim) {
                 Some(key) => {
@@ -134,76 +143,83 @@ impl Transactions {
                 None => job.answer(Ok(Written::Deleted(true))),
             }
         }
-        let sent = deletes.len() + acquires.len();
+        if deletes.is_empty() && acquires.is_empty() {
+            return Vec::new();
+        }
         let reply = if let Some(lease) = &lease {
-            ops.push(TxnOp::get(layout.record(), None));
+            // A claim that entered the queue under an old record would be seen there, and then lose its place.
+            let expected = acquires
+                .first()
+                .and_then(|job| job.request.record.as_ref())
+                .filter(|_| layout.mutex.is_none());
+            let conditions =
+                expected.map(|expected| record::is_unchanged(layout, expected)).unwrap_or_default();
             acquires.sort_by(|left, right| left.request.claim.name().cmp(right.request.claim.name()));
             let claims: Vec<_> = acquires.iter().map(|job| &*job.request.claim).collect();
             let names = claims.chunk_by(|left, right| left.name() == right.name());
-            joinings.extend(names.filter_map(|claims| Joining::draft(namespace, claims, lease, &mut ops)));
-            lease.commit(cluster.timeout, ops).await
+            enqueues.extend(names.filter_map(|claims| Enqueue::draft(namespace, claims, lease, &mut ops)));
+            lease.commit(cluster.timeout, conditions, ops).await
         } else {
             cluster.txn(cluster.timeout, &Txn::new().and_then(ops)).await
         };
 
-        let failure = match reply.and_then(|reply| read(&reply, deletes.len(), &joinings)) {
-            Err(failure) => failure,
-            Ok((deleted, found, standings)) => {
-                for (job, deleted) in deletes.into_iter().zip(deleted) {
-                    let existed = release::end(namespace, &job.request.claim, Ok(deleted));
-                    job.answer(existed.map(Written::Deleted));
-                }
-                for (job, standing) in acquires.into_iter().zip(standings) {
-                    let Write { claim, record } = &job.request;
-                    let is_stale = layout.mutex.is_none() && record.as_deref() != found.as_ref();
-                    let placement = acquire::end(namespace, claim, Ok(standing), is_stale);
-                    job.answer(placement.map(Written::Placed));
-                }
-                return Vec::new();
-            }
+        let (deleted, outcomes) = match reply.and_then(|reply| read(&reply, deletes.len(), &enqueues)) {
+            Ok(answers) => answers,
+            Err(failure) => return self.recover(deletes, acquires, failure).await,
         };
-        deletes
-            .iter()
-            .for_each(|job| drop(release::end(namespace, &job.request.claim, Err(failure.clone()))));
-        acquires
-            .iter()
-            .for_each(|job| drop(acquire::end(namespace, &job.request.claim, Err(failure.clone()), false)));
-        let is_divisible = failure.cause == Cause::TooLarge && sent > 1;
+        for (job, deleted) in deletes.into_iter().zip(deleted) {
+            let existed = release::end(namespace, &job.request.claim, Ok(deleted));
+            job.answer(existed.map(Written::Deleted));
+        }
+        for (job, outcome) in acquires.into_iter().zip(outcomes) {
+            let placement = acquire::end(namespace, &job.request.claim, outcome);
+            job.answer(placement.map(Written::Placed));
+        }
+        Vec::new()
+    }
+
+    /// After a transaction that failed. Returns the jobs to send again.
+    async fn recover(&self, deletes: Jobs, acquires: Jobs, failure: Failure) -> Jobs {
+        for job in deletes.iter().chain(&acquires) {
+            self.namespace.claims.settle(&job.request.claim, Some(&failure));
+        }
+        if failure.cause == Cause::Stale {
+            for job in acquires {
+                self.namespace.claims.forget_if_absent(&job.request.claim);
+                job.answer(Ok(Written::Placed(Placement::Stale)));
+            }
+            return deletes;
+        }
+        let is_divisible = failure.cause == Cause::TooLarge && deletes.len() + acquires.len() > 1;
         if is_divisible {
             self.scale.fetch_max(2 * MAX_OPS / (deletes.len() + 2 * acquires.len()), Relaxed);
         }
         if is_divisible || failure.needs_new_lease() {
             return deletes.into_iter().chain(acquires).collect();
         }
+        failure.answer_all(acquires);
         // A release must not fail for what else was in its transaction.
-        let (deletes, singly) = if matches!(failure.cause, Cause::Full | Cause::Permission) {
-            (Vec::new(), deletes)
-        } else {
-            (deletes, Vec::new())
-        };
-        deletes.into_iter().chain(acquires).for_each(|job| job.answer(Err(failure.error.clone())));
-        self.release_singly(singly, Err(failure.error)).await
+        if matches!(failure.cause, Cause::Full | Cause::Permission) {
+            return self.release_singly(deletes, Err(failure.error)).await;
+        }
+        failure.answer_all(deletes);
+        Vec::new()
     }
 
     /// `if_absent` is the answer for a key that is not found, which a transaction before may have deleted.
     async fn release_singly(&self, releases: Jobs, if_absent: Result<bool>) -> Jobs {
         let deletes = releases.into_iter().map(|job| async {
             let existed = release::alone(&self.namespace, &job.request.claim).await;
-            job.answer(
-                existed.and_then(|it| if it { Ok(true) } else { if_absent.clone() }).map(Written::Deleted),
-            );
+            let existed = existed.and_then(|existed| if existed { Ok(true) } else { if_absent.clone() });
+            job.answer(existed.map(Written::Deleted));
         });
         join_all(deletes).await;
         Vec::new()
     }
 }
 
-/// What the server said to each release, of the record, and to each acquire.
-fn read(
-    reply: &TxnResponse,
-    deletes: usize,
-    joinings: &[Joining],
-) -> Reply<(Vec<bool>, Option<Record>, Vec<Standing>)> {
+/// What the server said to each release, and to each acquire.
+fn read(reply: &TxnResponse, deletes: usize, enqueues: &[Enqueue]) -> Reply<(Vec<bool>, Vec<Outcome>)> {
     let revision = reply.header().ok_or_else(Failure::garbled)?.revision();
     let mut parts = reply.op_responses().into_iter();
     let deleted = (0..deletes).map(|_| match parts.next() {
@@ -211,11 +227,9 @@ fn read(
         _ => Err(Failure::garbled()),
     });
     let deleted = deleted.collect::<Reply<_>>()?;
-    let found =
-        if let Some(TxnOpResponse::Get(reply)) = parts.next() { record::found_in(&reply) } else { None };
-    let mut standings = Vec::new();
-    for joining in joinings {
-        standings.extend(joining.read(revision, &mut parts)?);
+    let mut outcomes = Vec::new();
+    for enqueue in enqueues {
+        outcomes.extend(enqueue.read(revision, &mut parts)?);
     }
-    Ok((deleted, found, standings))
+    Ok((deleted, outcomes))
 }

@@ -2,19 +2,20 @@
 //!
 //! Keys are used again: etcd keeps every deleted key in its index until a compaction, and a read of a queue steps
 //! over all of them. That is safe only while no earlier request on the key can still arrive. So each key belongs
-//! to a *series*, and a write with an unknown outcome ends the series: none of its keys is handed out again.
+//! to a *series*, and a write with an unknown outcome ends the series: none of its keys is handed out again. So does a
+//! broken connection, as a cluster that was restored meanwhile has keys again that this client has deleted.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use leasehold_core::backend::kit::ClaimTable;
 use leasehold_core::backend::{Claim, Moment};
 use parking_lot::Mutex;
 
-use crate::error::{Failure, Reply};
-use crate::layout::{Claimant, Key, series_in};
+use crate::error::Failure;
+use crate::history::History;
+use crate::layout::{Key, KeySuffix, series_in};
 use crate::lease::Lease;
 
 /// How many keys a name has for use again. A claim that finds them all taken gets a key of its own.
@@ -59,24 +60,25 @@ pub(crate) struct Assignment {
     pub replaces: Option<Key>,
 }
 
-#[derive(Default)]
 pub(crate) struct Claims {
     table: ClaimTable<Entry>,
     /// Locked after the table, if both are.
     keys: Mutex<Keys>,
+    history: Arc<History>,
 }
 
 #[derive(Default)]
 struct Keys {
     /// The keys that must not be swept or handed out, and whether each is exclusive and joined a short queue.
     owned: BTreeMap<Key, bool>,
-    series: u64,
+    /// How many keys were left to the sweep.
+    disowned: u64,
     extra_slots: u64,
 }
 
 impl Keys {
-    fn hand_out(&mut self, claim: &Claim, queue: &str, lease: i64) -> Key {
-        let key_at = |slot| Claimant { lease, series: self.series, slot }.key(queue, claim.limit());
+    fn hand_out(&mut self, claim: &Claim, queue: &str, lease: i64, series: u64) -> Key {
+        let key_at = |slot| KeySuffix { lease, series, slot }.key(queue, claim.limit());
         let key =
             (0..REUSED_SLOTS).map(key_at).find(|key| !self.owned.contains_key(key)).unwrap_or_else(|| {
                 self.extra_slots += 1;
@@ -88,6 +90,15 @@ impl Keys {
 }
 
 impl Claims {
+    pub fn new(history: Arc<History>) -> Self {
+        Self { table: ClaimTable::default(), keys: Mutex::default(), history }
+    }
+
+    /// The series that new keys belong to.
+    fn series(&self, keys: &Keys) -> u64 {
+        keys.disowned + self.history.progress().doubts
+    }
+
     pub fn with<T>(&self, claim: &Claim, visit: impl FnOnce(&mut Entry) -> T) -> Option<T> {
         self.table.with(claim.id(), visit)
     }
@@ -100,10 +111,12 @@ impl Claims {
     /// Notes a put that is about to be sent.
     pub fn assign(&self, claim: &Claim, queue: &str, lease: &Arc<Lease>) -> Assignment {
         let repeat = |entry: &mut Entry| {
-            (entry.lease.id == lease.id).then(|| {
-                (entry.unanswered, entry.until) = (entry.unanswered + 1, lease.end());
-                Assignment { key: entry.key.clone(), is_new: false, replaces: None }
-            })
+            if entry.lease.id != lease.id {
+                return None;
+            }
+            entry.unanswered += 1;
+            entry.until = lease.end();
+            Some(Assignment { key: entry.key.clone(), is_new: false, replaces: None })
         };
         let replaces = match self.with(claim, repeat) {
             Some(Some(repeated)) => return repeated,
@@ -111,16 +124,26 @@ impl Claims {
             Some(None) => self.table.remove(claim.id()).inspect(|old| self.disown(old)).map(|old| old.key),
             None => None,
         };
-        let key = self.keys.lock().hand_out(claim, queue, lease.id);
-        let (lease, until) = (lease.clone(), lease.end());
-        let entry = Entry { key: key.clone(), lease, place: None, until, unanswered: 1, released: false };
+        let key = {
+            let mut keys = self.keys.lock();
+            let series = self.series(&keys);
+            keys.hand_out(claim, queue, lease.id, series)
+        };
+        let entry = Entry {
+            key: key.clone(),
+            lease: lease.clone(),
+            place: None,
+            until: lease.end(),
+            unanswered: 1,
+            released: false,
+        };
         self.table.insert(claim.id(), entry);
         Assignment { key, is_new: true, replaces }
     }
 
-    /// Notes the outcome of a write.
-    pub fn settle<T>(&self, claim: &Claim, outcome: &Reply<T>) {
-        if !outcome.as_ref().is_err_and(Failure::leaves_doubt) {
+    /// Notes that a write has ended, with this failure or none.
+    pub fn settle(&self, claim: &Claim, failure: Option<&Failure>) {
+        if !failure.is_some_and(Failure::may_have_applied) {
             self.with(claim, |entry| entry.unanswered = entry.unanswered.saturating_sub(1));
         }
     }
@@ -128,24 +151,36 @@ impl Claims {
     /// For a claim whose key is known to be absent.
     pub fn forget(&self, claim: &Claim) {
         match self.table.remove(claim.id()) {
-            Some(entry) if entry.unanswered == 0 => drop(self.keys.lock().owned.remove(&entry.key)),
+            Some(entry) if entry.unanswered == 0 => {
+                self.keys.lock().owned.remove(&entry.key);
+            }
             Some(entry) => self.disown(&entry),
             None => {}
         }
     }
 
+    /// Frees the key of a claim whose put was refused, unless an earlier put may have placed it.
+    pub fn forget_if_absent(&self, claim: &Claim) {
+        if self.with(claim, |entry| entry.place.is_none() && entry.unanswered == 0) == Some(true) {
+            self.forget(claim);
+        }
+    }
+
     /// Notes that an exclusive claim has few others ahead.
     pub fn note_short_queue(&self, key: &[u8]) {
-        self.keys.lock().owned.get_mut(key).into_iter().for_each(|in_short_queue| *in_short_queue = true);
+        if let Some(is_in_short_queue) = self.keys.lock().owned.get_mut(key) {
+            *is_in_short_queue = true;
+        }
     }
 
     /// Whether this client has such a claim in the queue.
     pub fn is_in_short_queue(&self, queue: &str) -> bool {
-        let (keys, from) = (self.keys.lock(), (Bound::Included(queue.as_bytes()), Bound::Unbounded));
+        let keys = self.keys.lock();
+        let from = (Bound::Included(queue.as_bytes()), Bound::Unbounded);
         keys.owned
             .range::<[u8], _>(from)
             .take_while(|(key, _)| key.starts_with(queue.as_bytes()))
-            .any(|(_, it)| *it)
+            .any(|(_, is_in_short_queue)| *is_in_short_queue)
     }
 
     pub fn owns(&self, key: &[u8]) -> bool {
@@ -154,10 +189,10 @@ impl Claims {
 
     /// Leaves a key to the sweep.
     pub fn disown(&self, entry: &Entry) {
-        entry.lease.may_have_orphans.store(true, Relaxed);
+        entry.lease.expect_orphans();
         let mut keys = self.keys.lock();
         keys.owned.remove(&entry.key);
-        keys.series += 1;
+        keys.disowned += 1;
     }
 
     /// Gives up the claims that were neither renewed nor released in time.
@@ -174,6 +209,6 @@ impl Claims {
     /// Whether a key on this client's lease is nobody's, and can never be anybody's again.
     pub fn is_orphan(&self, key: &[u8]) -> bool {
         let keys = self.keys.lock();
-        !keys.owned.contains_key(key) && series_in(key).is_some_and(|series| series < keys.series)
+        !keys.owned.contains_key(key) && series_in(key).is_some_and(|series| series < self.series(&keys))
     }
 }

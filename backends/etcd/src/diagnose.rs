@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use etcd_client::{GetOptions, LeaseGrantOptions, StatusResponse};
+use etcd_client::{GetOptions, StatusResponse};
 use futures_util::future::{join_all, join3, try_join_all};
-use leasehold_core::backend::kit::Endpoints;
 use leasehold_core::backend::{Diagnosis, Endpoint, Finding, Severity};
 use leasehold_core::{Error, Result};
 use semver::Version;
@@ -13,8 +12,8 @@ use semver::Version;
 use crate::connection::{Cluster, Connection};
 use crate::error::{Cause, FULL_ADVICE};
 use crate::layout::foreign;
-use crate::lease::random_id;
 use crate::namespace::Namespace;
+use crate::survey::{compare, open_all};
 
 /// How many foreign keys of one range are named.
 const NAMED: i64 = 20;
@@ -42,7 +41,8 @@ pub(crate) async fn diagnose(namespace: &Namespace) -> Result<Diagnosis> {
     let findings = &mut diagnosis.findings;
     findings.extend(foreign_keys?);
 
-    let (mut connections, mut statuses) = (Vec::new(), Vec::new());
+    let mut connections = Vec::new();
+    let mut statuses = Vec::new();
     for member in members.into_iter().flatten() {
         let (connection, status) = match member {
             Ok(member) => member,
@@ -61,7 +61,10 @@ pub(crate) async fn diagnose(namespace: &Namespace) -> Result<Diagnosis> {
         }
         connections.push(connection);
     }
-    findings.extend(compare(cluster, &connections).await);
+    if let Err(error) = compare(cluster, &connections).await {
+        let severity = if error.is_retryable() { Severity::Warning } else { Severity::Error };
+        findings.push(Finding::new(severity, error.to_string()));
+    }
     let versions: BTreeSet<_> = statuses.iter().map(|(_, status)| status.version()).collect();
     findings.extend(versions.iter().filter_map(|version| bugs(version)));
     let alarms: BTreeSet<_> = statuses.iter().flat_map(|(_, status)| status.errors()).collect();
@@ -74,53 +77,15 @@ pub(crate) async fn diagnose(namespace: &Namespace) -> Result<Diagnosis> {
     Ok(diagnosis)
 }
 
-/// Asks every member for a lease of the same id, which one cluster grants only once. Cluster ids would not tell: two
-/// installs with default settings have the same.
-async fn compare(cluster: &Cluster, members: &[Arc<Connection>]) -> Option<Finding> {
-    let (id, mut granters) = (random_id(), Vec::new());
-    for member in members.iter().filter(|_| members.len() > 1) {
-        let grant = member.send(cluster.timeout, |to| async move {
-            Ok(to.client.lease_client().grant(60, Some(LeaseGrantOptions::new().with_id(id))).await?)
-        });
-        match grant.await {
-            Ok(_) => granters.push(member),
-            Err(failure) if failure.error.to_string().contains("already exists") => {}
-            Err(failure) => {
-                let message = format!("whether the endpoints are one cluster is unknown: {}", failure.error);
-                return Some(Finding::new(Severity::Warning, message));
-            }
-        }
-    }
-    let revoke = |to: Arc<Connection>| async move { Ok(to.client.lease_client().revoke(id).await?) };
-    join_all(granters.iter().map(|member| member.send(cluster.timeout, revoke))).await;
-    let list =
-        Vec::from_iter(granters.iter().map(|it| format!("{} ({})", it.address, it.address.socket.ip())));
-    let message =
-        format!("{} belong to different clusters, whose locks do not exclude each other", list.join(" and "));
-    (list.len() > 1).then(|| Finding::new(Severity::Error, message))
-}
-
 /// Asks every address of an endpoint, each on a connection of its own.
 async fn members_at(
     cluster: &Cluster,
     endpoint: &Endpoint,
 ) -> Vec<Result<(Arc<Connection>, Result<StatusResponse>)>> {
-    let Cluster { runtime, timeout, .. } = cluster;
-    let sockets = match Endpoints::resolve(endpoint, runtime, *timeout).await {
-        Ok(sockets) => sockets,
-        Err(error) => return vec![Err(Error::unavailable(format_args!("{endpoint}: {error}")))],
-    };
-    let asks = sockets.into_iter().map(|socket| async move {
-        let alone = Endpoints::new([Endpoint::new(socket.ip().to_string(), socket.port())], runtime.clone());
-        let (_, connection) = alone
-            .connect(*timeout, Endpoints::HEAD_START, |mut address| {
-                address.endpoint = endpoint.clone();
-                cluster.open(address)
-            })
-            .await?;
-        let status =
-            connection.send(*timeout, |to| async move { Ok(to.client.maintenance_client().status().await?) });
-        let status = status.await.map_err(Error::from);
+    let asks = open_all(cluster, endpoint, None).await.into_iter().map(|connection| async move {
+        let connection = connection?;
+        let ask = |to: Arc<Connection>| async move { Ok(to.client.maintenance_client().status().await?) };
+        let status = connection.send(cluster.timeout, ask).await.map_err(Error::from);
         Ok((connection, status))
     });
     let mut members: Vec<Result<_>> = join_all(asks).await;
@@ -189,7 +154,8 @@ fn bugs(text: &str) -> Option<Finding> {
             format!("etcd {text} is too old; upgrade to 3.4 or later"),
         ));
     }
-    let (mut bugs, mut fixed_in) = (Vec::new(), 0);
+    let mut bugs = Vec::new();
+    let mut fixed_in = 0;
     for (bug, fixes) in BUGS {
         let fix = fixes.iter().find(|(minor, _)| (version.major, version.minor) == (3, *minor));
         if let Some((_, patch)) = fix.filter(|(_, patch)| version.patch < *patch) {
@@ -197,7 +163,8 @@ fn bugs(text: &str) -> Option<Finding> {
             fixed_in = fixed_in.max(*patch);
         }
     }
-    let (list, minor) = (bugs.join(", and "), version.minor);
+    let list = bugs.join(", and ");
+    let minor = version.minor;
     let message = format!("etcd {text} has known bugs: {list}; upgrade to 3.{minor}.{fixed_in} or later");
     (!bugs.is_empty()).then(|| Finding::new(Severity::Warning, message))
 }

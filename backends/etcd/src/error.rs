@@ -6,6 +6,7 @@ use std::iter::successors;
 use std::time::Duration;
 
 use leasehold_core::ErrorKind::{Denied, Misconfigured, Unavailable};
+use leasehold_core::backend::kit::{Carrier, Job};
 use leasehold_core::{Error, ErrorKind};
 use tonic::{Code, Status};
 
@@ -28,8 +29,12 @@ pub(crate) enum Cause {
     AuthDisabled,
     /// The lease has expired or was revoked.
     LeaseGone,
-    /// The lease is from the time of another leader.
+    /// A lease of that id has been granted already.
+    LeaseExists,
+    /// The lease is not to be renewed or put on any more, as after a change of leader. Its last renewal still counts.
     LeaseOutdated,
+    /// The record is not the one that the write expected.
+    Stale,
     /// The database has reached its quota.
     Full,
     /// The txn exceeds the server's limits.
@@ -44,7 +49,7 @@ pub(crate) const FULL_ADVICE: &str = "run a compaction and a defragmentation, di
                                       and set --auto-compaction-retention";
 
 /// etcd's messages are part of its API: its own client tells errors apart by them.
-const MESSAGES: [(&str, Cause, ErrorKind, &str); 15] = [
+const MESSAGES: [(&str, Cause, ErrorKind, &str); 12] = [
     ("invalid auth token", Cause::Token, Denied, LOGIN_ADVICE),
     ("revision of auth store is old", Cause::Token, Denied, LOGIN_ADVICE),
     ("user name is empty", Cause::Token, Denied, LOGIN_ADVICE),
@@ -52,19 +57,11 @@ const MESSAGES: [(&str, Cause, ErrorKind, &str); 15] = [
     ("permission denied", Cause::Permission, Denied, ""),
     ("authentication is not enabled", Cause::AuthDisabled, Denied, LOGIN_ADVICE),
     ("lease not found", Cause::LeaseGone, Unavailable, ""),
+    ("lease already exists", Cause::LeaseExists, Unavailable, ""),
     ("database space exceeded", Cause::Full, Unavailable, FULL_ADVICE),
     ("too many operations in txn request", Cause::TooLarge, Misconfigured, "raise --max-txn-ops"),
     ("request is too large", Cause::TooLarge, Misconfigured, "raise --max-request-bytes"),
     ("required revision has been compacted", Cause::Compacted, Unavailable, ""),
-    (
-        "invalid peer certificate",
-        Cause::Member,
-        Misconfigured,
-        "check tls.ca_file, and the endpoint's host or tls.server_name",
-    ),
-    ("BadCertificate", Cause::Member, Denied, CERTIFICATE_ADVICE),
-    ("CertificateRequired", Cause::Member, Denied, CERTIFICATE_ADVICE),
-    ("UnknownCA", Cause::Member, Denied, CERTIFICATE_ADVICE),
 ];
 
 /// A failed request.
@@ -126,10 +123,19 @@ impl Failure {
     /// reset of the connection.
     pub fn over_tls(self) -> Self {
         let message = self.error.to_string().to_lowercase();
-        if !["broken pipe", "reset", "closed"].iter().any(|it| message.contains(it)) {
+        let was_cut =
+            ["broken pipe", "reset", "closed", "canceled"].iter().any(|word| message.contains(word));
+        if self.error.kind() != Unavailable || !was_cut {
             return self;
         }
         Self::member(format_args!("{}; if that recurs, {CERTIFICATE_ADVICE}", self.error))
+    }
+
+    /// Fails every job of a batch.
+    pub fn answer_all<C: Carrier>(&self, jobs: Vec<Job<C>>) {
+        for job in jobs {
+            job.answer(Err(self.error.clone()));
+        }
     }
 
     pub fn needs_new_lease(&self) -> bool {
@@ -137,18 +143,31 @@ impl Failure {
     }
 
     /// Whether a write may have been applied, or may yet be. etcd also reports a full database of one that it applied.
-    pub fn leaves_doubt(&self) -> bool {
+    pub fn may_have_applied(&self) -> bool {
         matches!(self.cause, Cause::Member | Cause::Full)
     }
 }
 
 /// The transport wraps the telling error in several that say nothing.
-pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// Either side's refusal of the other's certificate.
+#[cfg_attr(not(feature = "tls"), expect(unused_variables))]
+fn tls_refusal(error: &(dyn std::error::Error + 'static)) -> Option<Failure> {
+    #[cfg(feature = "tls")]
+    if let Some(error) = leasehold_core::backend::kit::tls::refusal(error) {
+        return Some(Failure { cause: Cause::Member, error });
+    }
+    None
 }
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
+        if let Some(refusal) = tls_refusal(&status) {
+            return refusal;
+        }
         let message = status.source().map_or_else(|| status.message().into(), root_cause);
         Self::known(&message).unwrap_or_else(|| match status.code() {
             Code::Unauthenticated => Self { cause: Cause::Token, error: Error::new(Denied, message) },
@@ -162,7 +181,9 @@ impl From<etcd_client::Error> for Failure {
     fn from(error: etcd_client::Error) -> Self {
         let message = match error {
             etcd_client::Error::GRpcStatus(status) => return status.into(),
-            etcd_client::Error::TransportError(error) => root_cause(&error),
+            etcd_client::Error::TransportError(error) => {
+                return tls_refusal(&error).unwrap_or_else(|| Self::member(root_cause(&error)));
+            }
             other => other.to_string(),
         };
         Self::known(&message).unwrap_or_else(|| Self::member(message))

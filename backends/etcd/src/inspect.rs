@@ -1,12 +1,15 @@
 //! Reading and removing any client's claims.
 
+use std::sync::Arc;
 use std::{array, mem};
 
 use etcd_client::{Compare, CompareOp, GetOptions, KeyValue, Txn, TxnOp};
 use leasehold_core::Result;
+use leasehold_core::backend::kit::{Batcher, Carrier, Job, Window};
 use leasehold_core::backend::{ClaimId, Page, Scan, StoredClaim, StoredQueue, decode_name};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
+use crate::connection::Cluster;
 use crate::layout::{Layout, after, read_claim};
 use crate::namespace::Namespace;
 
@@ -14,13 +17,46 @@ use crate::namespace::Namespace;
 /// the span of the page before, and only then in all that is left.
 const SPANS: [u64; 3] = [2, 1 << 8, 1 << 16];
 
+const QUEUES_PER_READ: usize = 64;
+
 /// Where a listing goes on: the first key of its next page, and that of the page before.
 type Cursor = (Vec<u8>, Vec<u8>);
 
-pub(crate) async fn scan(namespace: &Namespace, scan: &Scan) -> Result<Page> {
+/// Reads the queues of several names in one request. Each run once per period looks for waiters in its queue.
+pub(crate) struct QueueReads(Arc<Cluster>);
+
+impl QueueReads {
+    pub fn batcher(cluster: &Arc<Cluster>) -> Batcher<Self> {
+        Batcher::new(
+            Self(cluster.clone()),
+            Window::new(QUEUES_PER_READ, cluster.timeout),
+            cluster.runtime.clone(),
+        )
+    }
+}
+
+impl Carrier for QueueReads {
+    type Request = String;
+    type Reply = Vec<KeyValue>;
+
+    async fn carry(&self, batch: Vec<Job<Self>>) -> Vec<Job<Self>> {
+        let queues: Vec<_> = batch.iter().map(|job| self.0.layout.queue(&job.request)).collect();
+        match self.0.get_each(&queues, GetOptions::new().with_prefix()).await {
+            Ok((_, found)) => {
+                for (job, entries) in batch.into_iter().zip(found) {
+                    job.answer(Ok(entries));
+                }
+            }
+            Err(failure) => failure.answer_all(batch),
+        }
+        Vec::new()
+    }
+}
+
+pub(crate) async fn scan(namespace: &Namespace, reads: &Batcher<QueueReads>, scan: &Scan) -> Result<Page> {
     let layout = &namespace.layout;
     let (entries, next) = match scan {
-        Scan::Name(name) => (read_queue(namespace, &layout.queue(name)).await?, None),
+        Scan::Name(name) => (reads.ask(name.clone()).await?, None),
         Scan::Prefix { prefix, cursor, size, .. } => {
             let key = |text| percent_decode_str(text).collect();
             let cursor = cursor
@@ -31,7 +67,8 @@ pub(crate) async fn scan(namespace: &Namespace, scan: &Scan) -> Result<Page> {
         }
         other => return Err(other.unsupported()),
     };
-    let (mut queues, mut strays) = (Vec::<StoredQueue>::new(), Vec::new());
+    let mut queues = Vec::<StoredQueue>::new();
+    let mut strays = Vec::new();
     for entry in &entries {
         match (read(layout, entry), queues.last_mut()) {
             (Some((name, claim)), Some(queue)) if queue.name == name => queue.claims.push(claim),
@@ -39,7 +76,9 @@ pub(crate) async fn scan(namespace: &Namespace, scan: &Scan) -> Result<Page> {
             (None, _) => strays.push(entry.key().escape_ascii().to_string()),
         }
     }
-    queues.iter_mut().for_each(|queue| queue.claims.sort_by_key(|claim| claim.sequence));
+    for queue in &mut queues {
+        queue.claims.sort_by_key(|claim| claim.sequence);
+    }
     let text = |key: &[u8]| percent_encode(key, NON_ALPHANUMERIC).to_string();
     let mut page =
         Page::new(queues, next.map(|(start, before)| format!("{} {}", text(&start), text(&before))));
@@ -64,14 +103,15 @@ async fn read_page(
     size: usize,
 ) -> Result<(Vec<KeyValue>, Option<Cursor>)> {
     let Namespace { cluster, layout, .. } = namespace;
-    let (names, size) = (layout.names(prefix), size.clamp(1, 1 << 24));
+    let names = layout.names(prefix);
+    let size = size.clamp(1, 1 << 24);
     let guess = |(start, before): &Cursor| SPANS.map(|times| extrapolate(before, start, times));
     let mut ends: Vec<_> =
         cursor.iter().flat_map(guess).flatten().filter(|end| *end < after(&names)).collect();
     ends.push(after(&names));
 
-    let (mut start, mut entries) =
-        (cursor.map_or_else(|| names.into_bytes(), |(start, _)| start), Vec::new());
+    let mut start = cursor.map_or_else(|| names.into_bytes(), |(start, _)| start);
+    let mut entries = Vec::new();
     for end in ends {
         let limit = size.saturating_sub(entries.len()).max(1) as i64;
         let options = GetOptions::new().with_range(end.clone()).with_limit(limit);
@@ -80,7 +120,8 @@ async fn read_page(
         let (true, Some(first), Some(last)) = (reply.more(), entries.first(), entries.last()) else {
             continue;
         };
-        let (first, next) = (first.key().to_vec(), [last.key(), &[0]].concat());
+        let first = first.key().to_vec();
+        let next = [last.key(), &[0]].concat();
         let Some(name) = layout.name_in(last.key()) else { return Ok((entries, Some((next, first)))) };
 
         // The limit may have cut the last queue short.

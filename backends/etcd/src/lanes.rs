@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
@@ -17,7 +16,7 @@ use parking_lot::Mutex;
 use crate::connection::Cluster;
 use crate::error::{Failure, Reply};
 use crate::layout::MAX_OPS;
-use crate::lease::{Lease, revoke, whole_seconds};
+use crate::lease::{Lease, whole_seconds};
 
 /// The claims in a full lane. One transaction takes them to an empty lease, for which nothing has to be checked.
 const ROOM: usize = MAX_OPS;
@@ -45,20 +44,21 @@ impl Lanes {
             .lock()
             .range(lanes)
             .flat_map(|(_, leases)| leases)
-            .filter(|it| !it.is_usable())
+            .filter(|lease| !lease.is_usable())
             .cloned()
             .collect()
     }
 
     /// The first lane with room for so many more claims.
     fn with_room(&self, claims: usize) -> usize {
-        if !self.cluster.has_limited_user.load(Relaxed) {
+        if !self.cluster.has_limited_user() {
             return 0;
         }
         let leases = self.leases.lock();
         // Each claim has a reference to its lease. The few others only make a lane look fuller.
-        let load =
-            |lane| leases.get(&lane).into_iter().flatten().map(|it| Arc::strong_count(it) - 1).sum::<usize>();
+        let load = |lane| {
+            leases.get(&lane).into_iter().flatten().map(|lease| Arc::strong_count(lease) - 1).sum::<usize>()
+        };
         (0..).find(|lane| load(*lane) + claims.min(ROOM) <= ROOM).unwrap_or(0)
     }
 
@@ -107,7 +107,7 @@ impl Lanes {
     /// The TTL that the server grants.
     pub async fn probe_ttl(&self) -> Reply<Duration> {
         let lease = Lease::grant(&self.cluster, 0, &self.seconds, self.cluster.timeout).await?;
-        revoke(&self.cluster, lease.id, self.cluster.timeout).await;
+        self.cluster.revoke(self.cluster.timeout, lease.id).await;
         Ok(lease.ttl)
     }
 
@@ -116,7 +116,7 @@ impl Lanes {
     pub async fn revoke_lapsed(&self, timeout: Duration) {
         let lapsed = self.earlier(..).into_iter().filter(|lease| lease.end() <= self.cluster.runtime.now());
         let revokes = lapsed.map(|lease| async move {
-            if revoke(&self.cluster, lease.id, timeout).await {
+            if self.cluster.revoke(timeout, lease.id).await {
                 self.leases.lock().entry(lease.lane).or_default().retain(|other| other.id != lease.id);
             }
         });
@@ -126,7 +126,7 @@ impl Lanes {
     /// A lease that cannot be revoked expires.
     pub async fn revoke_all(&self) {
         let all = std::mem::take(&mut *self.leases.lock());
-        join_all(all.values().flatten().map(|lease| revoke(&self.cluster, lease.id, self.cluster.timeout)))
+        join_all(all.values().flatten().map(|lease| self.cluster.revoke(self.cluster.timeout, lease.id)))
             .await;
     }
 }

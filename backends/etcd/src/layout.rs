@@ -1,9 +1,9 @@
-//! Keys and values, in version 1 of the layout.
+//! Keys and values, which layouts 1 and 2 have alike.
 //!
 //! ```text
 //! <namespace>/record                              the record's text
 //! <namespace>/claims/<name>/<limit>-<claimant>    <claim id> <details>
-//! <namespace>/marks/<name>                        <length> <term> <date> <details>
+//! <namespace>/marks/<name>                        see `marks::value`
 //! <namespace>/sealed/<lease>                      nothing
 //! <namespace>/scratch/<id>/                       the same again, for a throwaway namespace
 //! ```
@@ -53,7 +53,8 @@ impl Layout {
 
     /// The ranges of the namespace in which leasehold keeps nothing, and which no listing reads.
     pub fn gaps(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
-        let (mut gaps, mut start) = (Vec::new(), self.root.clone().into_bytes());
+        let mut gaps = Vec::new();
+        let mut start = self.root.clone().into_bytes();
         for part in ["claims/", "marks/", "record", "scratch/", "sealed/"] {
             let key = format!("{}{part}", self.root);
             let end = if part.ends_with('/') { after(&key) } else { [key.as_bytes(), &[0]].concat() };
@@ -70,6 +71,11 @@ impl Layout {
     /// While this key exists, no other is put on the lease.
     pub fn seal(&self, lease: i64) -> String {
         format!("{}{lease:x}", self.sealed)
+    }
+
+    /// The key of a name's mark. It also starts those of all names that start with this one.
+    pub fn mark(&self, name: &str) -> String {
+        [&self.marks, &*encode_name(name)].concat()
     }
 
     /// What starts the keys of every name that starts with `prefix`.
@@ -101,19 +107,21 @@ impl Layout {
 /// The first key above all that start with `prefix`, whose last byte is never the highest.
 pub(crate) fn after(prefix: &str) -> Vec<u8> {
     let mut end = prefix.as_bytes().to_vec();
-    end.last_mut().into_iter().for_each(|last| *last = last.saturating_add(1));
+    if let Some(last) = end.last_mut() {
+        *last = last.saturating_add(1);
+    }
     end
 }
 
-/// Who a key belongs to. Only the client that wrote it gives these numbers a meaning.
+/// What makes a claim's key unique.
 #[derive(Clone, Copy)]
-pub(crate) struct Claimant {
+pub(crate) struct KeySuffix {
     pub lease: i64,
     pub series: u64,
     pub slot: u64,
 }
 
-impl Claimant {
+impl KeySuffix {
     pub fn key(self, queue: &str, limit: Limit) -> Key {
         let Self { lease, series, slot } = self;
         let key = match limit {
@@ -132,6 +140,13 @@ fn fields(key: &[u8]) -> Option<impl Iterator<Item = &str>> {
 /// The series of a key, unless no client wrote it.
 pub(crate) fn series_in(key: &[u8]) -> Option<u64> {
     fields(key)?.nth(2)?.parse().ok()
+}
+
+/// The lease that a key was first put on, which tells clients apart, or 0. From 3.7 on, a read of keys alone does not
+/// tell their leases. The key of etcd's own mutex has that id and nothing else.
+pub(crate) fn lease_in(key: &[u8]) -> i64 {
+    let id = fields(key).and_then(|fields| fields.take(2).last());
+    id.and_then(|id| i64::from_str_radix(id, 16).ok()).unwrap_or(0)
 }
 
 /// The limit of a key. One that cannot be read excludes all others.
@@ -168,21 +183,27 @@ mod tests {
 
     use super::*;
 
-    const CLAIMANT: Claimant = Claimant { lease: 0xab, series: 7, slot: 2 };
+    const SUFFIX: KeySuffix = KeySuffix { lease: 0xab, series: 7, slot: 2 };
 
     #[test]
     fn a_key_gives_back_its_name_limit_and_series() {
         let layout = Layout::new("my shop", None);
-        let key = CLAIMANT.key(&layout.queue("a/b-c"), Limit::from_stored(12));
+        let key = SUFFIX.key(&layout.queue("a/b-c"), Limit::from_stored(12));
         assert_eq!(&*key, b"my%20shop/claims/a%2Fb-c/00012-ab-7-2");
         assert_eq!(layout.name_in(&key), Some("a%2Fb-c"));
         assert_eq!((limit_in(&key), series_in(&key)), (Limit::from_stored(12), Some(7)));
     }
 
     #[test]
+    fn a_key_of_either_library_gives_back_its_lease() {
+        assert_eq!(lease_in(&SUFFIX.key("a-b/", Limit::SHARED)), 0xab);
+        assert_eq!(lease_in(b"locks/a-b/694d9b"), 0x694d9b);
+    }
+
+    #[test]
     fn keys_sort_as_their_limits_do() {
         let limits = [1, 2, 10, 9_999, leasehold_core::MAX_PERMITS, 0].map(Limit::from_stored);
-        let keys = limits.map(|limit| CLAIMANT.key("q/", limit));
+        let keys = limits.map(|limit| SUFFIX.key("q/", limit));
         assert!(limits.is_sorted() && keys.is_sorted());
         assert_eq!(keys.map(|key| limit_in(&key)), limits);
     }

@@ -3,13 +3,16 @@
 //! A leader that wakes from a stall after it was replaced revokes the leases that ran out on its own clock, however
 //! often its successor has renewed them. So a lease is only renewed in the Raft term that it was granted in. It is
 //! *outdated* by the next term, and its claims go to a new lease, which the former leader has never heard of.
+//! A loss of data outdates it too: a restored lease may carry old keys that only look like those of today's claims.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::time::Duration;
 
-use etcd_client::{Compare, CompareOp, LeaseGrantOptions, PutOptions, Txn, TxnOp, TxnResponse};
+use etcd_client::{
+    Compare, CompareOp, LeaseGrantOptions, PutOptions, Txn, TxnOp, TxnOpResponse, TxnResponse,
+};
 use futures_util::future::join;
 use leasehold_core::backend::Moment;
 use parking_lot::Mutex;
@@ -18,6 +21,8 @@ use uuid::Uuid;
 
 use crate::connection::{Cluster, Connection, LeaseListing};
 use crate::error::{Cause, Failure, Reply};
+use crate::history::Progress;
+use crate::layout::Layout;
 
 /// A lease, and what is known of it.
 pub(crate) struct Lease {
@@ -26,19 +31,22 @@ pub(crate) struct Lease {
     pub lane: usize,
     /// What every member honours.
     pub ttl: Duration,
-    /// A key without an owner may be on it, or may yet arrive at any time.
-    pub may_have_orphans: AtomicBool,
     cluster: Arc<Cluster>,
     /// A Raft term that was seen before the grant.
     term: u64,
-    standing: Mutex<Standing>,
+    /// From before the grant.
+    progress: Progress,
+    expects_orphans: AtomicBool,
+    state: Mutex<State>,
 }
 
-struct Standing {
+struct State {
     /// From before the last request that restarted the TTL.
     renewed: Moment,
-    /// It is never renewed again, as that would keep the keys of claims that count as lost.
-    retired: bool,
+    /// It has run out on the client's clock. It is never renewed again, as that would keep the keys of lost claims.
+    lapsed: bool,
+    /// The server has said that it does not have it.
+    gone: bool,
     /// It is out of use. Its last renewal still counts: no leader revokes it before that has run out.
     outdated: bool,
     sealed: bool,
@@ -60,8 +68,10 @@ impl Lease {
     ) -> Reply<Self> {
         let grant = |to: Arc<Connection>| async move {
             loop {
-                let (renewed, asked, term) =
-                    (cluster.runtime.now(), seconds.load(Relaxed), to.term.load(Relaxed));
+                let renewed = cluster.runtime.now();
+                let progress = cluster.history.progress();
+                let asked = seconds.load(Relaxed);
+                let term = to.term.load(Relaxed);
                 let reply = to
                     .client
                     .lease_client()
@@ -76,10 +86,12 @@ impl Lease {
                         id: reply.id(),
                         lane,
                         ttl: Duration::from_secs(reply.ttl().try_into().unwrap_or(0)),
-                        may_have_orphans: AtomicBool::new(false),
+                        expects_orphans: AtomicBool::new(false),
+                        progress,
                         cluster: cluster.clone(),
                         term,
-                        standing: Standing { renewed, retired: false, outdated: false, sealed: false }.into(),
+                        state: State { renewed, lapsed: false, gone: false, outdated: false, sealed: false }
+                            .into(),
                     });
                 }
             }
@@ -87,21 +99,39 @@ impl Lease {
         cluster.call(timeout, grant).await
     }
 
-    /// When the lease was last renewed, unless it is retired.
+    /// When the lease was last renewed, unless it has lapsed or is gone.
     pub fn renewed(&self) -> Option<Moment> {
-        let mut standing = self.standing.lock();
+        let mut state = self.state.lock();
         // Its claims are lost by then.
-        standing.retired |= self.cluster.runtime.now() - standing.renewed >= self.ttl - self.ttl / 10;
-        (!standing.retired).then_some(standing.renewed)
+        state.lapsed |= self.cluster.runtime.now() - state.renewed >= self.ttl - self.ttl / 10;
+        (!state.lapsed && !state.gone).then_some(state.renewed)
     }
 
     /// No leader lets the lease expire before this.
     pub fn end(&self) -> Moment {
-        self.standing.lock().renewed + self.ttl
+        self.state.lock().renewed + self.ttl
     }
 
     pub fn is_outdated(&self) -> bool {
-        self.standing.lock().outdated
+        self.has_seen_loss() || self.state.lock().outdated
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.state.lock().gone
+    }
+
+    fn has_seen_loss(&self) -> bool {
+        self.cluster.history.progress().losses != self.progress.losses
+    }
+
+    /// Notes that a key without an owner may be on it, or may yet arrive at any time.
+    pub fn expect_orphans(&self) {
+        self.expects_orphans.store(true, Relaxed);
+    }
+
+    /// A cluster that was restored while the client was away has keys again that were deleted.
+    pub fn may_have_orphans(&self) -> bool {
+        self.expects_orphans.load(Relaxed) || self.cluster.history.progress().doubts != self.progress.doubts
     }
 
     pub fn is_usable(&self) -> bool {
@@ -109,32 +139,40 @@ impl Lease {
     }
 
     /// Takes the lease out of use if a failure calls for that.
-    fn heed(&self, failure: &Failure) {
-        let mut standing = self.standing.lock();
-        standing.retired |= failure.cause == Cause::LeaseGone;
-        standing.outdated |= failure.cause == Cause::LeaseOutdated;
+    fn note_failure(&self, failure: &Failure) {
+        let mut state = self.state.lock();
+        state.gone |= failure.cause == Cause::LeaseGone;
+        state.outdated |= failure.cause == Cause::LeaseOutdated;
     }
 
-    /// Commits operations that put keys on this lease, unless it is sealed.
-    pub async fn commit(&self, timeout: Duration, ops: Vec<TxnOp>) -> Reply<TxnResponse> {
-        let unsealed = Compare::create_revision(self.cluster.layout.seal(self.id), CompareOp::Equal, 0);
-        let reply = self.cluster.txn(timeout, &Txn::new().when([unsealed]).and_then(ops)).await;
-        let sealed = || Failure::new(Cause::LeaseOutdated, "the lease has been sealed");
-        reply.and_then(|it| it.succeeded().then_some(it).ok_or_else(sealed)).inspect_err(|it| self.heed(it))
+    /// Commits operations that put keys on this lease, unless it is sealed. If it is not, and one of the `conditions`
+    /// fails, the cause is [`Cause::Stale`].
+    pub async fn commit(
+        &self,
+        timeout: Duration,
+        mut conditions: Vec<Compare>,
+        ops: Vec<TxnOp>,
+    ) -> Reply<TxnResponse> {
+        let layout = &self.cluster.layout;
+        conditions.push(is_unsealed(layout, self.id));
+        let txn = Txn::new().when(conditions).and_then(ops).or_else([TxnOp::get(layout.seal(self.id), None)]);
+        let reply = match self.cluster.txn(timeout, &txn).await {
+            Ok(reply) if !reply.succeeded() => Err(match reply.op_responses().first() {
+                Some(TxnOpResponse::Get(seal)) if seal.kvs().is_empty() => {
+                    Failure::new(Cause::Stale, "the record has changed")
+                }
+                _ => Failure::new(Cause::LeaseOutdated, "the lease has been sealed"),
+            }),
+            reply => reply,
+        };
+        reply.inspect_err(|failure| self.note_failure(failure))
     }
 
-    /// Keeps a late put from taking a key back to this lease. The seal is on the lease, and goes with it.
+    /// Keeps a late put from taking a key back to this lease.
     pub async fn seal(&self, timeout: Duration) -> Reply<()> {
-        if !self.standing.lock().sealed {
-            let put = TxnOp::put(
-                self.cluster.layout.seal(self.id),
-                "",
-                Some(PutOptions::new().with_lease(self.id)),
-            );
-            match self.cluster.txn(timeout, &Txn::new().and_then([put])).await {
-                Err(failure) if failure.cause != Cause::LeaseGone => return Err(failure),
-                _ => self.standing.lock().sealed = true,
-            }
+        if !self.state.lock().sealed {
+            seal(&self.cluster, timeout, self.id).await?;
+            self.state.lock().sealed = true;
         }
         Ok(())
     }
@@ -146,13 +184,15 @@ impl Lease {
     pub async fn keep_alive(&self, timeout: Duration, with_keys: bool) -> Reply<(Moment, Vec<Bytes>)> {
         let sent = self.cluster.runtime.now();
         let kept = async {
-            self.cluster.call(timeout, |to| async move { to.keep_alive(self.id).await }).await?;
-            let listing = async { (self.list(timeout, with_keys).await, self.cluster.runtime.now()) };
-            let (term, (listing, listed)) = join(self.committed_term(timeout), listing).await;
-            if term? != self.term {
+            self.cluster.call(timeout, |to| async move { to.keep_alive(self.id, timeout).await }).await?;
+            let listing = async {
+                (self.cluster.list_lease(timeout, self.id, with_keys).await, self.cluster.runtime.now())
+            };
+            let (header, (listing, listed)) = join(self.cluster.committed_header(timeout), listing).await;
+            if header?.raft_term() != self.term || self.has_seen_loss() {
                 return Err(Failure::new(Cause::LeaseOutdated, "the leader has changed"));
             }
-            let LeaseListing { seconds, keys } = listing?;
+            let LeaseListing { seconds, keys, .. } = listing?;
             // A proxy may pass on the answer to an earlier keepalive.
             let at_most = Duration::from_secs(seconds.saturating_add(1).try_into().unwrap_or(0));
             if listed + at_most < sent + self.ttl {
@@ -160,31 +200,26 @@ impl Lease {
             }
             self.renewed()
                 .map(|_| keys)
-                .ok_or_else(|| Failure::new(Cause::LeaseGone, "the lease was renewed too late"))
+                .ok_or_else(|| Failure::new(Cause::LeaseOutdated, "the lease was renewed too late"))
         };
-        let keys = kept.await.inspect_err(|failure| self.heed(failure))?;
-        let mut standing = self.standing.lock();
-        standing.renewed = standing.renewed.max(sent);
+        let keys = kept.await.inspect_err(|failure| self.note_failure(failure))?;
+        let mut state = self.state.lock();
+        state.renewed = state.renewed.max(sent);
         Ok((sent, keys))
-    }
-
-    /// The term that a write is committed in. It deletes a key that never exists, which works on a full database and
-    /// leaves no history. A read would not do: a member that was paused, or has just loaded a snapshot, can answer it
-    /// with an earlier term.
-    async fn committed_term(&self, timeout: Duration) -> Reply<u64> {
-        let reply = self.cluster.delete(timeout, self.cluster.layout.seal(0).as_bytes()).await?;
-        Ok(reply.header().ok_or_else(Failure::garbled)?.raft_term())
-    }
-
-    pub async fn list(&self, timeout: Duration, with_keys: bool) -> Reply<LeaseListing> {
-        self.cluster.call(timeout, |to| async move { to.list_lease(self.id, with_keys).await }).await
     }
 }
 
-/// Returns whether another try would be of no use.
-pub(crate) async fn revoke(cluster: &Arc<Cluster>, id: i64, timeout: Duration) -> bool {
-    let revoke = cluster.call(timeout, |to| async move { Ok(to.client.lease_client().revoke(id).await?) });
-    !revoke.await.is_err_and(|failure| matches!(failure.cause, Cause::Member | Cause::Unsent))
+/// Puts a key on a lease that keeps all others off it, as each put asks for [`is_unsealed`]. It goes with the lease.
+pub(crate) async fn seal(cluster: &Arc<Cluster>, timeout: Duration, id: i64) -> Reply<()> {
+    let put = TxnOp::put(cluster.layout.seal(id), "", Some(PutOptions::new().with_lease(id)));
+    match cluster.txn(timeout, &Txn::new().and_then([put])).await {
+        Err(failure) if failure.cause != Cause::LeaseGone => Err(failure),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn is_unsealed(layout: &Layout, id: i64) -> Compare {
+    Compare::create_revision(layout.seal(id), CompareOp::Equal, 0)
 }
 
 /// A TTL as etcd takes it.

@@ -100,15 +100,16 @@ impl LockBackend for EtcdMutex {
             Scan::Prefix { prefix, cursor, size, .. } => (prefix, cursor, (*size).clamp(1, 1_000) as i64),
             other => return Err(other.unsupported()),
         };
-        let (cluster, first) = (&self.backend.namespace.cluster, [self.template.prefix(), prefix].concat());
+        let cluster = &self.backend.namespace.cluster;
+        let first = [self.template.prefix(), prefix].concat();
         // To etcd, a range from the zero byte to the zero byte is every key.
         let (first, end) =
             if first.is_empty() { ("\0".into(), vec![0]) } else { (first.clone(), after(&first)) };
         let start: Vec<_> =
             cursor.as_deref().map_or(first.into(), |it| percent_decode_str(it).chain([0]).collect());
-        let page = cluster
-            .get(cluster.timeout, &start, GetOptions::new().with_range(end).with_limit(size).with_keys_only())
-            .await?;
+        // The values are read too, since from 3.7 on a read of keys alone does not tell their leases.
+        let page =
+            cluster.get(cluster.timeout, &start, GetOptions::new().with_range(end).with_limit(size)).await?;
 
         let names: BTreeSet<_> = page
             .kvs()

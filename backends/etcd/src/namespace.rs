@@ -1,6 +1,7 @@
 //! What the backend's calls and background tasks share.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use leasehold_core::Result;
 use leasehold_core::backend::kit::KeyTemplate;
@@ -10,6 +11,7 @@ use crate::claims::Claims;
 use crate::connection::Cluster;
 use crate::lanes::Lanes;
 use crate::layout::Layout;
+use crate::survey::Survey;
 
 /// One client's state in one namespace.
 pub(crate) struct Namespace {
@@ -18,6 +20,9 @@ pub(crate) struct Namespace {
     pub layout: Layout,
     pub lanes: Lanes,
     pub claims: Claims,
+    pub survey: Survey,
+    /// Whether the record, when last read, kept out the clients that know only layout 1.
+    pub excludes_layout_1: AtomicBool,
 }
 
 impl Namespace {
@@ -26,6 +31,14 @@ impl Namespace {
         let mut layout = Layout::new(&settings.namespace, settings.scratch.as_deref());
         layout.mutex = mutex;
         let cluster = Cluster::new(settings, layout.clone(), runtime.clone())?;
-        Ok(Self { lanes: Lanes::new(cluster.clone()), claims: Claims::default(), runtime, cluster, layout })
+        Ok(Self {
+            lanes: Lanes::new(cluster.clone()),
+            claims: Claims::new(cluster.history.clone()),
+            survey: Survey::default(),
+            excludes_layout_1: AtomicBool::new(false),
+            runtime,
+            cluster,
+            layout,
+        })
     }
 }

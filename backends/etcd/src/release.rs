@@ -10,20 +10,25 @@ use crate::namespace::Namespace;
 /// Notes a delete that is about to be sent. There is no key if the claim was never sent, or is left to the sweep.
 pub(crate) fn begin(namespace: &Namespace, claim: &Claim) -> Option<Key> {
     namespace.claims.with(claim, |entry| {
-        (entry.released, entry.unanswered) = (true, entry.unanswered + 1);
+        entry.released = true;
+        entry.unanswered += 1;
         entry.key.clone()
     })
 }
 
 /// Notes what came of a delete.
 pub(crate) fn end(Namespace { claims, .. }: &Namespace, claim: &Claim, deleted: Reply<bool>) -> Result<bool> {
-    claims.settle(claim, &deleted);
+    claims.settle(claim, deleted.as_ref().err());
     Ok(deleted.inspect(|_| claims.forget(claim))?)
 }
 
 /// After a failure. The release of a claim that was never confirmed is not repeated for long.
 pub(crate) fn leave_to_sweep(Namespace { claims, .. }: &Namespace, claim: &Claim) {
-    claims.with(claim, |entry| entry.place.is_none().then(|| claims.disown(entry)));
+    claims.with(claim, |entry| {
+        if entry.place.is_none() {
+            claims.disown(entry);
+        }
+    });
 }
 
 /// Unlike a txn, this works when the database is full.

@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use etcd_client::{Compare, CompareOp, GetOptions, PutOptions, Txn, TxnOp, TxnOpResponse};
@@ -40,7 +39,9 @@ struct Round<'a> {
 
 /// Takes three requests a lane however many claims there are, and one more for each key in doubt.
 pub(crate) async fn renew(namespace: &Namespace, claims: &[Arc<Claim>], timeout: Duration) -> Result<()> {
-    let (round, lanes, now) = (&Round { namespace, timeout }, &namespace.lanes, namespace.runtime.now());
+    let Namespace { cluster, lanes, runtime, .. } = namespace;
+    let round = &Round { namespace, timeout };
+    let now = runtime.now();
     namespace.claims.abandon_overdue(now);
     // The first lane stays fresh between locks. Any other lapses without claims.
     let mut by_lane = BTreeMap::from([(0, (now + Duration::MAX, Vec::new()))]);
@@ -55,19 +56,19 @@ pub(crate) async fn renew(namespace: &Namespace, claims: &[Arc<Claim>], timeout:
     let mut by_lane = Vec::from_iter(&by_lane);
     by_lane.sort_by_key(|(_, (until, _))| *until);
     let renewal = async {
-        round.in_time(LANES, by_lane, |(lane, (_, claims))| round.renew(*lane, claims)).await?;
+        round.for_each_in_time(LANES, by_lane, |(lane, (_, claims))| round.renew(*lane, claims)).await?;
         // An outdated lease stays until its end, and an orphan on it would block others for as long.
         let mut outdated = lanes.earlier(..);
-        outdated.retain(|lease| lease.is_outdated() && lease.may_have_orphans.load(Relaxed));
-        let sweep =
-            |lease: Arc<Lease>| async move { round.sweep(&lease.list(timeout, true).await?.keys).await };
-        round.in_time(LANES, outdated, sweep).await
+        outdated.retain(|lease| lease.is_outdated() && lease.may_have_orphans());
+        let sweep = |lease: Arc<Lease>| async move {
+            round.sweep(&cluster.list_lease(timeout, lease.id, true).await?.keys).await
+        };
+        round.for_each_in_time(LANES, outdated, sweep).await
     };
     let (renewed, ()) = join(renewal, lanes.revoke_lapsed(timeout)).await;
 
-    // A lease is retired when the server has lost it, or else when its claims have expired already.
     for claim in claims {
-        if namespace.claims.with_live(claim, |entry| entry.lease.renewed()) == Some(None) {
+        if namespace.claims.with_live(claim, |entry| entry.lease.is_gone()) == Some(true) {
             claim.mark_removed();
         }
     }
@@ -97,21 +98,22 @@ impl Round<'_> {
 
     async fn keep_alive(&self, lane: usize, claims: &[&Claim]) -> Result<()> {
         let Some(lease) = self.namespace.lanes.current(lane) else { return Ok(()) };
-        let has_orphans = lease.may_have_orphans.load(Relaxed);
+        let has_orphans = lease.may_have_orphans();
         let (sent, keys) = match lease.keep_alive(self.timeout, has_orphans || !claims.is_empty()).await {
             Err(failure) if failure.needs_new_lease() => return Ok(()),
             kept => kept?,
         };
         let listed: HashSet<&[u8]> = keys.iter().map(|key| &key[..]).collect();
         let in_doubt = self.placed(claims, |claim, entry| {
-            let (is_on_it, exists) =
-                (entry.lease.id == lease.id, entry.unanswered == 0 && listed.contains(&*entry.key));
+            let is_on_it = entry.lease.id == lease.id;
+            let exists = entry.unanswered == 0 && listed.contains(&*entry.key);
             if is_on_it && exists {
                 entry.confirm(claim, sent);
             }
             is_on_it && !exists
         });
-        let checks = self.in_time(SINGLES, in_doubt.iter().collect(), |placed| self.check(placed, sent));
+        let checks =
+            self.for_each_in_time(SINGLES, in_doubt.iter().collect(), |placed| self.check(placed, sent));
         let (checked, swept) = join(checks, self.sweep(if has_orphans { &keys } else { &[] })).await;
         checked.and(swept)
     }
@@ -132,13 +134,16 @@ impl Round<'_> {
     async fn sweep(&self, keys: &[Bytes]) -> Result<()> {
         let Namespace { cluster, claims, .. } = self.namespace;
         let orphans = keys.iter().filter(|key| claims.is_orphan(key)).collect();
-        self.in_time(SINGLES, orphans, |key| async { Ok(cluster.delete(self.timeout, key).await.map(drop)?) })
-            .await
+        self.for_each_in_time(SINGLES, orphans, |key| async {
+            Ok(cluster.delete(self.timeout, key).await.map(drop)?)
+        })
+        .await
     }
 
-    /// Takes no request unless the leader has changed.
+    /// Takes the claims off outdated leases. Without any, it makes no request.
     async fn transfer(&self, lane: usize, claims: &[&Claim]) -> Result<()> {
-        let (lanes, mut until) = (&self.namespace.lanes, None);
+        let lanes = &self.namespace.lanes;
+        let mut until = None;
         let stranded = self.placed(claims, |claim, entry| {
             let is_stranded = entry.lease.is_outdated() && claim.loss().is_none();
             until = until.max(is_stranded.then(|| entry.lease.end()));
@@ -152,9 +157,11 @@ impl Round<'_> {
         }
         lanes.seal_earlier(lane, self.timeout).await?;
         // A key may arrive on the new lease after its claim has ended.
-        lease.may_have_orphans.store(true, Relaxed);
-        self.in_time(TRANSACTIONS, stranded.chunks(MAX_OPS).collect(), |batch| self.attach(&lease, batch))
-            .await
+        lease.expect_orphans();
+        self.for_each_in_time(TRANSACTIONS, stranded.chunks(MAX_OPS).collect(), |batch| {
+            self.attach(&lease, batch)
+        })
+        .await
     }
 
     async fn attach(&self, lease: &Arc<Lease>, batch: &[Placed<'_>]) -> Result<()> {
@@ -164,7 +171,7 @@ impl Round<'_> {
                 TxnOp::put(&**key, "", Some(PutOptions::new().with_lease(lease.id).with_ignore_value()));
             TxnOp::txn(Txn::new().when([same]).and_then([put]))
         });
-        let reply = match lease.commit(self.timeout, puts.collect()).await {
+        let reply = match lease.commit(self.timeout, Vec::new(), puts.collect()).await {
             Err(failure) if failure.cause == Cause::TooLarge && batch.len() > 1 => {
                 for half in batch.chunks(batch.len().div_ceil(2)) {
                     Box::pin(self.attach(lease, half)).await?;
@@ -189,15 +196,18 @@ impl Round<'_> {
         Ok(())
     }
 
-    /// Starts no request after `timeout`, so that the next keepalive is not held up. The next renewal goes on.
-    async fn in_time<T, F: Future<Output = Result<()>>>(
+    /// Makes a request for each item, `width` at a time. It starts none after `timeout`, so that the next keepalive is not held up.
+    /// The next renewal goes on.
+    async fn for_each_in_time<T, F: Future<Output = Result<()>>>(
         &self,
         width: usize,
         items: Vec<T>,
         request: impl Fn(T) -> F,
     ) -> Result<()> {
-        let (runtime, timeout) = (&self.namespace.runtime, self.timeout);
-        let (end, mut under_way) = (runtime.now() + timeout, FuturesUnordered::new());
+        let runtime = &self.namespace.runtime;
+        let timeout = self.timeout;
+        let end = runtime.now() + timeout;
+        let mut under_way = FuturesUnordered::new();
         for item in items {
             if under_way.len() == width {
                 under_way.try_next().await?;

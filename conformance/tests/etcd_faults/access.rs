@@ -1,7 +1,11 @@
 //! Logins, permissions and certificates.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use etcd_client::{GetOptions, Permission};
 use futures_util::future::try_join_all;
@@ -113,6 +117,24 @@ async fn calls_and_new_watches_outlive_their_token() {
 
     held.release().await.unwrap();
     assert!(standing.granted().await.is_held());
+}
+
+/// As when the process has no descriptor left to read its password with.
+#[tokio::test]
+async fn a_holder_logs_in_again_although_its_credentials_cannot_be_had() {
+    let scene = Scene::new(Topology::etcd(1).auth()).await;
+    let is_broken = Arc::new(AtomicBool::new(false));
+    let fails = is_broken.clone();
+    let locks = Locks::builder(config(&scene.table(2 * SHORT))).credentials("default", move |login| {
+        ready(if fails.load(SeqCst) { Err("too many open files".into()) } else { Ok(login) })
+    });
+    let locks = locks.build().unwrap();
+    let held = locks.lock("job").await.unwrap();
+
+    is_broken.store(true, SeqCst);
+    // This ends the user's tokens.
+    scene.admin().await.user_change_password(Credentials::CLIENT.username, PASSWORD).await.unwrap();
+    until_renewed(&held, 2 * SHORT).await;
 }
 
 #[tokio::test]
@@ -235,10 +257,10 @@ async fn check_fails_where_no_lock_of_etcds_mutex_can_be_taken_and_says_why() {
         [("shop/locks/{name}", "inside the store's namespace"), ("locks/{name}", r#""locks/""#)]
     {
         let report = crate::mutex::joined_at(&table, key).await.check().await;
-        let mut findings = report.routes.iter().flat_map(|route| &route.findings);
-        assert!(
-            findings.any(|it| it.severity == Severity::Error && it.message.contains(cause)),
-            "{report:?}"
-        );
+        let findings = report.routes.iter().flat_map(|route| &route.findings);
+        let faults =
+            findings.filter(|finding| finding.severity == Severity::Error).map(|it| it.message.clone());
+        let errors = report.stores.iter().flat_map(|store| &store.error).map(Error::to_string);
+        assert!(faults.chain(errors).any(|message| message.contains(cause)), "{report:?}");
     }
 }

@@ -39,9 +39,26 @@ async fn a_cycle_takes_two_requests_and_uses_its_key_again() {
 async fn a_try_that_finds_the_lock_busy_writes_nothing() {
     let scene = Scene::single().await;
     let _held = scene.client(LONG).await.lock("job").await.unwrap();
+    let other = scene.client(LONG).await;
+    // A client's first call may write the record.
+    other.lock("other").await.unwrap().release().await.unwrap();
     let before = scene.revision().await;
-    assert!(scene.client(LONG).await.try_lock("job").await.unwrap().is_none());
+    assert!(other.try_lock("job").await.unwrap().is_none());
     assert_eq!(scene.revision().await, before);
+}
+
+#[tokio::test]
+async fn a_claim_enters_no_queue_under_a_record_that_has_changed() {
+    let scene = Scene::single().await;
+    let locks = scene.client(LONG).await;
+    locks.lock("other").await.unwrap().release().await.unwrap();
+    let mut admin = scene.admin().await;
+    let record = admin.get("shop/record", None).await.unwrap().take_kvs().remove(0);
+    admin.put(record.key(), record.value(), None).await.unwrap();
+
+    let before = scene.revision().await;
+    let _held = locks.lock("job").await.unwrap();
+    assert_eq!(scene.revision().await, before + 1);
 }
 
 #[tokio::test]
@@ -63,7 +80,7 @@ async fn claims_that_were_never_sent_cost_no_transaction() {
     locks.lock("first").await.unwrap().release().await.unwrap();
     let (answered, mut under_way) = (Arc::new(SetOnce::new()), Vec::new());
     tap.set("Txn", Rule { held_until: Some(answered.clone()), ..Rule::default() });
-    for name in ["a", "b"] {
+    for name in ["a", "b", "c", "d"] {
         let before = tap.calls("Txn");
         under_way.push(tokio::spawn(locks.request(name).acquire()));
         until("a transaction", || tap.calls("Txn") > before).await;

@@ -13,7 +13,7 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::scene::{LONG, PROMPTLY, SHORT, Scene, until};
+use crate::scene::{LONG, NO_PAUSE, PROMPTLY, SHORT, Scene, until};
 use crate::tap::{Rule, Tap};
 
 const VALUE: &str = r#"0123456789abcdef0123456789abcde1 {"host":"web-1","pid":41,"since":1,"generation":0}"#;
@@ -80,7 +80,8 @@ async fn a_permit_far_back_finds_its_gate_in_the_history_or_else_in_the_queue() 
 async fn a_waiter_far_back_reads_part_of_the_queue_and_notices_its_eviction_at_once() {
     let scene = Scene::single().await;
     let (mut admin, leases) = (scene.admin().await, crowd(&scene, 1).await);
-    let (locks, tap) = scene.tapped(LONG, "").await;
+    let (locks, tap) = scene.tapped(LONG, NO_PAUSE).await;
+    tap.set("Range", Rule { keys_without_leases: true, ..Rule::default() });
     let waiter = scene.enqueue(&locks, "job").await;
     eventually("a gate", PROMPTLY, || async { Ok((tap.replies("Watch").len() > 1).then_some(())) })
         .await
@@ -100,7 +101,8 @@ async fn a_waiter_far_back_reads_part_of_the_queue_and_notices_its_eviction_at_o
         assert!(waiter.is_waiting());
         admin.lease_revoke(lease).await.unwrap();
     }
-    assert!(i64::from(waiter.granted().await.token()) > evicted.create_revision());
+    let _held = waiter.granted().await;
+    assert!(scene.front("job").await > evicted.create_revision());
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Version 1 of the layout, which every release must go on reading and writing.
+//! The layouts, which every release must go on reading and writing.
 
 use leasehold::backend::Severity;
 use leasehold::{ErrorKind, Mode};
@@ -6,15 +6,12 @@ use tokio::time::timeout;
 
 use crate::scene::{LONG, PROMPTLY, Scene, severity_of};
 
-/// A key, a space and a value on each line, in the order of their creation.
 const VERSION_1: &str = include_str!("layout-1.txt");
+const VERSION_2: &str = include_str!("layout-2.txt");
 
 async fn with_fixture() -> Scene {
     let scene = Scene::single().await;
-    let mut admin = scene.admin().await;
-    for (key, value) in VERSION_1.lines().map(|line| line.split_once(' ').unwrap()) {
-        admin.put(key, value, None).await.unwrap();
-    }
+    scene.load(VERSION_1).await;
     scene
 }
 
@@ -51,6 +48,46 @@ async fn claims_of_version_1_exclude_as_their_limits_say() {
         assert!(locks.evict_now("coupon/42", claim.token).await.unwrap());
     }
     assert!(locks.try_lock("coupon/42").await.unwrap().is_some());
+}
+
+#[tokio::test]
+async fn a_mark_of_version_1_is_read_and_a_new_one_is_written_alike() {
+    let scene = with_fixture().await;
+    let locks = scene.client(LONG).await;
+    assert!(locks.request("nightly").once_per(LONG).try_acquire().await.unwrap().is_none());
+    assert_eq!(locks.marks("").await.unwrap()[0].host, "web-1");
+
+    let mut leases = Vec::new();
+    for name in ["first", "second"] {
+        locks.request(name).once_per(LONG).acquire().await.unwrap().complete().await.unwrap();
+        let mark =
+            scene.admin().await.get(format!("shop/marks/{name}"), None).await.unwrap().take_kvs().remove(0);
+        let fields: Vec<_> = mark.value_str().unwrap().splitn(4, ' ').collect();
+        assert!(
+            fields[..3].iter().all(|field| field.parse::<u64>().is_ok_and(|number| number > 0)),
+            "{fields:?}"
+        );
+        leases.push(mark.lease());
+    }
+    assert_ne!(leases[0], leases[1], "older clients revoke a mark's lease to clear the mark");
+}
+
+#[tokio::test]
+async fn claims_marks_and_tokens_of_version_2_go_on_without_a_pause() {
+    const BASE: u64 = 1_767_225_600_000_000;
+    let scene = Scene::single().await;
+    let cluster_id = scene.admin().await.status().await.unwrap().header().unwrap().cluster_id();
+    scene.load(&VERSION_2.replace("CLUSTER_ID", &format!("{cluster_id:x}"))).await;
+    let locks = scene.client(LONG).await;
+
+    let claims = locks.inspect("coupon/42").await.unwrap();
+    let seen: Vec<_> = claims.iter().map(|claim| (claim.token.get(), claim.granted, &*claim.host)).collect();
+    assert_eq!(seen, [(BASE + 3, true, "web-1"), (BASE + 4, false, "web-2")]);
+    assert!(locks.try_lock("coupon/42").await.unwrap().is_none());
+    assert!(locks.try_lock("other").await.unwrap().unwrap().token() > claims[1].token);
+
+    assert!(locks.clear_mark("nightly").await.unwrap());
+    assert!(locks.request("weekly").once_per(LONG).try_acquire().await.unwrap().is_none());
 }
 
 #[tokio::test]

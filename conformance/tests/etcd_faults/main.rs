@@ -10,6 +10,7 @@ mod marks;
 mod members;
 mod mutex;
 mod quota;
+mod restores;
 mod scene;
 mod tap;
 mod terms;

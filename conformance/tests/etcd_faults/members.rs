@@ -28,7 +28,8 @@ async fn holds_and_waits_survive_a_restart_of_their_member_and_the_death_of_the_
     assert!(waiter.is_waiting());
     held.release().await.unwrap();
     let next = waiter.granted().await;
-    assert_eq!(i64::from(next.token()), queue[1].create_revision(), "it kept its claim");
+    assert!(next.is_held());
+    assert_eq!(scene.front("job").await, queue[1].create_revision(), "it kept its claim");
 }
 
 #[tokio::test]
@@ -63,7 +64,8 @@ async fn holder_and_waiter_leave_a_member_that_falls_silent() {
     others_link.member(0).silence();
     until_renewed(&held, TTL).await;
     held.release().await.unwrap();
-    assert_eq!(i64::from(waiter.granted().await.token()), queue[1].create_revision());
+    let _next = waiter.granted().await;
+    assert_eq!(scene.front("job").await, queue[1].create_revision());
 }
 
 #[tokio::test]
@@ -120,16 +122,4 @@ async fn a_restart_with_data_keeps_holds_and_rising_tokens() {
     assert!(other.lock("idle").await.unwrap().token() > before);
     assert!(other.try_lock("held").await.unwrap().is_none());
     until_renewed(&held, TTL).await;
-}
-
-#[tokio::test]
-async fn a_restart_without_data_is_a_loss_and_the_client_works_again() {
-    let scene = Scene::single().await;
-    let locks = scene.client(TTL).await;
-    let held = locks.lock("job").await.unwrap();
-
-    scene.etcd.member(0).restart_empty().await.unwrap();
-    let other = locks.lock("other").await.unwrap();
-    assert_eq!(timeout(TTL, held.lost()).await.unwrap(), Loss::Removed);
-    assert!(other.is_held());
 }

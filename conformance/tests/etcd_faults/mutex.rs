@@ -10,6 +10,7 @@ use leasehold_testbed::eventually;
 use tokio::time::timeout;
 
 use crate::scene::{LONG, PROMPTLY, SHORT, Scene, client, until_renewed};
+use crate::tap::{Rule, Tap};
 
 async fn joined(scene: &Scene, ttl: Duration) -> Locks {
     joined_at(&scene.table(ttl), "locks/{name}").await
@@ -36,7 +37,10 @@ async fn until_contenders_are(scene: &Scene, count: usize) -> Vec<String> {
 #[tokio::test]
 async fn their_holder_excludes_is_listed_and_wakes_ours() {
     let scene = Scene::single().await;
-    let (locks, key) = (joined(&scene, LONG).await, their_lock(&scene, "job", LONG).await);
+    let tap = Tap::before(scene.etcd.member(0).address()).await;
+    tap.set("Range", Rule { keys_without_leases: true, ..Rule::default() });
+    let locks = joined_at(&scene.table_through(&tap.address, LONG), "locks/{name}").await;
+    let key = their_lock(&scene, "job", LONG).await;
     assert!(locks.try_lock("job").await.unwrap().is_none());
     let (mut listing, mut listed) = (locks.list(""), Vec::new());
     while let Some(page) = listing.next_page().await.unwrap() {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use etcd_client::{Client, GetOptions, KeyValue};
+use etcd_client::{Client, GetOptions, KeyValue, PutOptions};
 use leasehold::backend::Severity;
 use leasehold::{Config, Guard, Locks, Mode};
 use leasehold_testbed::{Deployment, Link, Topology, eventually};
@@ -21,6 +21,9 @@ pub const SHORT: Duration = Duration::from_secs(2);
 
 /// Below the slow re-check of a waiter with a [`LONG`] TTL, so that only a watch wakes it in time.
 pub const PROMPTLY: Duration = Duration::from_secs(5);
+
+/// For tests that remove claims by hand, which is a loss of data to their client.
+pub const NO_PAUSE: &str = "after_data_loss = \"grant\"\n";
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -43,6 +46,11 @@ impl Scene {
 
     pub async fn client(&self, ttl: Duration) -> Locks {
         client(&self.table(ttl)).await
+    }
+
+    /// A client that goes on granting when its claims are removed by hand.
+    pub async fn unpausing(&self, ttl: Duration) -> Locks {
+        client(&(self.table(ttl) + NO_PAUSE)).await
     }
 
     /// A client behind a link of its own. `more` adds to its store's table.
@@ -86,6 +94,26 @@ impl Scene {
         let mut keys = reply.take_kvs();
         keys.sort_by_key(KeyValue::create_revision);
         keys
+    }
+
+    /// Which claim is at the front of a name's queue.
+    pub async fn front(&self, name: &str) -> i64 {
+        self.queue(name).await[0].create_revision()
+    }
+
+    pub async fn leases(&self) -> usize {
+        self.admin().await.leases().await.unwrap().leases().len()
+    }
+
+    /// Puts a fixture's keys. It has a key, a space and a value on each line, in the order of their creation. Its marks
+    /// go on a lease of an hour.
+    pub async fn load(&self, fixture: &str) {
+        let mut admin = self.admin().await;
+        let lease = admin.lease_grant(3600, None).await.unwrap().id();
+        for (key, value) in fixture.lines().map(|line| line.split_once(' ').unwrap()) {
+            let options = key.contains("/marks/").then(|| PutOptions::new().with_lease(lease));
+            admin.put(key, value, options).await.unwrap();
+        }
     }
 
     pub async fn until_queue_is(&self, name: &str, length: usize) -> Vec<KeyValue> {

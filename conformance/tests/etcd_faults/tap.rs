@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use h2::client::SendRequest;
 use h2::server::SendResponse;
@@ -25,6 +27,8 @@ pub struct Rule {
     pub in_request: Vec<u8>,
     /// The same for each reply.
     pub in_reply: Vec<u8>,
+    /// Has a read of keys alone tell no leases, as etcd does from 3.7 on.
+    pub keys_without_leases: bool,
 }
 
 /// A number in the field `tag` of a message.
@@ -48,6 +52,34 @@ struct Committed {
     succeeded: bool,
     #[prost(bytes = "bytes", repeated, tag = "3")]
     responses: Vec<Bytes>,
+}
+
+/// `RangeRequest`.
+#[derive(Message)]
+struct Range {
+    #[prost(bool, tag = "8")]
+    keys_only: bool,
+}
+
+/// `RangeResponse`, with all of its fields.
+#[derive(Message)]
+struct Found {
+    #[prost(bytes = "bytes", tag = "1")]
+    header: Bytes,
+    #[prost(bytes = "vec", repeated, tag = "2")]
+    keys: Vec<Vec<u8>>,
+    #[prost(bool, tag = "3")]
+    more: bool,
+    #[prost(int64, tag = "4")]
+    count: i64,
+}
+
+fn without_leases(reply: Bytes) -> Bytes {
+    let mut found = Found::decode(reply).unwrap();
+    for key in &mut found.keys {
+        key.extend(number(6, 0));
+    }
+    found.encode_to_vec().into()
 }
 
 #[derive(Default)]
@@ -132,7 +164,13 @@ impl Tap {
         let (head, body) = request.into_parts();
         let (answer, to_member) =
             member.ready().await?.send_request(http::Request::from_parts(head, ()), false)?;
-        tokio::spawn(pump(body, to_member, rule.in_request, drop));
+        let hides_leases = Arc::new(AtomicBool::new(false));
+        let asks_for_keys = hides_leases.clone();
+        tokio::spawn(pump(body, to_member, rule.in_request, move |message| {
+            asks_for_keys
+                .store(rule.keys_without_leases && Range::decode(&*message).unwrap().keys_only, SeqCst);
+            message
+        }));
         let (head, body) = answer.await?.into_parts();
         if let Some(released) = rule.held_until {
             released.wait().await;
@@ -140,7 +178,8 @@ impl Tap {
         let is_whole = head.headers.contains_key("grpc-status");
         let to_client = reply.send_response(http::Response::from_parts(head, ()), is_whole)?;
         pump(body, to_client, rule.in_reply, |message| {
-            self.with(&name, |method| method.replies.push(message))
+            self.with(&name, |method| method.replies.push(message.clone()));
+            if hides_leases.load(SeqCst) { without_leases(message) } else { message }
         })
         .await
     }
@@ -151,7 +190,7 @@ async fn pump(
     mut from: RecvStream,
     mut to: SendStream<Bytes>,
     more: Vec<u8>,
-    seen: impl Fn(Bytes),
+    edit: impl Fn(Bytes) -> Bytes,
 ) -> Result<()> {
     let mut buffer = BytesMut::new();
     while let Some(data) = poll_fn(|context| from.poll_data(context)).await.transpose()? {
@@ -160,10 +199,9 @@ async fn pump(
         while let Some(length) = buffer.get(1..5).map(|mut length| length.get_u32() as usize)
             && buffer.len() >= 5 + length
         {
-            let message = buffer.split_to(5 + length).split_off(5).freeze();
-            let length = u32::try_from(length + more.len())?.to_be_bytes();
+            let message = edit(buffer.split_to(5 + length).split_off(5).freeze());
+            let length = u32::try_from(message.len() + more.len())?.to_be_bytes();
             to.send_data([&[0][..], &length, &message, &more].concat().into(), false)?;
-            seen(message);
         }
     }
     match from.trailers().await? {

@@ -54,7 +54,8 @@ async fn holds_and_waits_outlive_a_revoke_of_the_lease_of_an_earlier_term() {
     until_renewed(&held, TTL).await;
     assert!(waiter.is_waiting());
     held.release().await.unwrap();
-    assert_eq!(i64::from(waiter.granted().await.token()), before[1].create_revision());
+    let _next = waiter.granted().await;
+    assert_eq!(scene.front("job").await, before[1].create_revision());
     assert_eq!(scene.etcd.keys("shop/sealed").await.unwrap(), [""; 0]);
 }
 
@@ -109,8 +110,8 @@ async fn no_claim_is_put_on_a_sealed_lease() {
 
     seal(&scene, lease).await;
     let sealed_at = scene.revision().await;
-    let second = locks.lock("second").await.unwrap();
-    assert_eq!(i64::from(second.token()), sealed_at + 1, "the refused put wrote nothing");
+    let _second = locks.lock("second").await.unwrap();
+    assert_eq!(scene.front("second").await, sealed_at + 1, "the refused put wrote nothing");
     assert_ne!(scene.queue("second").await[0].lease(), lease);
     assert!(first.is_held());
 }

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use leasehold::Mode;
 use tokio::time::timeout;
 
-use crate::scene::{LONG, PROMPTLY, Scene};
+use crate::scene::{LONG, NO_PAUSE, PROMPTLY, Scene};
 
 #[tokio::test]
 async fn a_waiter_is_woken_although_the_release_that_it_missed_was_compacted() {
@@ -28,9 +28,9 @@ async fn a_waiter_is_woken_although_the_release_that_it_missed_was_compacted() {
 async fn a_waiter_whose_key_was_deleted_is_not_granted_beside_the_next_one() {
     let scene = Scene::single().await;
     let held = scene.client(LONG).await.lock("job").await.unwrap();
-    let (locks, link) = scene.linked(LONG, "").await;
+    let (locks, link) = scene.linked(LONG, NO_PAUSE).await;
     let deleted = scene.enqueue(&locks, "job").await;
-    let next = scene.enqueue(&scene.client(LONG).await, "job").await;
+    let next = scene.enqueue(&scene.unpausing(LONG).await, "job").await;
     scene.until_watches_are(2).await;
 
     // It learns of both deletes at once.

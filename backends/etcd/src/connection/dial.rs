@@ -1,61 +1,68 @@
-//! From settings to something that can be dialled.
+//! Finds a member that answers.
 
-use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use leasehold_core::backend::{Endpoint, Settings, Tls};
-use leasehold_core::{Error, Result};
-use tonic::transport;
+use leasehold_core::Result;
+use leasehold_core::backend::kit::{Address, Dial, Endpoints};
+use leasehold_core::backend::{Runtime, Settings};
+use tokio_util::sync::CancellationToken;
 
-/// Refuses what no later login could mend.
-pub(super) fn validate(settings: &Settings) -> Result<()> {
-    if settings.path.is_some() {
-        return Err(Error::misconfigured(
-            "an etcd endpoint takes no path; use namespace to keep locks apart",
-        ));
-    }
-    if settings.password.is_some() && settings.username.is_none() {
-        return Err(Error::misconfigured("etcd needs both a username and a password, or neither"));
-    }
-    let first = settings.endpoints.first().ok_or_else(|| Error::misconfigured("etcd needs an endpoint"))?;
-    transport(first, first, settings.tls.as_ref()).map(drop)
+use super::member::Connection;
+use crate::history::History;
+use crate::layout::Layout;
+
+pub(super) struct Dialer {
+    settings: Arc<Settings>,
+    layout: Layout,
+    endpoints: Endpoints,
+    history: Arc<History>,
+    closed: CancellationToken,
+    /// As it was on the last connection.
+    pub has_limited_user: AtomicBool,
 }
 
-/// The way to one address of an endpoint. Its requests, and the certificate that it expects, name the endpoint.
-pub(super) fn transport(
-    endpoint: &Endpoint,
-    address: impl Display,
-    tls: Option<&Tls>,
-) -> Result<transport::Endpoint> {
-    let scheme = if tls.is_some() { "https" } else { "http" };
-    let uri = |target: &dyn Display| {
-        let parsed = format!("{scheme}://{target}").parse::<http::Uri>();
-        parsed.map_err(|error| Error::misconfigured(format_args!("endpoint {endpoint}: {error}")))
-    };
-    let plain = transport::Endpoint::from(uri(&address)?).origin(uri(endpoint)?);
-    let Some(tls) = tls else { return Ok(plain) };
-    secure(plain, &endpoint.host, tls)
-}
-
-#[cfg(feature = "tls")]
-fn secure(plain: transport::Endpoint, host: &str, tls: &Tls) -> Result<transport::Endpoint> {
-    use transport::{Certificate, ClientTlsConfig, Identity};
-
-    use crate::error::root_cause;
-
-    let mut config = ClientTlsConfig::new().domain_name(tls.server_name.as_deref().unwrap_or(host));
-    config = match &tls.ca {
-        Some(ca) => config.ca_certificate(Certificate::from_pem(ca)),
-        None => config.with_native_roots(),
-    };
-    if let Some(own) = &tls.identity {
-        config = config.identity(Identity::from_pem(&own.chain, own.key.expose()));
+impl Dialer {
+    pub fn new(
+        settings: Arc<Settings>,
+        layout: Layout,
+        history: Arc<History>,
+        closed: CancellationToken,
+        runtime: &Runtime,
+    ) -> Self {
+        let endpoints = Endpoints::new(settings.endpoints.clone(), runtime.clone());
+        Self { settings, layout, endpoints, history, closed, has_limited_user: AtomicBool::new(false) }
     }
-    plain.tls_config(config).map_err(|error| {
-        Error::misconfigured(format_args!("the tls settings cannot be used: {}", root_cause(&error)))
-    })
+
+    pub async fn open(&self, address: Address) -> Result<Connection> {
+        let opened =
+            Connection::open(address, self.settings.clone(), &self.layout, self.closed.child_token());
+        opened.await.map_err(|failure| {
+            let failure = failure.needing("read", &self.layout);
+            if self.settings.tls.is_some() { failure.over_tls().error } else { failure.error }
+        })
+    }
 }
 
-#[cfg(not(feature = "tls"))]
-fn secure(_: transport::Endpoint, _: &str, _: &Tls) -> Result<transport::Endpoint> {
-    Err(Error::misconfigured("TLS needs leasehold's cargo feature \"tls\""))
+impl Dial for Dialer {
+    type Connection = Connection;
+
+    async fn dial(&self) -> Result<Connection> {
+        let limit = self.settings.request_timeout;
+        let (_, connection) =
+            self.endpoints.connect(limit, Endpoints::HEAD_START, |address| self.open(address)).await?;
+        self.has_limited_user.store(connection.has_limited_user, Relaxed);
+        Ok(connection)
+    }
+
+    fn is_usable(&self, connection: &Connection) -> bool {
+        !connection.left.is_cancelled()
+    }
+
+    fn retire(&self, connection: &Connection) {
+        connection.left.cancel();
+        self.endpoints.leave(&connection.address);
+        self.history.doubt();
+    }
 }

@@ -1,7 +1,9 @@
 //! An open connection to one member, and its login.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use etcd_client::{Channel, Client, GetOptions, KvClient, ResponseHeader, WatchOptions};
@@ -9,24 +11,31 @@ use http::HeaderValue;
 use http::uri::PathAndQuery;
 use leasehold_core::Error;
 use leasehold_core::backend::kit::Address;
-use leasehold_core::backend::{Credentials, Settings};
+use leasehold_core::backend::{Credentials, Moment, Settings, StoreTime};
 use parking_lot::Mutex;
 use prost::Message;
 use prost::bytes::Bytes;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tonic::client::Grpc;
 use tonic_prost::ProstCodec;
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
-use super::dial::transport;
+use super::transport;
 use super::watch::{Watch, WatchStream};
 use crate::error::{Cause, Failure, Reply};
 use crate::layout::Layout;
 
 /// A lease's keys or a queue come in one reply, which outgrows gRPC's default limit of 4 MB.
 const ANY_SIZE: usize = usize::MAX;
+
+/// How long a connection may be silent. Balancers and firewalls forget idle ones without a word, and etcd objects to
+/// HTTP/2 pings on them.
+const QUIET: Duration = Duration::from_secs(2);
+
+/// The longest that a connection's first keepalive may lag behind another call before it counts as dropped.
+const KEEPALIVE_LAG: Duration = Duration::from_secs(1);
 
 /// The calls that one member serves.
 pub(crate) struct Connection {
@@ -36,14 +45,22 @@ pub(crate) struct Connection {
     pub term: AtomicU64,
     /// Whether the server may check a user's rights on each key, as it does for all but root.
     pub has_limited_user: bool,
-    /// When the member last answered.
-    pub(super) heard: Mutex<Instant>,
-    /// Ends its requests and watches, which would otherwise each find out in turn that it is of no use.
+    /// Cancelled when the connection breaks or is given up. That ends its requests and watches, which would otherwise
+    /// each find out in turn.
     pub(super) left: CancellationToken,
+    /// Set once a task awaits [`until_broken`](Self::until_broken).
+    pub(super) is_watched: AtomicBool,
+    /// The time that the member last told, and when it was asked.
+    pub(super) last_time: Mutex<Option<(StoreTime, Range<Moment>)>>,
+    /// When the member last answered.
+    heard: Mutex<Instant>,
+    /// Whether keepalives get through, once that is known.
+    passes_keepalives: OnceLock<bool>,
     settings: Arc<Settings>,
     pub(super) channel: Channel,
     token: Arc<Mutex<Option<HeaderValue>>>,
-    last_login: tokio::sync::Mutex<Instant>,
+    /// When the last login ended, and what it was made with.
+    last_login: tokio::sync::Mutex<(Instant, Credentials)>,
     watches: Mutex<Option<WatchStream>>,
 }
 
@@ -59,9 +76,12 @@ struct LeaseQuestion {
 /// `LeaseTimeToLiveResponse`, which etcd-client cannot read above 4 MB.
 #[derive(Message)]
 pub(crate) struct LeaseListing {
-    /// The whole seconds that are left.
+    /// The whole seconds that are left, or -1 if the lease is gone.
     #[prost(int64, tag = "3")]
     pub seconds: i64,
+    /// The TTL that it was granted with.
+    #[prost(int64, tag = "4")]
+    pub granted: i64,
     #[prost(bytes = "bytes", repeated, tag = "5")]
     pub keys: Vec<Bytes>,
 }
@@ -72,12 +92,9 @@ impl Connection {
         settings: Arc<Settings>,
         layout: &Layout,
         left: CancellationToken,
-    ) -> Reply<Arc<Self>> {
+    ) -> Reply<Self> {
         let credentials = settings.credentials().await.map_err(Failure::unsent)?;
-        // The first certificates were usable, so these may be half-way through a rotation.
-        let transport = transport(&address.endpoint, address.socket, credentials.tls.as_ref());
-        let transport =
-            transport.map_err(Failure::member)?.connect().await.map_err(etcd_client::Error::from)?;
+        let transport = transport::open(&address, credentials.tls.as_ref(), left.clone()).await?;
         let token = Arc::new(Mutex::new(None::<HeaderValue>));
         let current = token.clone();
         let add_headers = move |mut request: http::Request<_>| {
@@ -99,7 +116,10 @@ impl Connection {
             heard: Instant::now().into(),
             client: Client::from_channel(channel.clone(), None).await?,
             term: AtomicU64::new(0),
-            last_login: Instant::now().into(),
+            last_login: (Instant::now(), credentials.clone()).into(),
+            is_watched: AtomicBool::new(false),
+            last_time: Mutex::new(None),
+            passes_keepalives: OnceLock::new(),
             watches: Mutex::new(None),
             address,
             left,
@@ -117,7 +137,7 @@ impl Connection {
             header => header,
         };
         connection.term = header.ok_or_else(Failure::garbled)?.raft_term().into();
-        Ok(Arc::new(connection))
+        Ok(connection)
     }
 
     /// Returns the reply's header, if a login was needed.
@@ -152,11 +172,36 @@ impl Connection {
     /// Gets a new token, unless another request has done so since this one was `sent`.
     async fn log_in_again(&self, sent: Instant) -> Reply<()> {
         let mut last_login = self.last_login.lock().await;
-        if *last_login <= sent {
-            self.log_in(self.settings.credentials().await.map_err(Failure::unsent)?).await?;
-            *last_login = Instant::now();
+        let (time, earlier) = &*last_login;
+        if *time <= sent {
+            // Keeping a lock must need nothing that its grant did not, such as a descriptor to read a password with.
+            let credentials = self.settings.credentials().await.unwrap_or_else(|error| {
+                tracing::warn!(target: "leasehold", %error, "logging in to etcd with the earlier credentials");
+                earlier.clone()
+            });
+            self.log_in(credentials.clone()).await?;
+            *last_login = (Instant::now(), credentials);
         }
         Ok(())
+    }
+
+    /// Returns once the connection is of no more use. Until then it keeps it from falling idle, by reads of `key`.
+    pub(super) async fn until_broken(self: &Arc<Self>, key: &str, timeout: Duration) {
+        let count = &GetOptions::new().with_count_only();
+        let probe = |to: Arc<Self>| async move { Ok(to.kv().get(key, Some(count.clone())).await?) };
+        loop {
+            let heard = *self.heard.lock();
+            if self.left.run_until_cancelled(sleep_until(heard + QUIET)).await.is_none() {
+                return;
+            }
+            if *self.heard.lock() != heard {
+                continue;
+            }
+            if self.send(timeout, probe).await.is_err_and(|failure| failure.cause == Cause::Member) {
+                return;
+            }
+            *self.heard.lock() = Instant::now();
+        }
     }
 
     /// Sends a request, and once more after a new login if its token was refused.
@@ -179,7 +224,7 @@ impl Connection {
         let reply = tokio::select! {
             biased;
             reply = request => reply,
-            () = self.left.cancelled() => Err(Failure::member("the connection was given up")),
+            () = self.left.cancelled() => Err(Failure::member("the connection has closed")),
             () = sleep(timeout) => Err(Failure::no_answer(timeout)),
         };
         reply.inspect(|_| *self.heard.lock() = Instant::now()).map_err(|failure| failure.at(&self.address))
@@ -189,8 +234,7 @@ impl Connection {
         self.client.kv_client().max_decoding_message_size(ANY_SIZE)
     }
 
-    /// A lease as the leader sees it. Writes that another member has answered may be missing from its keys.
-    pub async fn list_lease(&self, id: i64, keys: bool) -> Reply<LeaseListing> {
+    pub(super) async fn list_lease(&self, id: i64, keys: bool) -> Reply<LeaseListing> {
         let mut grpc = Grpc::new(self.channel.clone()).max_decoding_message_size(ANY_SIZE);
         grpc.ready().await.map_err(Failure::member)?;
         let path = PathAndQuery::from_static("/etcdserverpb.Lease/LeaseTimeToLive");
@@ -198,8 +242,40 @@ impl Connection {
         Ok(grpc.unary(question, path, ProstCodec::default()).await?.into_inner())
     }
 
-    /// Restarts a lease's TTL.
-    pub async fn keep_alive(&self, id: i64) -> Reply<()> {
+    /// Restarts a lease's TTL, or fails as [`Cause::LeaseOutdated`] if no keepalive gets through here.
+    ///
+    /// grpc-proxy sends keepalives on without the client's login. Servers from 3.5.28 refuse those, and the proxy then
+    /// does not answer. Claims are kept all the same, by taking them to a new lease at each renewal.
+    pub async fn keep_alive(&self, id: i64, timeout: Duration) -> Reply<()> {
+        let dropped = || Failure::new(Cause::LeaseOutdated, "keepalives get no answer here");
+        let has_login = self.token.lock().is_some();
+        match self.passes_keepalives.get() {
+            Some(false) => return Err(dropped()),
+            None if has_login => {}
+            _ => return self.send_keepalive(id).await,
+        }
+        let overtaken = async {
+            self.list_lease(id, false).await?;
+            sleep(KEEPALIVE_LAG.min(timeout / 2)).await;
+            Reply::Ok(())
+        };
+        tokio::select! {
+            biased;
+            kept = self.send_keepalive(id) => {
+                kept?;
+                let _ = self.passes_keepalives.set(true);
+                Ok(())
+            }
+            Ok(()) = overtaken => {
+                if self.passes_keepalives.set(false).is_ok() {
+                    tracing::info!(target: "leasehold", member = %self.address, "keepalives get no answer, as behind grpc-proxy with a login; renewing by new leases");
+                }
+                Err(dropped())
+            }
+        }
+    }
+
+    async fn send_keepalive(&self, id: i64) -> Reply<()> {
         // Its stream stays open both ways until the answer, without which grpc-proxy gives none.
         let (_, mut replies) = self.client.lease_client().keep_alive(id).await?;
         // The server counts a stream that is cut short as a failed call.

@@ -37,8 +37,9 @@ impl WatchStream {
     /// etcd serves a watch that starts in the past only every 100 ms.
     pub fn start(&mut self, key: &[u8], options: WatchOptions) -> Watch {
         // grpc-proxy ignores the id that is asked for, and counts from 0 in the order of the requests. So does this.
-        let (id, (listener, replies)) = (self.next_id, unbounded_channel());
+        let id = self.next_id;
         self.next_id += 1;
+        let (listener, replies) = unbounded_channel();
         let options = options.with_watch_id(id);
         let _ = self.commands.send(Command::Start { id, key: key.into(), options, listener });
         Watch { id, replies, commands: self.commands.clone() }

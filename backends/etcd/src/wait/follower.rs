@@ -60,6 +60,12 @@ pub(super) struct Waiter {
     pub reply: oneshot::Sender<Result<()>>,
 }
 
+impl Waiter {
+    fn position(&self) -> Position {
+        (self.place.revision, self.key.clone())
+    }
+}
+
 /// The way to each name's follower.
 pub(super) type Inboxes = Arc<Mutex<BTreeMap<String, UnboundedSender<Waiter>>>>;
 
@@ -90,22 +96,22 @@ impl Follower {
     pub async fn run(mut self) {
         let mut pauses = PAUSES.build();
         while self.has_work() {
-            match self.go_on().await {
+            match self.wait_once().await {
                 Ok(()) => pauses = PAUSES.build(),
                 Err(Failure { error, .. }) if error.kind() == ErrorKind::Unavailable => {
                     sleep(pauses.next().unwrap_or(LINGER)).await;
                 }
                 Err(Failure { error, .. }) => {
-                    mem::take(&mut self.waiters)
-                        .into_values()
-                        .for_each(|it| drop(it.reply.send(Err(error.clone()))));
+                    for waiter in mem::take(&mut self.waiters).into_values() {
+                        let _ = waiter.reply.send(Err(error.clone()));
+                    }
                 }
             }
         }
     }
 
     /// Returns when there is nothing left to do, or it is time to start afresh.
-    async fn go_on(&mut self) -> Reply<()> {
+    async fn wait_once(&mut self) -> Reply<()> {
         let Some((first, waiter)) = self.waiters.first_key_value() else { return Ok(()) };
         let first = first.clone();
         let gate = match &self.gate {
@@ -117,9 +123,10 @@ impl Follower {
 
         // The waiters' own keys too, so that an evicted one notices.
         gate.extend(self.waiters.keys().cloned());
-        let (namespace, recheck) = (self.namespace.clone(), self.recheck);
+        let namespace = self.namespace.clone();
+        let recheck = self.recheck;
         tokio::select! {
-            opened = gate::opens(&namespace.cluster, &gate, recheck) => opened?,
+            opened = gate::until_open(&namespace.cluster, &gate, recheck) => opened?,
             () = self.waiters_change() => return Ok(()),
         }
         self.gate = Some((first, None));
@@ -128,7 +135,8 @@ impl Follower {
 
     /// Looks for a gate if the waiter may be far back, where even a short watch would be told of every newcomer.
     async fn find_gate(&self, position: &Position, waiter: &Waiter) -> Reply<Option<Vec<Position>>> {
-        let (limit, length) = (waiter.claim.limit(), waiter.place.length);
+        let limit = waiter.claim.limit();
+        let length = waiter.place.length;
         let holders = if limit == Limit::SHARED { 1 } else { limit.get() };
         if length.is_some_and(|length| length <= CROWD + holders) {
             return Ok(None);
@@ -155,11 +163,11 @@ impl Follower {
         Some(mirror)
     }
 
-    /// Takes this follower out of service if not.
+    /// Whether anyone still waits. If not, it takes this follower out of service.
     fn has_work(&mut self) -> bool {
         let mut inboxes = self.inboxes.lock();
         while let Ok(waiter) = self.inbox.try_recv() {
-            self.waiters.insert((waiter.place.revision, waiter.key.clone()), waiter);
+            self.waiters.insert(waiter.position(), waiter);
         }
         self.waiters.retain(|_, waiter| !waiter.reply.is_closed());
         if self.waiters.is_empty() {
@@ -177,7 +185,9 @@ impl Follower {
         let mut watch = self.namespace.cluster.watch(self.queue.as_bytes(), changes).await?;
         let mut mirror = self.read(GetOptions::new(), horizon).await?;
         let mut read_again = Instant::now() + self.recheck;
-        let (mut idle_until, mut near_the_front) = (None, None);
+        let mut idle_until = None;
+        // The revision of the first waiter, once it is known to need no gate.
+        let mut near_the_front = None;
         loop {
             if !self.answer(&mirror) {
                 return Ok(());
@@ -218,8 +228,12 @@ impl Follower {
         let first = OptionFuture::from(self.waiters.values_mut().next().map(|first| first.reply.closed()));
         tokio::select! {
             biased;
-            Some(waiter) = self.inbox.recv() => drop(self.waiters.insert((waiter.place.revision, waiter.key.clone()), waiter)),
-            Some(()) = first => drop(self.waiters.pop_first()),
+            Some(waiter) = self.inbox.recv() => {
+                self.waiters.insert(waiter.position(), waiter);
+            }
+            Some(()) = first => {
+                self.waiters.pop_first();
+            }
             else => pending().await,
         }
     }
@@ -234,7 +248,9 @@ impl Follower {
         for (position, waiter) in mem::take(&mut self.waiters) {
             match verdict(&waiter) {
                 _ if waiter.reply.is_closed() => {}
-                Verdict::Waiting => drop(self.waiters.insert(position, waiter)),
+                Verdict::Waiting => {
+                    self.waiters.insert(position, waiter);
+                }
                 verdict => {
                     if verdict == Verdict::Removed {
                         waiter.claim.mark_removed();
@@ -249,7 +265,7 @@ impl Follower {
     async fn read(&self, options: GetOptions, horizon: Option<i64>) -> Reply<Mirror> {
         let keys = options.with_prefix().with_keys_only().with_max_create_revision(horizon.unwrap_or(0));
         let cluster = &self.namespace.cluster;
-        let _turn = cluster.looks.acquire().await;
+        let _permit = cluster.waiter_permits.acquire().await;
         let reply = cluster.get(cluster.timeout, self.queue.as_bytes(), keys).await?;
         // Nobody may ever release a foreign key.
         let first = self
@@ -263,7 +279,7 @@ impl Follower {
         {
             return Err(Failure::unsent(foreign(entry.key())));
         }
-        let keys = reply.kvs().iter().map(|entry| (entry.key(), entry.create_revision(), entry.lease()));
+        let keys = reply.kvs().iter().map(|entry| (entry.key(), entry.create_revision()));
         let mirror = Mirror::new(reply.header().ok_or_else(Failure::garbled)?.revision(), horizon, keys);
         Ok(if reply.more() { mirror.sampled_from(reply.count().unsigned_abs() as usize) } else { mirror })
     }
@@ -275,7 +291,7 @@ fn apply(mirror: &mut Mirror, changes: &WatchResponse) {
         // A deleted key has no create revision.
         match entry.create_revision() {
             0 => mirror.delete(entry.mod_revision(), entry.key()),
-            created => mirror.put(entry.mod_revision(), entry.key(), created, entry.lease()),
+            created => mirror.put(entry.mod_revision(), entry.key(), created),
         }
     }
 }

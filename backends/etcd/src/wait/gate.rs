@@ -15,7 +15,7 @@ use crate::error::{Cause, Reply};
 const COMPARED: usize = 8;
 
 /// Returns once one of the keys has gone. `recheck` is the time between the reads that make up for a lost event.
-pub(crate) async fn opens(cluster: &Arc<Cluster>, keys: &[Position], recheck: Duration) -> Reply<()> {
+pub(crate) async fn until_open(cluster: &Arc<Cluster>, keys: &[Position], recheck: Duration) -> Reply<()> {
     // A put only takes a key to another lease.
     let deletes = WatchOptions::new().with_filters([WatchFilterType::NoPut]);
     let mut watches = try_join_all(keys.iter().map(|(_, key)| cluster.watch(key, deletes.clone()))).await?;
@@ -33,7 +33,7 @@ async fn all_stand(cluster: &Arc<Cluster>, keys: &[Position]) -> Reply<bool> {
     // Without an operation, a member would answer by itself, however far it lags.
     let read = keys.first().map(|(_, key)| TxnOp::get(&**key, Some(GetOptions::new().with_count_only())));
     let txn = Txn::new().when(Vec::from_iter(same)).and_then(Vec::from_iter(read));
-    let _turn = cluster.looks.acquire().await;
+    let _permit = cluster.waiter_permits.acquire().await;
     match cluster.txn(cluster.timeout, &txn).await {
         // A full database refuses even this transaction.
         Err(failure) if failure.cause == Cause::Full => {

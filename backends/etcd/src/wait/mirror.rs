@@ -7,7 +7,7 @@ use leasehold_core::backend::kit::blockers;
 use leasehold_core::backend::{Limit, granted_count};
 
 use crate::claims::Place;
-use crate::layout::{Key, limit_in};
+use crate::layout::{Key, lease_in, limit_in};
 
 /// How many waiting clients may follow a queue change by change. Those further back wait at a gate.
 pub(super) const CROWD: usize = 32;
@@ -20,6 +20,7 @@ pub(super) type Position = (i64, Key);
 
 struct Member {
     limit: Limit,
+    /// Stands for its client.
     lease: i64,
     /// The length of this copy when the key joined it by an event.
     joined_at_length: Option<usize>,
@@ -47,12 +48,8 @@ pub(super) struct Mirror {
 }
 
 impl Mirror {
-    /// From each key with its create revision and lease.
-    pub fn new<'a>(
-        read_at: i64,
-        horizon: Option<i64>,
-        keys: impl Iterator<Item = (&'a [u8], i64, i64)>,
-    ) -> Self {
+    /// From each key with its create revision.
+    pub fn new<'a>(read_at: i64, horizon: Option<i64>, keys: impl Iterator<Item = (&'a [u8], i64)>) -> Self {
         // With a horizon only deletes are watched, which are half of the changes.
         let reach = if horizon.is_some() { 2 * CROWD } else { CROWD };
         let mut mirror = Self {
@@ -63,8 +60,8 @@ impl Mirror {
             queue: BTreeMap::new(),
             created: HashMap::new(),
         };
-        for (key, created, lease) in keys {
-            mirror.insert(key, created, lease, None);
+        for (key, created) in keys {
+            mirror.insert(key, created, None);
         }
         mirror
     }
@@ -74,16 +71,17 @@ impl Mirror {
         Self { reach: self.reach * self.queue.len() / length.max(1), ..self }
     }
 
-    fn insert(&mut self, key: &[u8], created: i64, lease: i64, joined_at_length: Option<usize>) {
-        let (limit, key) = (limit_in(key), Key::from(key));
+    fn insert(&mut self, key: &[u8], created: i64, joined_at_length: Option<usize>) {
+        let member = Member { limit: limit_in(key), lease: lease_in(key), joined_at_length };
+        let key = Key::from(key);
         self.created.insert(key.clone(), created);
-        self.queue.insert((created, key), Member { limit, lease, joined_at_length });
+        self.queue.insert((created, key), member);
     }
 
-    pub fn put(&mut self, revision: i64, key: &[u8], created: i64, lease: i64) {
+    pub fn put(&mut self, revision: i64, key: &[u8], created: i64) {
         if revision > self.read_at && self.covers(created) && self.created.get(key) != Some(&created) {
             self.delete(revision, key);
-            self.insert(key, created, lease, Some(self.queue.len() + 1));
+            self.insert(key, created, Some(self.queue.len() + 1));
         }
     }
 
@@ -147,7 +145,8 @@ impl Mirror {
 
     /// A part of the queue, without the claims of its last `clients` clients.
     fn beyond(&self, clients: usize, part: impl RangeBounds<Position>) -> Vec<(&Position, &Member)> {
-        let (mut claims, mut near) = (Vec::from_iter(self.queue.range(part)), HashSet::new());
+        let mut claims = Vec::from_iter(self.queue.range(part));
+        let mut near = HashSet::new();
         let far = claims.iter().rposition(|(_, member)| near.insert(member.lease) && near.len() > clients);
         claims.truncate(far.map_or(0, |last| last + 1));
         claims
@@ -157,16 +156,16 @@ impl Mirror {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layout::Claimant;
+    use crate::layout::KeySuffix;
 
     /// The claim that client `number` put at revision `number`.
     fn claim(number: i64, limit: u32) -> Position {
-        (number, Claimant { lease: number, series: 0, slot: 0 }.key("q/", Limit::from_stored(limit)))
+        (number, KeySuffix { lease: number, series: 0, slot: 0 }.key("q/", Limit::from_stored(limit)))
     }
 
     fn mirror(claims: &[Position]) -> Mirror {
         let last = claims.last().map_or(0, |claim| claim.0);
-        Mirror::new(last, None, claims.iter().map(|(number, key)| (&**key, *number, *number)))
+        Mirror::new(last, None, claims.iter().map(|(number, key)| (&**key, *number)))
     }
 
     fn judge(mirror: &Mirror, (revision, key): &Position, length: Option<usize>) -> Verdict {
@@ -179,7 +178,7 @@ mod tests {
         let mut copy = mirror(std::slice::from_ref(&holder));
         copy.delete(2, &holder.1);
         assert_eq!(judge(&copy, &waiter, Some(1)), Verdict::Waiting);
-        copy.put(3, &waiter.1, 3, 3);
+        copy.put(3, &waiter.1, 3);
         assert_eq!(judge(&copy, &waiter, Some(1)), Verdict::Granted);
         assert_eq!(judge(&copy, &waiter, Some(2)), Verdict::Unreliable);
     }
@@ -189,7 +188,7 @@ mod tests {
         let claims = [claim(1, 1), claim(2, 1)];
         let mut copy = mirror(&claims);
         copy.delete(3, &claims[1].1);
-        copy.put(4, &claims[1].1, 4, 2);
+        copy.put(4, &claims[1].1, 4);
         copy.delete(5, &claims[0].1);
         assert_eq!(judge(&copy, &claims[1], None), Verdict::Removed);
     }
@@ -197,8 +196,8 @@ mod tests {
     #[test]
     fn a_copy_of_the_front_does_not_judge_a_later_claim() {
         let (front, later) = (claim(1, 1), claim(3, 1));
-        let mut copy = Mirror::new(2, Some(1), [(&*front.1, 1, 1)].into_iter());
-        copy.put(3, &later.1, 3, 3);
+        let mut copy = Mirror::new(2, Some(1), [(&*front.1, 1)].into_iter());
+        copy.put(3, &later.1, 3);
         copy.delete(4, &front.1);
         assert_eq!(judge(&copy, &later, None), Verdict::Unreliable);
     }

@@ -27,11 +27,10 @@ impl Waiters {
     pub async fn wait(&self, claim: &Arc<Claim>) -> Result<()> {
         let Some((key, Some(place))) = self.namespace.claims.with(claim, |it| (it.key.clone(), it.place))
         else {
-            claim.mark_removed();
-            return Ok(());
+            return Err(Error::unavailable("the claim's lease has run out"));
         };
         let (reply, answer) = oneshot::channel();
-        self.hand_over(
+        self.send_to_follower(
             claim.name(),
             Waiter { claim: claim.clone(), key, place, since: Instant::now(), reply },
         );
@@ -39,7 +38,7 @@ impl Waiters {
     }
 
     /// Sends under the lock, which a follower takes to see that its inbox is empty before it ends.
-    fn hand_over(&self, name: &str, waiter: Waiter) {
+    fn send_to_follower(&self, name: &str, waiter: Waiter) {
         let mut inboxes = self.inboxes.lock();
         let inbox = inboxes.entry(name.into()).or_insert_with(|| {
             let (sender, inbox) = mpsc::unbounded_channel();

@@ -1,12 +1,14 @@
 //! etcd.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
 use std::time::Duration;
 
 use etcd_client::{Client, ConnectOptions, GetOptions, Permission};
 
 use super::setting;
-use crate::sandbox::Launch;
+use crate::sandbox::{Launch, missing};
 use crate::site::Site;
 use crate::{Credentials, Member, Result, Tls};
 
@@ -58,10 +60,14 @@ pub(crate) fn launch(site: &Site, index: usize) -> Launch {
 impl Member {
     /// A new client of this etcd member alone, with every right.
     pub async fn etcd(&self) -> Result<Client> {
+        self.admin_at(&self.plain_address()).await
+    }
+
+    async fn admin_at(&self, address: &str) -> Result<Client> {
         let Credentials { username, password } = Credentials::ADMIN;
         let options =
             if self.site.topology.auth { options().with_user(username, password) } else { options() };
-        Ok(Client::connect([self.plain_address()], Some(options)).await?)
+        Ok(Client::connect([address], Some(options)).await?)
     }
 
     /// Starts `etcd grpc-proxy` before this member. Returns its `host:port`, and the reservation of that port. It ends
@@ -73,10 +79,38 @@ impl Member {
         let launch =
             Launch { args: args.split(' ').map(str::to_owned).collect(), ..launch(&self.site, self.index()) };
         let process = self.site.sandbox.spawn(&launch, &self.folder().with_extension("proxy.log"))?;
-        let serves =
-            || async { Ok(Some(Client::connect([&address], Some(options())).await?.status().await?)) };
+        let serves = || async { Ok(Some(self.admin_at(&address).await?.status().await?)) };
         crate::eventually("the proxy to serve", crate::runtime::PATIENCE, serves).await?;
         Ok((address, (port, process)))
+    }
+
+    /// Takes a snapshot of this etcd member, which asks for no login, for [`etcd_restore`](Self::etcd_restore).
+    pub fn etcd_snapshot(&self) -> Result<()> {
+        let endpoint = format!("--endpoints=http://{}", self.plain_address());
+        self.etcdctl(&[&endpoint, "snapshot", "save", "snapshot.db"])
+    }
+
+    /// Restores a lone etcd member from its snapshot, and starts it. A `token` gives it another cluster id.
+    pub async fn etcd_restore(&self, token: Option<&str>) -> Result<()> {
+        self.kill();
+        fs::remove_dir_all(self.folder().join("data"))?;
+        let token = token.map(|token| format!("--initial-cluster-token={token}"));
+        let endpoint = format!("--endpoints=http://{}", self.plain_address());
+        let describes_member =
+            |arg: &&String| ["--name=", "--data-dir=", "--initial-"].iter().any(|flag| arg.starts_with(flag));
+        let mut args = vec![&*endpoint, "snapshot", "restore", "snapshot.db"];
+        args.extend(self.launch.args.iter().filter(describes_member).chain(&token).map(String::as_str));
+        self.etcdctl(&args)?;
+        self.restart().await
+    }
+
+    fn etcdctl(&self, args: &[&str]) -> Result<()> {
+        let output = Command::new("etcdctl").args(args).current_dir(self.folder()).output();
+        let output = output.map_err(|error| missing("etcdctl", "etcd-client", &error))?;
+        if !output.status.success() {
+            return Err(format!("etcdctl failed: {}", String::from_utf8_lossy(&output.stderr)).into());
+        }
+        Ok(())
     }
 
     /// One of this etcd member's Prometheus metrics, summed over its labels.
