@@ -160,6 +160,20 @@ async fn a_newcomer_waits_after_a_failover_in_a_cluster() {
 }
 
 #[tokio::test]
+async fn the_pause_of_a_cluster_also_covers_an_old_primary_that_stops_late() {
+    let scene = Scene::new(Topology::redis_cluster(1)).await;
+    scene.client(SHORT).await.lock("earlier").await.unwrap().release().await.unwrap();
+    let (name, primary) = name_away_from_the_record(&scene).await;
+    let successor = scene.redis.member(scene.redis.fail_over_from(primary).await.unwrap());
+    successor.redis_command::<()>("CONFIG SET cluster-node-timeout 200000").await.unwrap();
+    let pause = scene.client(SHORT).await.try_lock(name).await.unwrap_err().paused_for().unwrap();
+    assert!((90..=104).contains(&pause.as_secs()), "{pause:?}");
+
+    successor.redis_command::<()>("ACL SETUSER default -config").await.unwrap();
+    assert!(findings(&scene.client(SHORT).await, Severity::Unknown).await.contains("cluster-node-timeout"));
+}
+
+#[tokio::test]
 async fn a_newcomer_waits_after_any_one_node_of_a_cluster_is_flushed() {
     let trial = async |has_record: bool| {
         let scene = Scene::new(Topology::redis_cluster(0)).await;
@@ -186,6 +200,23 @@ async fn a_slot_that_moves_to_a_clock_that_is_ahead_frees_no_lock_early() {
     let held = hold_unaware(&holder, "job").await;
     scene.redis.move_slot(slot, 1).await.unwrap();
     assert_granted_only_after(&held, &scene.client(SHORT).await).await;
+}
+
+#[tokio::test]
+async fn a_waiter_does_not_take_the_grant_that_an_early_expiry_publishes() {
+    let scene = Scene::new(Topology::redis_cluster(0).clock_ahead(1, Duration::from_secs(40))).await;
+    let slot = scene.redis.slot_of("shop:{26}:").await.unwrap();
+    let holder = scene.linked(PATIENCE, "").await;
+    let held = hold_unaware(&holder, "job").await;
+    let waiter = Waiter::enqueue(&scene.client(LONG).await, "job").await;
+    // By then it has subscribed and asked once more, and will not speak to any server for long.
+    sleep(Duration::from_millis(500)).await;
+    scene.redis.move_slot(slot, 1).await.unwrap();
+
+    // This try finds the holder's claim expired, and so grants the waiter.
+    assert!(!matches!(scene.client(SHORT).await.try_lock("job").await, Ok(Some(_))));
+    sleep(Duration::from_secs(1)).await;
+    assert!(held.is_held() && waiter.is_waiting());
 }
 
 #[tokio::test]

@@ -20,14 +20,16 @@ pub(super) async fn findings(
         return (None, vec![(Severity::Unknown, gap.into())]);
     };
     let version = |key, product| info.get::<String>(key).map(|number| format!("{product} {number}"));
-    let mut command = redis::cmd("CONFIG");
-    command.arg("GET").arg("appendfsync");
-    let config: Option<HashMap<String, String>> = pool.query(Request::at(server, command)).await.ok();
-    let fsync = config.and_then(|mut config| config.remove("appendfsync"));
+    let fsync = setting(pool, server, "appendfsync").await;
+    let is_cluster_node = info.get::<u8>("cluster_enabled") == Some(1);
+    let hides_timeout = is_cluster_node && setting(pool, server, "cluster-node-timeout").await.is_none();
+    let timeout_gap = "cluster-node-timeout may not be read, so the pause after a failover takes it for 15 s; if it \
+                       is longer, allow +config|get";
     let remarks = [
         age(&info),
         role(&info, pool.servers.layout.shards() > 1),
         identity(&info),
+        hides_timeout.then(|| (Severity::Unknown, timeout_gap.into())),
         eviction(&info, pool.servers.prevents_loss()),
         persistence(&info, fsync.as_deref()),
         replicas(&info, pool.servers.min_replicas),
@@ -36,6 +38,12 @@ pub(super) async fn findings(
         version("valkey_version", "Valkey").or_else(|| version("redis_version", "Redis")),
         remarks.into_iter().flatten().collect(),
     )
+}
+
+async fn setting(pool: &Pool, server: &Arc<Endpoint>, name: &str) -> Option<String> {
+    let mut command = redis::cmd("CONFIG");
+    command.arg("GET").arg(name);
+    pool.query::<HashMap<String, String>>(Request::at(server, command)).await.ok()?.remove(name)
 }
 
 type Remark = Option<(Severity, String)>;
