@@ -1,6 +1,6 @@
 //! Sessions that are clamped, idle, replaced, left behind or full.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use leasehold::backend::Severity;
@@ -222,6 +222,25 @@ async fn the_idle_connection_of_a_long_session_is_not_forgotten() -> Outcome {
     locks.lock("stock").await?.release().await?;
     assert_eq!(link.sent().connections, 1);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_client_that_is_refused_a_connection_waits_for_one_within_its_limit() -> Outcome {
+    let servers = Deployment::start(Topology::zookeeper(1).args(["maxClientCnxns=1"])).await?;
+    let table = servers.store_table("shop", LONG_TTL);
+    let occupant = client(&table).await?;
+    occupant.request("other").wait(PATIENCE).acquire().await?.release().await?;
+
+    let locks = client(&(table + "retry_attempts = 0\n")).await?;
+    let began = Instant::now();
+    let waiter = Waiter(tokio::spawn(locks.request("stock").wait(PATIENCE).acquire()));
+    let error = locks.request("brief").wait(TTL).acquire().await.err().ok_or("it was let in")?;
+    assert!(began.elapsed() >= TTL / 2, "it gave up after {:?}: {error}", began.elapsed());
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert!(error.to_string().contains("maxClientCnxns"), "{error}");
+
+    occupant.close().await?;
+    waiter.granted().await.map(drop)
 }
 
 #[tokio::test]
