@@ -91,6 +91,13 @@ impl Setup {
         self
     }
 
+    /// Adds a route with a `max_hold`. The case must need [`Need::Settings`].
+    pub(crate) fn with_max_hold(mut self, prefix: &str, max_hold: Duration) -> Self {
+        let max_hold = humantime::format_duration(max_hold).to_string();
+        self.routes.push(json!({ "prefix": prefix, "store": "default", "max_hold": max_hold }));
+        self
+    }
+
     /// The client's namespace.
     pub fn namespace(&self) -> &str {
         &self.namespace

@@ -29,6 +29,7 @@ mod holder;
 mod ledger;
 mod log_watch;
 mod need;
+mod neglect;
 mod plugin;
 mod runner;
 mod stage;

@@ -31,6 +31,9 @@ pub enum Need {
     Login,
     /// The store keeps marks, for work that runs once per period.
     Marks,
+    /// The backend says which claim another [follows](leasehold::backend::Claim::follows), so that a client hands a lock
+    /// from one of its calls to the next without the store.
+    HandOver,
 }
 
 impl Need {
@@ -55,6 +58,7 @@ impl fmt::Display for Need {
             Self::Restart => "a restart of the store",
             Self::Login => "a store that checks passwords",
             Self::Marks => "marks",
+            Self::HandOver => "a backend that says which claim another follows",
         })
     }
 }

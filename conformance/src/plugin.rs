@@ -27,6 +27,7 @@ pub struct Plugin {
     server: Option<String>,
     residue: Option<Box<Residue>>,
     heap_in_use: Option<fn() -> usize>,
+    hands_over: bool,
 }
 
 impl Plugin {
@@ -35,7 +36,7 @@ impl Plugin {
         open: impl Fn(Settings, Runtime) -> leasehold::Result<B> + Send + Sync + 'static,
     ) -> Self {
         let open = move |settings, runtime| Ok(Arc::new(open(settings, runtime)?) as Arc<dyn LockBackend>);
-        Self { open: Arc::new(open), server: None, residue: None, heap_in_use: None }
+        Self { open: Arc::new(open), server: None, residue: None, heap_in_use: None, hands_over: false }
     }
 
     /// For a store in this process that serves one namespace. The clients of a namespace share a
@@ -71,6 +72,12 @@ impl Plugin {
         Self { heap_in_use: Some(heap_in_use), ..self }
     }
 
+    /// Says that the backend calls [`Claim::follows`](leasehold::backend::Claim::follows). This adds the case that a
+    /// lock is handed over without the store.
+    pub fn hands_over(self) -> Self {
+        Self { hands_over: true, ..self }
+    }
+
     fn table(&self) -> String {
         format!("backend = {BACKEND:?}\n{}", self.server.as_deref().unwrap_or_default())
     }
@@ -98,6 +105,7 @@ impl Fixture for Plugin {
             Need::Process => self.server.is_some() && cfg!(unix),
             Need::Residue => self.residue.is_some(),
             Need::Heap => self.heap_in_use.is_some(),
+            Need::HandOver => self.hands_over,
             _ => false,
         }
     }

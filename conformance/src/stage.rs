@@ -85,6 +85,13 @@ impl Stage {
         self.open(self.lasting()).await
     }
 
+    /// A lasting client that has taken a lock, so that its next call needs no more than a claim.
+    pub(crate) async fn connected(&self) -> Checked<Locks> {
+        let locks = self.client().await?;
+        locks.lock("probe").await?.release().await?;
+        Ok(locks)
+    }
+
     pub(crate) async fn clients(&self, count: usize) -> Checked<Vec<Locks>> {
         futures_util::future::try_join_all((0..count).map(|_| self.client())).await
     }
@@ -107,6 +114,17 @@ impl Stage {
         Ok((locks, link))
     }
 
+    /// A linked client that has been woken once, so that whatever it is woken on is open.
+    pub(crate) async fn listening(&self) -> Checked<(Locks, Rc<dyn Link>)> {
+        let (locks, link) = self.linked(self.lasting()).await?;
+        let first = self.rival.lock(NAME).await?;
+        let waiter = self.waiter(&locks, Mode::Exclusive).await?;
+        self.queue_settles().await?;
+        first.release().await?;
+        waiter.granted().await?.release().await?;
+        Ok((locks, link))
+    }
+
     /// A store without marks refuses this before it looks at its server.
     pub(crate) async fn keeps_marks(&self) -> bool {
         let attempt = self.rival.request("first").once_per(LASTING_TTL).acquire().await;
@@ -115,7 +133,7 @@ impl Stage {
 
     /// A client in another process, which holds [`NAME`].
     pub(crate) async fn holder(&self, setup: Setup) -> Checked<Holder> {
-        Holder::start(&self.topology, self.fixture.store_table().await?, setup).await
+        Holder::start(&self.topology, self.fixture.store_table().await?, setup, NAME).await
     }
 
     /// Starts a call that joins the name's queue, and returns once its claim is in the store.

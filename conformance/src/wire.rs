@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use leasehold::backend::{
-    Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Runtime, Scan, Schedule,
-    StoredMark,
+    Claim, ClaimId, Diagnosis, LockBackend, Marks, Page, Placement, Record, Remains, Review, Runtime, Scan,
+    Schedule, StoreTime, StoredMark,
 };
 use leasehold::{Error, Guarantees, Result};
 use tokio::sync::watch;
@@ -197,6 +197,19 @@ impl LockBackend for Wired {
 
     async fn erase(&self) -> Result<()> {
         self.send(self.request_timeout, |backend| async move { backend.erase().await }).await
+    }
+
+    async fn time(&self) -> Result<Option<StoreTime>> {
+        self.send(self.request_timeout, |backend| async move { backend.time().await }).await
+    }
+
+    async fn review(&self, noted: Option<&str>) -> Result<Review> {
+        let noted = noted.map(str::to_owned);
+        self.send(self.request_timeout, |backend| async move { backend.review(noted.as_deref()).await }).await
+    }
+
+    fn check_name(&self, name: &str) -> Result<()> {
+        self.backend.check_name(name)
     }
 
     async fn diagnose(&self) -> Result<Diagnosis> {

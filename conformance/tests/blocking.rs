@@ -1,5 +1,6 @@
-//! `leasehold::blocking` on real servers, whose backends are then polled by threads that have no runtime.
+//! `leasehold::blocking` on real servers, from threads that have no runtime.
 
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
@@ -55,7 +56,6 @@ fn on_zookeeper() {
     threads_of_two_clients_take_turns(Topology::zookeeper(1));
 }
 
-/// Redis's callers write and read its connection themselves, so a runtime that stops must leave it usable.
 #[test]
 fn a_redis_client_is_shared_with_a_runtime_that_stands_still() {
     let store = block_on(Deployment::start(Topology::redis())).unwrap();
@@ -76,4 +76,28 @@ fn a_redis_client_is_shared_with_a_runtime_that_stands_still() {
     });
     assert_eq!(counter.into_inner(), 100);
     locks.close().unwrap();
+}
+
+/// Releases its lock and takes another, as its thread ends.
+struct Cleanup(blocking::Locks, Option<blocking::Guard>);
+
+impl Drop for Cleanup {
+    fn drop(&mut self) {
+        self.1.take().unwrap().release().unwrap();
+        self.0.lock("cleanup").unwrap().release().unwrap();
+    }
+}
+
+/// A panic there aborts the process.
+#[test]
+fn a_thread_locals_destructor_can_make_blocking_calls() {
+    thread_local!(static CLEANUP: RefCell<Option<Cleanup>> = const { RefCell::new(None) });
+    let store = block_on(Deployment::start(Topology::redis())).unwrap();
+    let locks = blocking::Locks::try_from(client(&store, &unique_namespace())).unwrap();
+    let shared = locks.clone();
+    // Destructors run in the reverse order of first use, so whatever the call keeps in the thread is gone before ours.
+    let work =
+        move || CLEANUP.with_borrow_mut(|it| *it = Some(Cleanup(shared.clone(), shared.lock("held").ok())));
+    thread::spawn(work).join().unwrap();
+    assert!(locks.try_lock("held").unwrap().is_some());
 }

@@ -14,5 +14,5 @@ fn main() -> std::process::ExitCode {
     let fixture = Plugin::with_stores(MemoryStore::new, residue, |store, settings, runtime| {
         Ok(MemoryBackend::new(store, settings.ttl, runtime))
     });
-    Suite::new().topology("memory", fixture.heap(|| HEAP.allocated())).run()
+    Suite::new().topology("memory", fixture.hands_over().heap(|| HEAP.allocated())).run()
 }

@@ -16,7 +16,8 @@ list!("degrade":
     an_open_breaker_stops_no_renewal[Link, Settings],
     an_open_breaker_fails_fast_and_closes_by_itself[Link, Settings],
     a_holder_behind_an_open_breaker_knows_first[Link, Settings],
-    busy_locks_do_not_open_the_breaker[Settings],
+    busy_locks_do_not_open_the_breaker[Link, Settings],
+    waits_shorter_than_a_round_trip_do_not_open_the_breaker[Link],
     waiters_beyond_the_cap_are_turned_away[Settings],
     a_cancelled_waiter_makes_room_under_the_cap[Settings],
 );
@@ -66,18 +67,29 @@ async fn a_holder_behind_an_open_breaker_knows_first(stage: &Stage) -> Checked {
     refused(ErrorKind::Unavailable, "a try through an open breaker", attempt).map(drop)
 }
 
+/// A client on a link that is too slow for a probe to close an open breaker while a call waits for that.
+async fn far_away(stage: &Stage, setup: Setup) -> Checked<Locks> {
+    let (locks, link) = stage.linked(setup).await?;
+    link.inject(Fault::DelayReplies(MOMENT));
+    Ok(locks)
+}
+
 async fn busy_locks_do_not_open_the_breaker(stage: &Stage) -> Checked {
-    let locks = stage.open(stage.lasting().with("breaker_threshold", 1)).await?;
+    let locks = far_away(stage, stage.lasting().with("breaker_threshold", 1)).await?;
     let _guard = stage.rival.lock(NAME).await?;
-    for _ in 0..3 {
-        ensure!(locks.try_lock(NAME).await?.is_none(), "a held lock was granted");
+    for wait in [Duration::ZERO, LEEWAY * 2, Duration::ZERO] {
+        refused(ErrorKind::Busy, "a call for a held lock", locks.request(NAME).wait(wait).acquire().await)?;
     }
-    refused(
-        ErrorKind::Busy,
-        "a timed wait",
-        locks.request(NAME).wait(Duration::from_secs(2)).acquire().await,
-    )?;
-    Ok(locks.lock("free").await?.release().await?)
+    Ok(())
+}
+
+async fn waits_shorter_than_a_round_trip_do_not_open_the_breaker(stage: &Stage) -> Checked {
+    let locks = far_away(stage, stage.lasting()).await?;
+    for _ in 0..20 {
+        // It fails, but not because of the store.
+        drop(locks.request(NAME).wait(Duration::from_micros(50)).acquire().await);
+    }
+    Ok(soon("a lock after short waits", locks.lock(NAME)).await??.release().await?)
 }
 
 async fn waiters_beyond_the_cap_are_turned_away(stage: &Stage) -> Checked {

@@ -13,25 +13,21 @@ use crate::stage::{NAME, Stage, rises};
 
 list!("hand_over":
     a_claim_that_expired_with_the_holders_is_not_granted[Link, Fair],
-    the_next_call_is_granted_before_the_release_arrives[Link, Fair],
+    the_next_call_is_granted_before_the_release_arrives[Link, Fair, HandOver],
     another_clients_claim_in_between_gets_its_turn[Fair],
     a_readers_release_admits_no_writer_past_another_reader[Shared, Fair],
     a_busy_client_lets_another_in[Fair],
 );
 
 async fn the_next_call_is_granted_before_the_release_arrives(stage: &Stage) -> Checked {
-    let (locks, link) = stage.linked(stage.lasting()).await?;
+    let (locks, link) = stage.listening().await?;
     let first = locks.lock(NAME).await?;
     let (token, waiter) = (first.token(), stage.waiter(&locks, Mode::Exclusive).await?);
     // Time for the client to hear what the rival has seen.
     stage.queue_settles().await?;
     link.inject(Fault::Silence);
     drop(first);
-    let Ok(next) = timeout(LEEWAY, waiter.granted()).await else {
-        stage.lacks.set(Some("a backend that says which claim another follows"));
-        return Ok(());
-    };
-    let next = next?;
+    let next = waiter.woken().await?;
     rises(token, next.token())?;
     ensure!((Duration::from_nanos(1)..next.ttl()).contains(&next.valid_for()), "the grant has no lease");
     link.heal();

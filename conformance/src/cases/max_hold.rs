@@ -6,6 +6,7 @@ use leasehold::{ErrorKind, Loss};
 use tokio::time::sleep;
 
 use crate::check::{Checked, LEEWAY, ensure, refused, within};
+use crate::neglect::while_blocked;
 use crate::stage::{NAME, Stage};
 
 list!("max_hold":
@@ -27,15 +28,8 @@ async fn the_guard_is_lost_and_then_the_lock_is_freed(stage: &Stage) -> Checked 
 
 async fn it_ends_a_hold_while_the_runtime_is_blocked(stage: &Stage) -> Checked {
     let guard = stage.client().await?.request(NAME).max_hold(LIMIT).acquire().await?;
-    let rival = stage.rival.clone();
-    let elsewhere = std::thread::spawn(move || -> Checked {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(runtime.block_on(async {
-            rival.request(NAME).wait(LIMIT + LEEWAY * 2).acquire().await?.release().await
-        })?)
-    });
-    // Blocks the one thread of the runtime that took the lock.
-    elsewhere.join().map_err(|_| "the rival's thread panicked")??;
+    let request = stage.rival.request(NAME).wait(LIMIT + LEEWAY * 2);
+    let _next = while_blocked(async move || Ok(request.acquire().await?))?;
     ensure!(!guard.is_held(), "a guard is held beyond its max_hold");
     Ok(())
 }

@@ -24,7 +24,9 @@ mod forgotten_connections;
 mod hand_over;
 mod honest_check;
 mod honest_errors;
+mod independence;
 mod inspect;
+mod limits;
 mod loss;
 mod lost_replies;
 mod max_hold;
@@ -56,6 +58,7 @@ pub fn cases() -> impl Iterator<Item = &'static Case> + Send {
         recovery::CASES,
         forgotten_connections::CASES,
         loss::CASES,
+        limits::CASES,
         lost_replies::CASES,
         residue::CASES,
         once_per_period::CASES,
@@ -70,6 +73,7 @@ pub fn cases() -> impl Iterator<Item = &'static Case> + Send {
         degrade::CASES,
         order::CASES,
         overload::CASES,
+        independence::CASES,
         hand_over::CASES,
         exclusion::CASES,
         read_write::CASES,

@@ -1,7 +1,6 @@
 //! Claims are served in the order in which they reach the store, and waiters are woken by the store.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{select_all, try_join_all};
@@ -178,18 +177,9 @@ async fn a_hundred_waiters_make_next_to_no_requests(stage: &Stage) -> Checked {
     Ok(())
 }
 
-/// A client that has been woken once, so that whatever it is woken on is open.
-async fn listening(stage: &Stage) -> Checked<(Locks, Rc<dyn Link>)> {
-    let (locks, link) = stage.linked(stage.lasting()).await?;
-    let (first, waiter) = (stage.rival.lock(NAME).await?, stage.waiter(&locks, Mode::Exclusive).await?);
-    first.release().await?;
-    waiter.granted().await?.release().await?;
-    Ok((locks, link))
-}
-
 async fn a_release_wakes_no_herd(stage: &Stage) -> Checked {
     const HAND_OVERS: usize = 22;
-    let ((bystander, link), (control, control_link)) = (listening(stage).await?, listening(stage).await?);
+    let ((bystander, link), (control, control_link)) = (stage.listening().await?, stage.listening().await?);
     // Renewals, heartbeats and re-checks go on meanwhile, as they do for a client that waits where nothing happens.
     let _still = stage.rival.lock("still").await?;
     let _control = stage.enqueue("still", async move { control.lock("still").await }).await?;

@@ -23,16 +23,15 @@ list!("overload":
 
 async fn a_flood_costs_no_guard_and_fails_as_overloaded(stage: &Stage) -> Checked {
     const TTL: Duration = Duration::from_secs(12);
-    // Long enough for a store that proves a lease only a quarter of the TTL later, as ZooKeeper does.
-    const FLOOD: Duration = Duration::from_secs(8);
+    // Longer than a guard lives without a renewal.
+    const FLOOD: Duration = TTL;
     const ROUND_TRIP: Duration = Duration::from_millis(500);
     // Under load a request waits for the one before it, and a grant can take two requests, as on Redlock.
     const WAIT: Duration = ROUND_TRIP.saturating_mul(6);
     let (locks, link) = stage.linked(Setup::new(&stage.namespace, TTL)).await?;
     let (kept, released) = (locks.lock(NAME).await?, locks.lock("released").await?);
     link.inject(Fault::DelayReplies(ROUND_TRIP));
-    let deadline = || Instant::now() + kept.valid_for();
-    let (end, first_deadline) = (Instant::now() + FLOOD, deadline());
+    let end = Instant::now() + FLOOD;
     let outcomes = RefCell::new(BTreeMap::<_, usize>::new());
     let flood = async |task| {
         let mut round = 0;
@@ -50,10 +49,10 @@ async fn a_flood_costs_no_guard_and_fails_as_overloaded(stage: &Stage) -> Checke
     tokio::join!(join_all((0..1500).map(flood)), release).1?;
 
     let outcomes = outcomes.into_inner();
-    ensure!(deadline() > first_deadline + FLOOD / 8, "a guard was not renewed during the flood");
     stage.is_held(&kept).await?;
     let count = |kind| outcomes.get(kind).copied().unwrap_or(0);
     ensure!(count("granted") > 0 && count("busy") == 0, "calls for free locks ended as {outcomes:?}");
+    eprintln!("FLOOD {outcomes:?}");
     ensure!(count("unavailable") <= count("overloaded"), "calls on a sound store ended as {outcomes:?}");
     // An open breaker would not wait for so slow a probe.
     Ok(locks.lock("next").await?.release().await?)

@@ -3,7 +3,7 @@
 use tokio::time::sleep;
 
 use crate::Fault;
-use crate::check::{Checked, MOMENT, soon};
+use crate::check::{Checked, MOMENT, ensure, soon};
 use crate::stage::{NAME, Stage, regain};
 
 list!("ownership":
@@ -12,6 +12,7 @@ list!("ownership":
     the_release_of_an_evicted_guard_spares_the_next_holder,
     the_release_of_an_evicted_guard_spares_its_own_clients_next_hold,
     a_release_spares_the_clients_other_locks,
+    a_forked_child_is_refused_and_touches_nothing[Process],
 );
 
 async fn an_old_release_that_arrives_again_spares_the_new_hold(stage: &Stage) -> Checked {
@@ -64,4 +65,16 @@ async fn a_release_spares_the_clients_other_locks(stage: &Stage) -> Checked {
     released.release().await?;
     stage.is_freed(NAME).await?;
     stage.is_held(&kept).await
+}
+
+async fn a_forked_child_is_refused_and_touches_nothing(stage: &Stage) -> Checked {
+    let mut holder = stage.holder(stage.lasting()).await?;
+    let forked = holder.fork().await?;
+    let names_the_cause =
+        |outcome: &Result<(), String>| outcome.as_ref().is_err_and(|it| it.contains("fork"));
+    ensure!(names_the_cause(&forked.release) && names_the_cause(&forked.acquire), "the child got {forked:?}");
+    stage.is_taken(NAME).await?;
+    // The child shared the parent's connections, and must have left them as they were.
+    ensure!(holder.cycle(1).await?.held, "a fork cost the parent its lock");
+    Ok(())
 }

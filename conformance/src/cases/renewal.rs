@@ -12,6 +12,7 @@ list!("renewal":
     renewal_works_again_after_a_loss[Link],
     a_lock_outlasts_its_ttl,
     a_lock_is_kept_while_the_runtime_is_blocked,
+    a_holder_that_is_out_of_file_descriptors_keeps_its_lock[Process],
     a_waiter_keeps_its_place_beyond_its_ttl[Fair],
     a_cut_of_a_quarter_ttl_loses_nothing[Link],
     a_silence_of_a_quarter_ttl_loses_nothing[Link],
@@ -34,6 +35,15 @@ async fn a_lock_is_kept_while_the_runtime_is_blocked(stage: &Stage) -> Checked {
     // A case's runtime has this one thread.
     std::thread::sleep(guard.ttl() * 2);
     stage.is_held(&guard).await
+}
+
+/// Keeping a lock needs no connection that its grant did not.
+async fn a_holder_that_is_out_of_file_descriptors_keeps_its_lock(stage: &Stage) -> Checked {
+    let mut holder = stage.holder(stage.brief()).await?;
+    let ttl = holder.use_up_descriptors().await?.ttl;
+    sleep(ttl * 2).await;
+    ensure!(holder.status().await?.held, "a holder that could open no connection lost its lock");
+    stage.is_taken(NAME).await
 }
 
 async fn a_waiter_keeps_its_place_beyond_its_ttl(stage: &Stage) -> Checked {

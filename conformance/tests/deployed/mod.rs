@@ -78,6 +78,7 @@ impl Fixture for Deployed {
         match need {
             Need::SpareEndpoint => self.spare != Spare::None,
             Need::Login => self.login,
+            Need::HandOver => self.topology.store() != Store::Postgres,
             _ => true,
         }
     }
