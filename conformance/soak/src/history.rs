@@ -74,6 +74,8 @@ pub enum Event {
     Crashed { how: String },
     /// A fault began.
     Struck { fault: String, victim: String },
+    /// The store has lost all its data, and with it leases of up to `ttl`.
+    Emptied { ttl: Duration },
     /// Every fault is over and the servers are ready. These jobs and names must make progress.
     Healed { jobs: Vec<(ClientId, usize)>, names: Vec<String> },
     /// What the store held once all work was over.
@@ -160,6 +162,7 @@ impl fmt::Display for Event {
             Self::Killed => f.write_str("is killed"),
             Self::Crashed { how } => f.write_str(how),
             Self::Struck { fault, victim } => write!(f, "FAULT {fault}: {victim}"),
+            Self::Emptied { .. } => f.write_str("EMPTIED"),
             Self::Healed { .. } => f.write_str("HEALED"),
             Self::Left { keys } => write!(f, "the store holds {keys:?}"),
         }

@@ -1,6 +1,6 @@
 //! The figures of a soak, and whether it passed.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::time::Duration;
 
@@ -8,12 +8,12 @@ use leasehold::ErrorKind;
 use leasehold_testbed::Error;
 
 use crate::Soak;
-use crate::check::{Kind, Verdict, Violation, check};
+use crate::check::{Verdict, check};
 use crate::history::{Entry, Event, History};
 
 const VIOLATIONS_SHOWN: usize = 3;
 
-/// What came of a [`Soak`]. Its text ends in a row for the table in `docs/soak.md`.
+/// What came of a [`Soak`].
 #[derive(Debug)]
 pub struct Summary {
     soak: Soak,
@@ -30,9 +30,9 @@ impl Summary {
         Self { soak, version, history, verdict, trouble }
     }
 
-    /// Whether it ran to its end, with no violation that the target rules out.
+    /// Whether it ran to its end, with no violation.
     pub fn passed(&self) -> bool {
-        self.trouble.is_none() && self.failures().next().is_none()
+        self.trouble.is_none() && self.verdict.violations.is_empty()
     }
 
     /// All that happened.
@@ -40,26 +40,8 @@ impl Summary {
         &self.history
     }
 
-    fn failures(&self) -> impl Iterator<Item = &Violation> {
-        self.verdict.violations.iter().filter(|violation| !self.soak.target.tolerates(violation.kind))
-    }
-
     fn tally<'a, K: Ord>(&'a self, key: impl Fn(&'a Entry) -> Option<K>) -> Tally<K> {
         self.history.entries().iter().filter_map(key).collect()
-    }
-
-    /// Stale writes that the resource refused: all of them, and those from a party to a double grant.
-    fn fenced(&self) -> (usize, usize) {
-        let doubles = self.verdict.violations.iter().filter(|violation| violation.kind == Kind::DoubleGrant);
-        let parties: HashSet<_> = doubles.flat_map(|violation| violation.guards.iter().copied()).collect();
-        let refused = self.tally(|entry| match entry.event {
-            // A refused read ends the update that it began.
-            Event::Wrote { guard, accepted: false, .. } | Event::Read { guard, value: None, .. } => {
-                Some(parties.contains(&(entry.client, guard)))
-            }
-            _ => None,
-        });
-        (refused.total(), refused.0.get(&true).copied().unwrap_or(0))
     }
 
     /// From the kill of an exclusive holder to the grant to a waiter, where no other fault interfered. Sorted.
@@ -105,7 +87,12 @@ impl Display for Summary {
         let updates =
             self.tally(|entry| matches!(entry.event, Event::Wrote { accepted: true, .. }).then_some(()));
         let violations: Tally<_> = self.verdict.violations.iter().map(|violation| violation.kind).collect();
-        let (fenced, fenced_doubles) = self.fenced();
+        let first_uses: Tally<_> = self.verdict.first_uses.iter().map(|violation| violation.kind).collect();
+        let fenced = self.tally(|entry| match entry.event {
+            // A refused read ends the update that it began.
+            Event::Wrote { accepted: false, .. } | Event::Read { value: None, .. } => Some(()),
+            _ => None,
+        });
         let recoveries = self.recoveries();
         let recovery = match (recoveries.get(recoveries.len() / 2), recoveries.last()) {
             (Some(median), Some(worst)) => {
@@ -114,16 +101,15 @@ impl Display for Summary {
             _ => "not measured".into(),
         };
 
-        // With nothing worse to show, one tolerated violation serves as an example.
-        let example = self.verdict.violations.iter().take(usize::from(self.passed()));
-        for violation in self.failures().take(VIOLATIONS_SHOWN).chain(example) {
+        for violation in self.verdict.violations.iter().take(VIOLATIONS_SHOWN) {
             writeln!(f, "\n{}", violation.evidence(&self.history))?;
         }
         let ttl = self.soak.target.ttl();
         writeln!(f, "\nservers       {}, TTL {ttl:?}\nfaults        {faults}", self.version)?;
         writeln!(f, "grants        {grants}\nlost guards   {losses}\nviolations    {violations}")?;
+        writeln!(f, "first uses    {first_uses}")?;
         writeln!(f, "updates       {} accepted", updates.total())?;
-        writeln!(f, "stale writes  {fenced} refused by fencing, {fenced_doubles} of them in double grants")?;
+        writeln!(f, "stale writes  {} refused by fencing", fenced.total())?;
         writeln!(f, "dead holder   {recovery}: median, worst (kills)\n")?;
         if let Some(trouble) = &self.trouble {
             writeln!(f, "The testbed could not go on: {trouble}")?;

@@ -1,4 +1,4 @@
-//! The deployments that can be soaked, and what is demanded of each.
+//! The deployments that can be soaked.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,7 +6,6 @@ use std::time::Duration;
 use clap::ValueEnum;
 use leasehold_testbed::Topology;
 
-use crate::check::Kind;
 use crate::faults::Fault;
 
 /// The servers of a soak.
@@ -18,6 +17,8 @@ pub enum Target {
     Zookeeper,
     /// One Redis server with `appendfsync always`
     Redis,
+    /// One Redis server that saves nothing, so that each restart empties it
+    RedisUnsaved,
     /// A primary, two replicas and three sentinels, with failovers that lose writes
     RedisFailover,
     /// The same, with `min_replicas = 1`
@@ -38,6 +39,7 @@ impl Target {
             Self::Etcd => Topology::etcd(3),
             Self::Zookeeper => Topology::zookeeper(3),
             Self::Redis => Topology::redis().durable(),
+            Self::RedisUnsaved => Topology::redis(),
             Self::RedisFailover => Topology::redis_sentinel(2).durable(),
             Self::RedisMinReplicas => Topology::redis_sentinel(2).durable().min_replicas(1),
             Self::Redlock => Topology::redlock(5).durable(),
@@ -67,7 +69,7 @@ impl Target {
         use Fault::*;
         let servers: &[Fault] = match self {
             Self::Etcd | Self::Zookeeper => &[KillServer, FreezeServer, KillLeader, FreezeLeader, RestartAll],
-            Self::Redis | Self::Postgres | Self::PostgresPooled => {
+            Self::Redis | Self::RedisUnsaved | Self::Postgres | Self::PostgresPooled => {
                 &[KillServer, KillServer, FreezeServer, RestartAll]
             }
             Self::PostgresStandby => &[KillServer, FreezeServer, RestartAll, Promote, Promote, Promote],
@@ -90,12 +92,6 @@ impl Target {
             [CutLink, SilenceLink, DelayReplies, DropReplies, DelayRequests, ForgetConnections, MoveName];
         let logins = self.rotates_passwords().then_some(RotatePassword);
         [&clients, &links[..], logins.as_slice(), servers].concat()
-    }
-
-    /// Whether this violation is only counted, because a store that loses writes cannot rule it out.
-    pub(crate) fn tolerates(self, kind: Kind) -> bool {
-        let loses_writes = self.has_sentinels() || self == Self::Redlock;
-        loses_writes && matches!(kind, Kind::DoubleGrant | Kind::EarlyTakeover | Kind::FallingToken)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Judges a history. It knows nothing of the store or of the faults' meaning.
 
 mod exclusion;
+mod first_use;
 mod progress;
 mod spans;
 #[cfg(test)]
@@ -99,6 +100,8 @@ impl Violation {
 pub struct Verdict {
     /// Every broken promise, in order of time.
     pub violations: Vec<Violation>,
+    /// What would be violations, but came of a client's first use of a store that had just been emptied.
+    pub first_uses: Vec<Violation>,
     /// Each lock of each guard that was seen to be valid, in order of grant.
     pub spans: Vec<Span>,
 }
@@ -106,7 +109,8 @@ pub struct Verdict {
 /// Finds every violation in a history. Clients may fail with the kinds of error in `excused`.
 pub fn check(history: &History, excused: &[ErrorKind]) -> Verdict {
     let spans = spans::of(history);
-    let mut violations = exclusion::check(&spans);
+    let (first_uses, mut violations): (Vec<_>, Vec<_>) =
+        exclusion::check(&spans).into_iter().partition(|violation| first_use::explains(history, violation));
     violations.extend(lost_updates(history));
     violations.extend(progress::check(history));
     violations.extend(history.entries().iter().filter_map(|entry| {
@@ -121,7 +125,7 @@ pub fn check(history: &History, excused: &[ErrorKind]) -> Verdict {
         Some(Violation { kind, what: history.line(entry).trim().into(), at: entry.at, guards: Vec::new() })
     }));
     violations.sort_by_key(|violation| violation.at);
-    Verdict { violations, spans }
+    Verdict { violations, first_uses, spans }
 }
 
 /// Each writer adds 1 to what it read, so the accepted writes of a name must count up from 1.

@@ -122,6 +122,21 @@ fn a_writer_must_outrank_the_highest_reader_and_not_only_the_last() {
 }
 
 #[test]
+fn only_a_newcomer_to_a_store_that_was_just_emptied_is_counted_apart() {
+    let emptied =
+        || story().hold(1, (10, 500), 1, 5).at(20, 0, Event::Emptied { ttl: Duration::from_millis(100) });
+    let verdict = check(&History::new(emptied().hold(2, (30, 40), 1, 6).0), &[]);
+    assert_eq!((verdict.violations.len(), verdict.first_uses.len()), (0, 1));
+
+    let knew_the_store =
+        emptied().at(5, 2, Event::Granted { guard: 1, job: 0, asked: time(0), limit: 1, locks: vec![] });
+    assert_eq!(knew_the_store.hold(2, (30, 40), 1, 6).kinds(), [Kind::DoubleGrant]);
+    assert_eq!(emptied().hold(2, (15, 40), 1, 6).kinds(), [Kind::DoubleGrant]);
+    assert_eq!(emptied().hold(2, (120, 130), 1, 6).kinds(), [Kind::DoubleGrant]);
+    assert_eq!(emptied().hold(2, (30, 40), 1, 4).kinds(), [Kind::FallingToken]);
+}
+
+#[test]
 fn an_accepted_write_builds_on_the_one_before() {
     let twice = || story().write(1, 1, true).write(2, 2, true);
     assert_eq!(twice().write(3, 2, false).write(4, 3, true).kinds(), []);

@@ -1,17 +1,8 @@
-//! Work under a guard, and the evidence of when the guard was valid.
-//!
-//! A guard counts as valid from a clock reading after its grant to the last reading that came before a true
-//! `is_held()`. A lost guard stays lost, so it was valid all the while, wherever a freeze or a kill fell.
-
-use std::time::Duration;
+//! The kinds of guard that a job can have, behind one type.
 
 use leasehold::{Guard, Leadership, Loss, Mode, MultiGuard};
-use tokio::time::sleep;
 
-use super::jobs::Worker;
-use crate::history::{Event, Lock, Time};
-
-const SAMPLE_INTERVAL: Duration = Duration::from_millis(25);
+use crate::history::Lock;
 
 pub(super) enum Hold {
     One(Guard),
@@ -20,7 +11,7 @@ pub(super) enum Hold {
 }
 
 impl Hold {
-    fn guards(&self) -> &[Guard] {
+    pub fn guards(&self) -> &[Guard] {
         match self {
             Self::One(guard) => std::slice::from_ref(guard),
             Self::Many(guard) => guard.guards(),
@@ -28,7 +19,7 @@ impl Hold {
         }
     }
 
-    fn locks(&self) -> Vec<Lock> {
+    pub fn locks(&self) -> Vec<Lock> {
         let lock = |name: &str, token: leasehold::Token| Lock { name: name.into(), token: token.get() };
         match self {
             Self::Term(name, term) => vec![lock(name, term.token())],
@@ -36,7 +27,7 @@ impl Hold {
         }
     }
 
-    fn limit(&self) -> u32 {
+    pub fn limit(&self) -> u32 {
         match self.guards().first().map(Guard::mode) {
             Some(Mode::Shared) => u32::MAX,
             Some(Mode::Permits(count)) => count,
@@ -44,7 +35,7 @@ impl Hold {
         }
     }
 
-    fn is_held(&self) -> bool {
+    pub fn is_held(&self) -> bool {
         match self {
             Self::One(guard) => guard.is_held(),
             Self::Many(guard) => guard.is_held(),
@@ -52,7 +43,7 @@ impl Hold {
         }
     }
 
-    async fn lost(&self) -> Loss {
+    pub async fn lost(&self) -> Loss {
         match self {
             Self::One(guard) => guard.lost().await,
             Self::Many(guard) => guard.lost().await,
@@ -60,56 +51,11 @@ impl Hold {
         }
     }
 
-    async fn release(self) -> leasehold::Result<()> {
+    pub async fn release(self) -> leasehold::Result<()> {
         match self {
             Self::One(guard) => guard.release().await,
             Self::Many(guard) => guard.release().await,
             Self::Term(_, term) => term.resign().await,
         }
-    }
-}
-
-impl Worker<'_> {
-    /// Reads the counters of an exclusive hold, keeps it for `length`, adds 1 to each, and releases.
-    pub(super) async fn work(&mut self, hold: Hold, asked: Time, length: Duration) -> leasehold::Result<()> {
-        let (guard, limit, locks) = (self.wire.next_guard(), hold.limit(), hold.locks());
-        let granted = Time::now();
-        self.wire.note(granted, Event::Granted { guard, job: self.job, asked, limit, locks: locks.clone() });
-        let mut held = self.sample(guard, &hold).await;
-
-        let mut updates = Vec::new();
-        for lock in locks.iter().filter(|_| limit == 1) {
-            updates.extend(self.wire.access(guard, lock, None).await.map(|value| (lock, value + 1)));
-        }
-        // A holder that has lost its lock works on, as a careless one would, so only the fence stops its write.
-        // A leader would never end that way.
-        while Time::now() < granted + length
-            && !self.wire.is_finishing()
-            && (held || !matches!(hold, Hold::Term(..)))
-        {
-            sleep(SAMPLE_INTERVAL.min(granted + length - Time::now())).await;
-            held = held && self.sample(guard, &hold).await;
-        }
-        for (lock, value) in updates {
-            self.wire.access(guard, lock, Some(value)).await;
-        }
-
-        if held && self.sample(guard, &hold).await {
-            self.wire.note(Time::now(), Event::Ended { guard, loss: None });
-        }
-        if self.rng.u8(..4) == 0 { Ok(()) } else { hold.release().await }
-    }
-
-    async fn sample(&self, guard: u64, hold: &Hold) -> bool {
-        let at = Time::now();
-        let held = hold.is_held();
-        let event = if held {
-            let valid_for = hold.guards().iter().map(Guard::valid_for).min().unwrap_or_default();
-            Event::Held { guard, valid_for }
-        } else {
-            Event::Ended { guard, loss: Some(hold.lost().await.as_str().into()) }
-        };
-        self.wire.note(at, event);
-        held
     }
 }

@@ -1,16 +1,14 @@
 //! The calls that each kind of job makes.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use fastrand::Rng;
-use leasehold::{ErrorKind, Locks, Mode};
+use leasehold::{ErrorKind, Mode};
 use tokio::time::{sleep, timeout};
 
 use super::hold::Hold;
+use super::plan::{Job, busy_names};
 use super::service::serve;
-use super::wire::Wire;
-use super::{Job, busy_names};
+use super::worker::Worker;
 use crate::Result;
 use crate::history::{Event, Time};
 
@@ -18,14 +16,6 @@ const PERMITS: u32 = 2;
 const BRIEF_HOLD: Duration = Duration::from_millis(15);
 /// Keeps a job that is refused at once from spinning.
 const REST_AFTER_FAILURE: Duration = Duration::from_millis(100);
-
-pub(super) struct Worker<'a> {
-    pub locks: &'a Locks,
-    pub wire: &'a Arc<Wire>,
-    pub job: usize,
-    pub rest: Duration,
-    pub rng: Rng,
-}
 
 type Taken = leasehold::Result<Option<Hold>>;
 

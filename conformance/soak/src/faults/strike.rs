@@ -8,8 +8,8 @@ use tokio::time::{sleep, timeout};
 
 use super::stage::{QUEUED_NAME, Seat};
 use super::{Fault, Stage, Strike};
-use crate::Result;
 use crate::history::Event;
+use crate::{Result, Target};
 
 /// The round's other faults may leave no leader to find, or no quorum to choose one.
 const LEADER_SEARCH: Duration = Duration::from_secs(2);
@@ -66,7 +66,7 @@ impl Stage<'_> {
             Fault::FreezeServer => self.freeze_server(&strike, member).await,
             Fault::RestartAll => {
                 self.announce(&strike, "every member");
-                self.servers.members().iter().for_each(Member::kill);
+                self.servers.members().iter().for_each(|member| self.kill(member));
                 self.servers.members().iter().try_for_each(Member::spawn)?;
             }
             Fault::RestartEmpty => {
@@ -143,9 +143,16 @@ impl Stage<'_> {
 
     async fn kill_server(&self, strike: &Strike, member: &Member) -> Result<()> {
         self.announce(strike, format_args!("member {} for {:.2?}", member.index(), strike.length));
-        member.kill();
+        self.kill(member);
         sleep(strike.length).await;
         member.spawn()
+    }
+
+    fn kill(&self, member: &Member) {
+        member.kill();
+        if self.target == Target::RedisUnsaved {
+            self.fleet.record(Event::Emptied { ttl: self.target.ttl() });
+        }
     }
 
     async fn freeze_server(&self, strike: &Strike, member: &Member) {
