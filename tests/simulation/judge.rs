@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::backend::TTL;
+use crate::limits::Limits;
 use crate::plan::{Event, Plan};
 use crate::store::Store;
 
@@ -23,6 +24,8 @@ pub enum Promise {
     Renewal,
     Recovery,
     HonestErrors,
+    Limits,
+    Independence,
 }
 
 /// What one seed came to.
@@ -75,6 +78,8 @@ pub struct Judge {
     pub calm: bool,
     /// The two stores' tokens have nothing to do with each other.
     two_libraries: bool,
+    names: &'static [&'static str],
+    pub limits: Mutex<Limits>,
     began: Instant,
     notes: Mutex<Notes>,
     report: Mutex<Report>,
@@ -94,10 +99,17 @@ fn is_reentry(one: (Caller, Token), other: (Caller, Token)) -> bool {
 
 impl Judge {
     pub fn new(plan: &Plan, traced: bool) -> Arc<Self> {
-        let (calm, two_libraries) = (plan.weather.faults == 0, plan.event == Event::OtherLibrary);
-        let report = Mutex::new(Report { trace: traced.then(String::new), ..Report::default() });
-        let (stores, notes, objection) = Default::default();
-        Arc::new(Self { stores, calm, two_libraries, began: Instant::now(), notes, report, objection })
+        Arc::new(Self {
+            stores: Default::default(),
+            calm: plan.weather.faults == 0,
+            two_libraries: plan.event == Event::OtherLibrary,
+            names: plan.names,
+            limits: Mutex::default(),
+            began: Instant::now(),
+            notes: Mutex::default(),
+            report: Mutex::new(Report { trace: traced.then(String::new), ..Report::default() }),
+            objection: Notify::new(),
+        })
     }
 
     pub fn report(&self) -> MutexGuard<'_, Report> {
@@ -210,8 +222,18 @@ impl Judge {
         self.require(Promise::Order, in_turn, format_args!("claim {sequence} was granted out of turn"));
     }
 
-    /// A store keeps each claim for longer than its guard counts on.
+    /// Holds the stores' claims against the guards and calls that they are for.
     pub fn audit(&self) {
+        self.audit_guards();
+        for store in &self.stores {
+            if let Some(overrun) = self.limits.lock().unwrap().overrun(&mut store.table(), self.names) {
+                self.require(Promise::Limits, false, format_args!("{overrun}"));
+            }
+        }
+    }
+
+    /// A store keeps each claim for longer than its guard counts on.
+    fn audit_guards(&self) {
         let Notes { holders, evicted, .. } = &mut *self.notes.lock().unwrap();
         holders.retain(|holder| holder.guard.strong_count() > 0);
         for Holder { guard, was_lost, .. } in holders {

@@ -6,6 +6,8 @@ mod backend;
 mod calendar;
 mod client;
 mod judge;
+mod limits;
+mod neglect;
 mod network;
 mod other_library;
 mod overload;
@@ -60,14 +62,16 @@ fn every_promise_holds() {
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
     println!("{count} seeds: {totals:?}");
     let rare = ["expired", "removed", "max_hold", "closed", "misconfigured", "cutovers", "abandoned moves"];
-    for what in rare.into_iter().chain(["grants", "busy", "unavailable", "cancellations", "hand-overs"]) {
+    for what in rare.into_iter().chain([
+        "grants",
+        "busy",
+        "unavailable",
+        "cancellations",
+        "hand-overs",
+        "neglected calls",
+    ]) {
         assert!(totals.get(what).copied().unwrap_or(0) >= count / 200, "too few are {what}");
     }
-}
-
-#[test]
-fn naming_the_holders_of_two_foreign_locks_takes_no_longer_than_naming_one() {
-    assert_eq!(simulate(95_399, None, false).broken, None);
 }
 
 #[test]

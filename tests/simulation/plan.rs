@@ -37,6 +37,8 @@ pub enum Event {
 pub struct Plan {
     pub event: Event,
     pub weather: Weather,
+    /// Tasks park some of their futures, and clients' runtimes are blocked for a while.
+    pub neglect: bool,
     pub request_timeout: Duration,
     /// Each client's config, and how many tasks it has.
     pub clients: Vec<(Config, usize)>,
@@ -79,6 +81,7 @@ impl Plan {
         Self {
             event,
             weather: Weather { faults: [0, 5, 20][random.usize(..3)], ..Weather::default() },
+            neglect: random.u8(..3) == 0,
             // With the longer one, a grant can arrive after it has expired.
             request_timeout: if random.bool() { TTL / 3 } else { TTL * 2 },
             clients,

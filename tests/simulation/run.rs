@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 use crate::backend::{Flaw, TTL};
 use crate::client::Client;
 use crate::judge::{Judge, Promise, Report};
+use crate::neglect::Neglect;
 use crate::network::{LATEST, millis};
 use crate::plan::{Config, Event, Plan};
 use crate::task::{STARVED, Task};
@@ -52,15 +53,17 @@ async fn play(plan: &Arc<Plan>, judge: &Arc<Judge>, flaw: Option<Flaw>, mut rand
     let open = |number| Arc::new(Client::open(judge, plan, number, flaw, &mut random));
     let (clients, mut tasks): (Vec<_>, _) = ((0..plan.clients.len()).map(open).collect(), JoinSet::new());
     for (client, (_, count)) in clients.iter().zip(&plan.clients) {
+        let is_blocked = plan.neglect && random.bool();
+        let blocked = if is_blocked { Neglect::draw(&mut random, 1000) } else { Neglect::none() };
         for number in 0..*count {
             let (plan, judge, client) = (plan.clone(), judge.clone(), client.clone());
-            let task = Task { plan, judge, client, number, random: random.fork() };
+            let task = Task { plan, judge, client, number, blocked, random: random.fork() };
             tasks.spawn(async move {
                 // Until a client has used `from`, neither store knows of the move, and the new config is unsafe.
                 while task.client.config == Config::New && !is_moving(&task.judge) {
                     sleep(TTL / 6).await;
                 }
-                task.run().await;
+                blocked.apply(task.run()).await;
             });
         }
     }

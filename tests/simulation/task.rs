@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::client::Client;
 use crate::judge::{Caller, Judge, Promise, Waiting};
+use crate::neglect::Neglect;
 use crate::network::millis;
 use crate::plan::{Config, Event, Plan};
 
@@ -16,6 +17,8 @@ use crate::plan::{Config, Event, Plan};
 pub const STARVED: Duration = Duration::from_secs(900);
 /// What a call on a route with `also` may add to its limit, to name the other library's holder.
 const NAMING: Duration = Duration::from_millis(100);
+/// Far more than a try takes on a sound network, and less than most neglect.
+const PROMPT: Duration = Duration::from_secs(1);
 /// tokio rounds timers up.
 const TICK: Duration = Duration::from_millis(2);
 
@@ -24,6 +27,8 @@ pub struct Task {
     pub judge: Arc<Judge>,
     pub client: Arc<Client>,
     pub number: usize,
+    /// When the runtime of its client's tasks is blocked.
+    pub blocked: Neglect,
     pub random: Rng,
 }
 
@@ -40,6 +45,15 @@ impl Task {
 
     fn one_in(&mut self, many: u8) -> bool {
         self.random.u8(..many) == 0
+    }
+
+    /// When the next future is not to be polled.
+    fn parking(&mut self) -> Neglect {
+        if self.plan.neglect && self.one_in(4) {
+            Neglect::draw(&mut self.random, 300)
+        } else {
+            Neglect::none()
+        }
     }
 
     async fn call(&mut self) -> Option<Arc<MultiGuard>> {
@@ -60,21 +74,35 @@ impl Task {
         if let Some(wait) = wait {
             request = request.wait(wait);
         }
-        request = match self.random.u8(..12) {
-            0 => request.max_hold(millis(&mut self.random, 300) + TICK),
-            1 => request.min_hold(millis(&mut self.random, 300)),
-            _ => request,
-        };
+        let choice = self.random.u8(..if plan.neglect { 4 } else { 12 });
+        let max_hold = (choice == 0).then(|| millis(&mut self.random, 300) + TICK);
+        if let Some(max_hold) = max_hold {
+            request = request.max_hold(max_hold);
+        }
+        if choice == 1 {
+            request = request.min_hold(millis(&mut self.random, 300));
+        }
+        // Nothing but other calls can delay this one, or the release of its claims.
+        let is_undisturbed = judge.calm && plan.event == Event::None && !caller.owned;
+        let label = (is_undisturbed && plan.neglect && self.random.bool()).then(|| {
+            // A try has no wait limit, and `max_hold` begins only when a call has all of its locks.
+            let wait = wait.filter(|wait| !wait.is_zero());
+            judge.limits.lock().unwrap().watch(wait, max_hold.filter(|_| names.len() == 1))
+        });
+        if let Some(label) = &label {
+            request = request.label(label);
+        }
+        let parked = self.parking();
         let patience = if self.one_in(6) { millis(&mut self.random, 150) } else { STARVED };
 
         judge.note(format_args!("{caller:?} asks for {names:?} as {mode} within {wait:?}, or {patience:?}"));
         let began = Instant::now();
         // A claim that is lost, or meets a changed record, goes to the back of the queue.
-        if judge.calm && plan.event == Event::None && !caller.owned && names.len() == 1 {
+        if is_undisturbed && !plan.neglect && names.len() == 1 {
             let until = began + wait.unwrap_or(STARVED).min(patience);
             judge.waits(Waiting { caller, name: names[0], mode, until });
         }
-        let outcome = timeout(patience, request.acquire()).await;
+        let outcome = timeout(patience, parked.apply(request.acquire())).await;
         judge.answered(caller, matches!(outcome, Ok(Ok(_))));
 
         // A try has no limit while the store is answering others.
@@ -82,9 +110,22 @@ impl Task {
         let limit = limit + if client.config == Config::Also { NAMING } else { Duration::ZERO };
         let took = began.elapsed();
         judge.require(Promise::Order, took < STARVED, format_args!("{caller:?} starved"));
-        judge.require(Promise::HonestErrors, took <= limit + TICK, format_args!("{caller:?} took {took:?}"));
+        let was_neglected = parked.struck_since(began) || self.blocked.struck_since(began);
+        if was_neglected {
+            judge.count("neglected calls");
+        } else {
+            let complaint = format_args!("{caller:?} took {took:?}");
+            let is_held_up = is_undisturbed && wait == Some(Duration::ZERO) && took >= PROMPT;
+            judge.require(Promise::Independence, !is_held_up, complaint);
+            judge.require(Promise::HonestErrors, took <= limit + TICK, complaint);
+        }
         match outcome {
+            // It was lost while nobody collected it.
+            Ok(Ok(guard)) if was_neglected && !guard.is_held() => {}
             Ok(Ok(guard)) => {
+                if let Some(label) = &label {
+                    judge.limits.lock().unwrap().collected(label);
+                }
                 let guard = Arc::new(guard);
                 judge.count("grants");
                 judge.granted(caller, &guard);
@@ -131,7 +172,8 @@ impl Task {
             sleep(millis(&mut self.random, longest)).await;
         }
         if let Some(guard) = Arc::into_inner(guard).filter(|_| self.random.bool()) {
-            let _ = timeout(millis(&mut self.random, 100), guard.release()).await;
+            let patience = millis(&mut self.random, 100);
+            let _ = self.parking().apply(timeout(patience, guard.release())).await;
         }
     }
 }
