@@ -9,6 +9,8 @@ use serde_json::{Map, Value, json};
 
 use crate::{Need, Result};
 
+const ANOTHER_STORE: &str = "another";
+
 /// One deployment of a store, as the cases use it. Many cases call it at once, each from its own runtime.
 ///
 /// Only [`open`](Self::open) is required. A further method is called if [`offers`](Self::offers) says so.
@@ -55,6 +57,12 @@ pub trait Fixture: Send + Sync + 'static {
         Err(lacking(Need::Restart))
     }
 
+    /// Makes the store lose all that it keeps for the namespace, in one step and with no word to its clients. Other cases
+    /// go on meanwhile in their own namespaces. For [`Need::Forget`].
+    async fn forget(&self, _namespace: &str) -> Result<()> {
+        Err(lacking(Need::Forget))
+    }
+
     /// Whether the store ends with the run, so that cases need not erase their namespaces.
     fn is_disposable(&self) -> bool {
         false
@@ -91,6 +99,12 @@ impl Setup {
         self
     }
 
+    /// Adds a route to a second store, which is in memory. The case must need [`Need::Settings`].
+    pub(crate) fn with_route_to_another_store(mut self, prefix: &str) -> Self {
+        self.routes.push(json!({ "prefix": prefix, "store": ANOTHER_STORE }));
+        self
+    }
+
     /// Adds a route with a `max_hold`. The case must need [`Need::Settings`].
     pub(crate) fn with_max_hold(mut self, prefix: &str, max_hold: Duration) -> Self {
         let max_hold = humantime::format_duration(max_hold).to_string();
@@ -108,13 +122,17 @@ impl Setup {
         self.ttl
     }
 
-    /// A config of one store: the body of a TOML `[stores.NAME]` table, overridden by these settings.
+    /// A config whose default store is the body of a TOML `[stores.NAME]` table, overridden by these settings.
     pub fn config(&self, store_table: &str) -> Result<Config> {
         let ttl = humantime::format_duration(self.ttl).to_string();
         let keys = self.clone().with("namespace", self.namespace()).with("ttl", ttl).keys;
         let mut store: Map<String, Value> = toml::from_str(store_table)?;
         store.extend(keys);
-        Ok(serde_json::from_value(json!({ "stores": { "default": store }, "routes": self.routes }))?)
+        let mut stores = json!({ "default": store });
+        if self.routes.iter().any(|route| route["store"] == ANOTHER_STORE) {
+            stores[ANOTHER_STORE] = json!({ "backend": "memory", "namespace": self.namespace });
+        }
+        Ok(serde_json::from_value(json!({ "stores": stores, "routes": self.routes }))?)
     }
 }
 

@@ -34,6 +34,8 @@ pub enum Need {
     /// The backend says which claim another [follows](leasehold::backend::Claim::follows), so that a client hands a lock
     /// from one of its calls to the next without the store.
     HandOver,
+    /// The fixture has [`forget`](crate::Fixture::forget). Such a store must also have tokens that follow the clock.
+    Forget,
 }
 
 impl Need {
@@ -58,6 +60,7 @@ impl fmt::Display for Need {
             Self::Restart => "a restart of the store",
             Self::Login => "a store that checks passwords",
             Self::Marks => "marks",
+            Self::Forget => "a store that can be made to lose its data",
             Self::HandOver => "a backend that says which claim another follows",
         })
     }

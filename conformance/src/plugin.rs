@@ -15,6 +15,9 @@ const BACKEND: &str = "plugin";
 
 type Open = dyn Fn(Settings, Runtime) -> leasehold::Result<Arc<dyn LockBackend>> + Send + Sync;
 type Residue = dyn Fn(&str) -> Vec<String> + Send + Sync;
+/// By namespace.
+type Stores<S> = Arc<Mutex<HashMap<String, S>>>;
+type Forget = dyn Fn(&str) + Send + Sync;
 
 /// A fixture made of a backend's constructor.
 ///
@@ -26,6 +29,7 @@ pub struct Plugin {
     /// Set if other processes can reach the store.
     server: Option<String>,
     residue: Option<Box<Residue>>,
+    forget: Option<Box<Forget>>,
     heap_in_use: Option<fn() -> usize>,
     hands_over: bool,
 }
@@ -36,7 +40,14 @@ impl Plugin {
         open: impl Fn(Settings, Runtime) -> leasehold::Result<B> + Send + Sync + 'static,
     ) -> Self {
         let open = move |settings, runtime| Ok(Arc::new(open(settings, runtime)?) as Arc<dyn LockBackend>);
-        Self { open: Arc::new(open), server: None, residue: None, heap_in_use: None, hands_over: false }
+        Self {
+            open: Arc::new(open),
+            server: None,
+            residue: None,
+            forget: None,
+            heap_in_use: None,
+            hands_over: false,
+        }
     }
 
     /// For a store in this process that serves one namespace. The clients of a namespace share a
@@ -46,7 +57,30 @@ impl Plugin {
         residue: impl Fn(&S) -> Vec<String> + Send + Sync + 'static,
         open: impl Fn(S, Settings, Runtime) -> leasehold::Result<B> + Send + Sync + 'static,
     ) -> Self {
-        let stores = Arc::new(Mutex::new(HashMap::<String, S>::new()));
+        Self::on_stores(Stores::default(), new_store, residue, open)
+    }
+
+    /// As [`with_stores`](Self::with_stores), for a store that `forget` empties, as in [`forget`](Self::forget).
+    pub fn with_stores_that_forget<S: Clone + Send + 'static, B: LockBackend>(
+        new_store: impl Fn() -> S + Send + Sync + 'static,
+        residue: impl Fn(&S) -> Vec<String> + Send + Sync + 'static,
+        forget: impl Fn(&S) + Send + Sync + 'static,
+        open: impl Fn(S, Settings, Runtime) -> leasehold::Result<B> + Send + Sync + 'static,
+    ) -> Self {
+        let stores = Stores::default();
+        Self::on_stores(stores.clone(), new_store, residue, open).forget(move |namespace| {
+            if let Some(store) = stores.lock().get(namespace) {
+                forget(store);
+            }
+        })
+    }
+
+    fn on_stores<S: Clone + Send + 'static, B: LockBackend>(
+        stores: Stores<S>,
+        new_store: impl Fn() -> S + Send + Sync + 'static,
+        residue: impl Fn(&S) -> Vec<String> + Send + Sync + 'static,
+        open: impl Fn(S, Settings, Runtime) -> leasehold::Result<B> + Send + Sync + 'static,
+    ) -> Self {
         let opened = stores.clone();
         let plugin = Self::new(move |settings, runtime| {
             let store = opened.lock().entry(settings.namespace.clone()).or_insert_with(&new_store).clone();
@@ -64,6 +98,12 @@ impl Plugin {
     /// Says what the store keeps for a namespace's names. This adds the cases that look for leaks there.
     pub fn residue(self, residue: impl Fn(&str) -> Vec<String> + Send + Sync + 'static) -> Self {
         Self { residue: Some(Box::new(residue)), ..self }
+    }
+
+    /// Says how to make the store lose all that it keeps for a namespace. This adds the cases of a store that forgets, and
+    /// of tokens that follow the clock.
+    pub fn forget(self, forget: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { forget: Some(Box::new(forget)), ..self }
     }
 
     /// Says how many bytes the process has allocated and not freed. This adds the case that looks for leaks in
@@ -105,6 +145,7 @@ impl Fixture for Plugin {
             Need::Process => self.server.is_some() && cfg!(unix),
             Need::Residue => self.residue.is_some(),
             Need::Heap => self.heap_in_use.is_some(),
+            Need::Forget => self.forget.is_some(),
             Need::HandOver => self.hands_over,
             _ => false,
         }
@@ -129,6 +170,11 @@ impl Fixture for Plugin {
 
     fn heap_in_use(&self) -> Option<usize> {
         self.heap_in_use.map(|count| count())
+    }
+
+    async fn forget(&self, namespace: &str) -> Result<()> {
+        self.forget.as_ref().ok_or("the fixture cannot make the store forget")?(namespace);
+        Ok(())
     }
 
     async fn residue(&self, namespace: &str) -> Result<Vec<String>> {

@@ -70,6 +70,11 @@ impl Stage {
         Setup::new(&format!("{}{suffix}", self.namespace), LASTING_TTL)
     }
 
+    /// The same for a brief client. A pause there is brief too, as long as no lasting client uses that namespace.
+    pub(crate) fn brief_beside(&self, suffix: &str) -> Setup {
+        Setup::new(&format!("{}{suffix}", self.namespace), BRIEF_TTL)
+    }
+
     fn enrol(&self, setup: &Setup, locks: &Locks) {
         self.namespaces.borrow_mut().insert(setup.namespace().into());
         self.clients.borrow_mut().push(locks.clone());
@@ -87,7 +92,11 @@ impl Stage {
 
     /// A lasting client that has taken a lock, so that its next call needs no more than a claim.
     pub(crate) async fn connected(&self) -> Checked<Locks> {
-        let locks = self.client().await?;
+        self.connected_as(self.lasting()).await
+    }
+
+    pub(crate) async fn connected_as(&self, setup: Setup) -> Checked<Locks> {
+        let locks = self.open(setup).await?;
         locks.lock("probe").await?.release().await?;
         Ok(locks)
     }

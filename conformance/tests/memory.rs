@@ -11,8 +11,11 @@ static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
 fn main() -> std::process::ExitCode {
     let residue = |store: &MemoryStore| vec!["a name's queue".to_owned(); store.name_count()];
-    let fixture = Plugin::with_stores(MemoryStore::new, residue, |store, settings, runtime| {
-        Ok(MemoryBackend::new(store, settings.ttl, runtime))
-    });
+    let fixture = Plugin::with_stores_that_forget(
+        MemoryStore::new,
+        residue,
+        MemoryStore::forget,
+        |store, settings, runtime| Ok(MemoryBackend::new(store, settings.ttl, runtime)),
+    );
     Suite::new().topology("memory", fixture.hands_over().heap(|| HEAP.allocated())).run()
 }

@@ -1,10 +1,10 @@
 //! The backend for the toy store.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use leasehold::backend::{
-    Claim, ClaimId, LockBackend, Page, Placement, Record, Runtime, Scan, StoredClaim, StoredQueue,
+    Claim, ClaimId, LockBackend, Page, Placement, Record, Runtime, Scan, StoreTime, StoredClaim, StoredQueue,
     async_trait,
 };
 use leasehold::{Consistency, Guarantees, Result};
@@ -39,8 +39,8 @@ impl LockBackend for TableBackend {
                 let sequence = row.claim.sequence;
                 return Ok(if granted { Placement::Granted(sequence) } else { Placement::Queued(sequence) });
             }
-            rows.counter += 1;
-            let stored = StoredClaim::new(claim.id(), claim.limit(), rows.counter, claim.details().into());
+            let stored =
+                StoredClaim::new(claim.id(), claim.limit(), rows.next_number(), claim.details().into());
             rows.queues.entry(claim.name().into()).or_default().push(Row { claim: stored, expires });
         }
     }
@@ -117,8 +117,7 @@ impl LockBackend for TableBackend {
         let mut rows = self.table.begin();
         let as_expected = rows.record.as_ref().map(|current| current.version) == expected;
         if as_expected {
-            rows.counter += 1;
-            rows.record = Some(Record::new(rows.counter, text));
+            rows.record = Some(Record::new(rows.next_number(), text));
         }
         Ok(as_expected)
     }
@@ -126,5 +125,9 @@ impl LockBackend for TableBackend {
     async fn erase(&self) -> Result<()> {
         self.table.begin().record = None;
         Ok(())
+    }
+
+    async fn time(&self) -> Result<Option<StoreTime>> {
+        Ok(Some(StoreTime::new(SystemTime::now(), Duration::ZERO)))
     }
 }

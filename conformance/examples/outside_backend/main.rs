@@ -10,8 +10,11 @@ use leasehold_conformance::{Plugin, Suite};
 use table::Table;
 
 fn main() -> std::process::ExitCode {
-    let fixture = Plugin::with_stores(Table::default, Table::names, |table, settings, runtime| {
-        Ok(TableBackend { table, ttl: settings.ttl, runtime })
-    });
+    let fixture = Plugin::with_stores_that_forget(
+        Table::default,
+        Table::names,
+        Table::forget,
+        |table, settings, runtime| Ok(TableBackend { table, ttl: settings.ttl, runtime }),
+    );
     Suite::new().topology("table", fixture).run()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use leasehold::backend::{ClaimId, Record, StoredClaim, granted_count};
 use tokio::sync::Notify;
@@ -17,8 +17,7 @@ pub struct Table {
 pub struct Rows {
     pub queues: BTreeMap<String, Vec<Row>>,
     pub record: Option<Record>,
-    /// Numbers claims and writes of the record. It outlives the queues, so that tokens keep rising.
-    pub counter: u64,
+    last_number: u64,
 }
 
 pub struct Row {
@@ -45,12 +44,25 @@ impl Table {
             .is_some_and(|queue| queue.extract_if(.., |row| row.claim.id == id).count() > 0)
     }
 
+    /// Loses everything, as a server does that restarts without its data.
+    pub fn forget(&self) {
+        *self.begin() = Rows::default();
+    }
+
     pub fn names(&self) -> Vec<String> {
         self.begin().queues.keys().cloned().collect()
     }
 }
 
 impl Rows {
+    /// Numbers a claim or a write of the record. The numbers follow the clock, in microseconds, so they keep rising even
+    /// after a loss of data. A store that can only count its writes says so in `LockBackend::review`.
+    pub fn next_number(&mut self) -> u64 {
+        let micros = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+        self.last_number = (self.last_number + 1).max(micros.try_into().unwrap_or(0));
+        self.last_number
+    }
+
     /// A claim's row, and whether it is granted.
     pub fn find(&mut self, name: &str, id: ClaimId) -> Option<(&mut Row, bool)> {
         let queue = self.queues.get_mut(name)?;

@@ -18,6 +18,7 @@ mod cancel_safety;
 mod close;
 mod degrade;
 mod election;
+mod eviction;
 mod exclusion;
 mod fencing;
 mod forgotten_connections;
@@ -30,6 +31,7 @@ mod limits;
 mod loss;
 mod lost_replies;
 mod max_hold;
+mod memory;
 mod min_hold;
 mod names;
 mod once_per_period;
@@ -45,6 +47,8 @@ mod renewal;
 mod replicas;
 mod residue;
 mod schedule;
+mod rising_tokens;
+mod routes;
 mod scoped_run;
 mod semaphore;
 mod several_locks;
@@ -58,6 +62,8 @@ pub fn cases() -> impl Iterator<Item = &'static Case> + Send {
         recovery::CASES,
         forgotten_connections::CASES,
         loss::CASES,
+        memory::CASES,
+        eviction::CASES,
         limits::CASES,
         lost_replies::CASES,
         residue::CASES,
@@ -87,6 +93,8 @@ pub fn cases() -> impl Iterator<Item = &'static Case> + Send {
         inspect::CASES,
         names::CASES,
         record::CASES,
+        routes::CASES,
+        rising_tokens::CASES,
         fencing::CASES,
     ];
     files.into_iter().flatten()

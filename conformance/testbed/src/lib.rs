@@ -22,6 +22,7 @@
 mod certificates;
 mod control;
 mod deployment;
+mod forget;
 mod link;
 mod member;
 mod port;

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use leasehold::backend::{Claim, ClaimId, Limit, LockBackend, Page, Placement, Record, Scan, async_trait};
+use leasehold::backend::{
+    Claim, ClaimId, Limit, LockBackend, Page, Placement, Record, Scan, StoreTime, async_trait,
+};
 use leasehold::{Guarantees, Result};
 
 use crate::backend::TableBackend;
@@ -18,6 +20,10 @@ pub enum Flaw {
     RenewalRecreatesClaims,
     /// Sequences start again when no lock is held.
     TokenResets,
+    /// Sequences count from the record's last write, and do not follow the clock.
+    TokensIgnoreTheClock,
+    /// An acquire that finds no record writes back the one that its client knows.
+    HidesLostRecord,
     /// Claims do not expire while they wait.
     GrantsToDeadWaiters,
     /// Only holders are released.
@@ -61,9 +67,14 @@ impl Flawed {
         let mut rows = self.1.table.begin();
         let collides =
             rows.queues.keys().any(|name| name != claim.name() && name.eq_ignore_ascii_case(claim.name()));
+        let version = rows.record.as_ref().map_or(0, |record| record.version);
         let Some(queue) = rows.queues.get_mut(claim.name()) else { return placement };
         let last = queue.len() - 1;
         match (self.0, placement) {
+            (Flaw::TokenResets, Placement::Granted(_)) => return Placement::Granted(queue.len() as u64),
+            (Flaw::TokensIgnoreTheClock, Placement::Granted(sequence)) => {
+                return Placement::Granted(sequence - version);
+            }
             (Flaw::NamesCollide, Placement::Granted(sequence)) if collides => {
                 return Placement::Queued(sequence);
             }
@@ -98,8 +109,8 @@ impl LockBackend for Flawed {
 
     async fn acquire(&self, claim: &Arc<Claim>, record: &Arc<Record>) -> Result<Placement> {
         let repeated = self.is_granted(claim).is_some();
-        if self.0 == Flaw::TokenResets && self.1.table.names().is_empty() {
-            self.1.table.begin().counter = 0;
+        if self.0 == Flaw::HidesLostRecord {
+            self.1.table.begin().record.get_or_insert_with(|| Record::clone(record));
         }
         let placement = match self.0 {
             Flaw::IgnoresRecord => self.acquire_anyway(claim).await?,
@@ -167,5 +178,9 @@ impl LockBackend for Flawed {
 
     async fn erase(&self) -> Result<()> {
         self.1.erase().await
+    }
+
+    async fn time(&self) -> Result<Option<StoreTime>> {
+        self.1.time().await
     }
 }

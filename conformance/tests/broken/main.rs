@@ -15,7 +15,7 @@ use libtest_mimic::{Arguments, Failed, Trial};
 use table::Table;
 
 /// Each flaw, the case that catches it, and a part of what that case says.
-const CATCHES: [(Flaw, &str, &str); 16] = [
+const CATCHES: [(Flaw, &str, &str); 18] = [
     (Flaw::NoRenewal, "renewal::a_lock_outlasts_its_ttl", "granted while another held it"),
     (
         Flaw::ReleaseWithoutOwnerCheck,
@@ -24,6 +24,16 @@ const CATCHES: [(Flaw, &str, &str); 16] = [
     ),
     (Flaw::RenewalRecreatesClaims, "renewal::a_renewal_never_puts_a_removed_claim_back", "came back"),
     (Flaw::TokenResets, "fencing::tokens_rise_after_the_lock_sat_idle", "was granted after token"),
+    (
+        Flaw::TokensIgnoreTheClock,
+        "rising_tokens::a_new_clients_token_rises_after_a_loss_of_data",
+        "was granted after token",
+    ),
+    (
+        Flaw::HidesLostRecord,
+        "memory::nothing_is_granted_until_the_longest_lease_has_ended",
+        "still reported it held",
+    ),
     (Flaw::GrantsToDeadWaiters, "recovery::a_dead_waiter_is_not_granted_the_lock", "a dead waiter's claim"),
     (Flaw::CancelLeavesClaim, "cancel_safety::a_cancelled_waiter_leaves_no_claim", "to have 1 claims"),
     (
@@ -44,9 +54,12 @@ const CATCHES: [(Flaw, &str, &str); 16] = [
 
 fn is_caught(flaw: Flaw, case: &str, complaint: &str) -> Result<(), Failed> {
     let case = cases().find(|known| known.to_string() == case).ok_or("there is no such case")?;
-    let fixture = Plugin::with_stores(Table::default, Table::names, move |table, settings, runtime| {
-        Ok(Flawed(flaw, TableBackend { table, ttl: settings.ttl, runtime }))
-    });
+    let fixture = Plugin::with_stores_that_forget(
+        Table::default,
+        Table::names,
+        Table::forget,
+        move |table, settings, runtime| Ok(Flawed(flaw, TableBackend { table, ttl: settings.ttl, runtime })),
+    );
     match Runner::new("broken", fixture).run(case) {
         Verdict::Failed(reason) if reason.contains(complaint) => Ok(()),
         verdict => Err(format!("expected a failure with {complaint:?}, but the case {verdict}").into()),

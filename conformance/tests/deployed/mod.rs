@@ -102,6 +102,10 @@ impl Fixture for Deployed {
         self.deployment().await?.residue(namespace).await
     }
 
+    async fn forget(&self, namespace: &str) -> Result<()> {
+        self.deployment().await?.forget(namespace).await
+    }
+
     fn heap_in_use(&self) -> Option<usize> {
         Some(HEAP.allocated())
     }
