@@ -1,12 +1,12 @@
 //! Has two builds of the `leasehold` command contend for the same locks. `scripts/compat` runs it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use clap::Parser;
 use futures_util::future::try_join_all;
-use leasehold_testbed::{Deployment, Result, Topology, eventually, unique_namespace};
+use leasehold_testbed::{Deployment, Result, Store, Topology, eventually, unique_namespace};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
@@ -17,6 +17,7 @@ const TTL: Duration = Duration::from_secs(60);
 const PATIENCE: Duration = Duration::from_secs(12);
 const BUSY: i32 = 75;
 const LOST: i32 = 76;
+const MISCONFIGURED: i32 = 78;
 
 /// Each mode's flags, and how many may hold a lock in it.
 type Mode = (&'static [&'static str], usize);
@@ -48,28 +49,82 @@ async fn main() -> Result<()> {
     }
     for (name, topology, modes) in stores {
         let servers = Deployment::start(topology).await?;
-        // Each build is once the first to use a namespace.
-        for (first, second) in [(&old, &new), (&new, &old)] {
-            let (folder, namespace) = (TempDir::new()?, unique_namespace());
-            let config = format!("[stores.default]\n{}", servers.store_table(&namespace, TTL));
-            std::fs::write(folder.path().join("locks.toml"), config)?;
-            let builds = [first, second].map(|program| Build { program, folder: &folder });
-            let trials = async {
-                contend(&builds, modes).await?;
-                let clean = async || Ok(servers.residue(&namespace).await?.is_empty().then_some(()));
-                eventually("the store to be clean", PATIENCE, clean).await?;
-                Result::Ok(())
-            };
-            trials.await.map_err(|cause| format!("{name}, with {} first: {cause}", first.display()))?;
-        }
+        let trials = async {
+            in_a_released_namespace(&servers, &old, &new, modes).await?;
+            in_a_new_namespace(&servers, &old, &new, modes).await
+        };
+        trials.await.map_err(|cause| format!("{name}: {cause}"))?;
         println!("{name}: passed in {} modes, both ways", modes.len());
     }
     Ok(())
 }
 
+/// Both builds share a namespace that the release made, until it is upgraded.
+async fn in_a_released_namespace(servers: &Deployment, old: &Path, new: &Path, modes: &[Mode]) -> Result<()> {
+    let pair = Pair::new(servers, old, new)?;
+    pair.old().lock_once().await?;
+    pair.contend(modes).await.map_err(|cause| format!("before the upgrade: {cause}"))?;
+    let before = pair.old().lock_once().await?;
+    pair.today().expect(0, &["upgrade"]).await?;
+    ensure(pair.today().lock_once().await? > before, "the token fell at the upgrade")?;
+    pair.in_todays_layout(&modes[..1]).await.map_err(|cause| format!("after the upgrade: {cause}").into())
+}
+
+async fn in_a_new_namespace(servers: &Deployment, old: &Path, new: &Path, modes: &[Mode]) -> Result<()> {
+    let pair = Pair::new(servers, old, new)?;
+    pair.today().lock_once().await?;
+    pair.in_todays_layout(modes).await.map_err(|cause| format!("in a new namespace: {cause}").into())
+}
+
+/// The two builds, with a config of a namespace of their own.
+struct Pair<'a> {
+    servers: &'a Deployment,
+    old: &'a Path,
+    new: &'a Path,
+    namespace: String,
+    folder: TempDir,
+}
+
+impl<'a> Pair<'a> {
+    fn new(servers: &'a Deployment, old: &'a Path, new: &'a Path) -> Result<Self> {
+        let pair = Self { servers, old, new, namespace: unique_namespace(), folder: TempDir::new()? };
+        let config = format!("[stores.default]\n{}", servers.store_table(&pair.namespace, TTL));
+        std::fs::write(pair.folder.path().join("locks.toml"), config)?;
+        Ok(pair)
+    }
+
+    fn old(&self) -> Build<'_> {
+        Build { program: self.old, folder: &self.folder, evicts_at_once: &["evict"] }
+    }
+
+    fn today(&self) -> Build<'_> {
+        Build { program: self.new, folder: &self.folder, evicts_at_once: &["evict", "--now"] }
+    }
+
+    /// Each build is once the holder, and once the one that asks.
+    async fn contend(&self, modes: &[Mode]) -> Result<()> {
+        for builds in [[self.old(), self.today()], [self.today(), self.old()]] {
+            let outcome = contend(&builds, &self.today(), modes).await;
+            outcome.map_err(|cause| format!("with {} holding: {cause}", builds[0].program.display()))?;
+        }
+        let clean = async || Ok(self.servers.residue(&self.namespace).await?.is_empty().then_some(()));
+        eventually("the store to be clean", PATIENCE, clean).await
+    }
+
+    /// On etcd and ZooKeeper a release would give out lower tokens there, so it must be refused.
+    async fn in_todays_layout(&self, modes: &[Mode]) -> Result<()> {
+        if matches!(self.servers.store(), Store::Etcd | Store::ZooKeeper) {
+            self.old().expect(MISCONFIGURED, &["run", "job", "--", "true"]).await.map(drop)
+        } else {
+            self.contend(modes).await
+        }
+    }
+}
+
 struct Build<'a> {
-    program: &'a PathBuf,
+    program: &'a Path,
     folder: &'a TempDir,
+    evicts_at_once: &'static [&'static str],
 }
 
 /// A `run` whose command prints its token, and ends with its input.
@@ -100,6 +155,14 @@ impl Build<'_> {
         Ok(Run(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?))
     }
 
+    /// Takes the lock and releases it, and returns its token.
+    async fn lock_once(&self) -> Result<u64> {
+        let mut run = self.start(MODES[0])?;
+        let token = run.token().await?;
+        run.end(0).await?;
+        Ok(token)
+    }
+
     /// The tokens of the holders and waiters.
     async fn list(&self) -> Result<Vec<u64>> {
         let claims: Vec<serde_json::Value> =
@@ -125,7 +188,7 @@ fn ensure(holds: bool, complaint: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(complaint.into()) }
 }
 
-async fn contend([first, second]: &[Build<'_>; 2], modes: &[Mode]) -> Result<()> {
+async fn contend([first, second]: &[Build<'_>; 2], today: &Build<'_>, modes: &[Mode]) -> Result<()> {
     for held in modes {
         for asked in modes {
             let outcome = hand_over(first, second, (*held, *asked), modes.len() > 1).await;
@@ -134,8 +197,11 @@ async fn contend([first, second]: &[Build<'_>; 2], modes: &[Mode]) -> Result<()>
     }
 
     let mut evicted = first.start(MODES[0])?;
-    second.expect(0, &["evict", "job", "--token", &evicted.token().await?.to_string()]).await?;
+    let token = evicted.token().await?.to_string();
+    second.expect(0, &[second.evicts_at_once, &["job", "--token", &token]].concat()).await?;
     evicted.end(LOST).await?;
+    // A release records no eviction, so today's holder takes it for a loss of data.
+    today.expect(0, &["resume"]).await?;
 
     let counter = first.folder.path().join("count");
     std::fs::write(&counter, "0")?;
