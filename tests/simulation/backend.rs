@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use leasehold::backend::{
-    Claim, ClaimId, Limit, LockBackend, Marks, Page, Placement, Record, Runtime, Scan, StoreTime,
-    StoredClaim, StoredMark, async_trait,
+    Claim, ClaimId, DataLoss, Limit, LockBackend, Marks, Page, Placement, Record, Review, Runtime, Scan,
+    StoreTime, StoredClaim, StoredMark, async_trait,
 };
 use leasehold::{Consistency, Guarantees, Result};
 use tokio::time::{Instant, sleep_until};
@@ -15,7 +15,7 @@ use crate::network::Network;
 use crate::store::{Row, Table};
 
 pub const TTL: Duration = Duration::from_secs(3);
-/// The store's clock is nearly a tenth fast, which is the most that a client allows for.
+/// A TTL by the store's fast clock.
 const KEPT_FOR: Duration = Duration::from_millis(2730);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,6 +36,8 @@ pub enum Flaw {
     FollowsFromAfar,
     /// An acquire takes no notice of a changed record.
     IgnoresRecord,
+    /// A review takes a server that has restarted for the same.
+    OverlooksRestart,
 }
 
 pub struct Backend {
@@ -72,7 +74,7 @@ impl Backend {
                 let mut claim = stored.clone();
                 claim.sequence = table.count();
                 let queue = table.queue(&name);
-                queue.push(Row { claim, client, expires });
+                queue.push(Row::new(claim, client, expires));
                 if flaw == Some(Flaw::LastComeOrder) && queue.len() > 2 {
                     queue[1..].rotate_right(1);
                 }
@@ -177,7 +179,12 @@ impl LockBackend for Backend {
         if waits && self.flaw == Some(Flaw::KeepsWaiters) {
             return Ok(true);
         }
-        self.evict(claim.name(), claim.id()).await
+        let (store, name, id) = (self.network.store.clone(), claim.name().to_owned(), claim.id());
+        let remove = move |table: &mut Table| {
+            store.changed.notify_waiters();
+            table.remove(&name, id)
+        };
+        self.network.send(("release", claim.name()), self.request_timeout, remove).await
     }
 
     async fn inspect(&self, scan: &Scan) -> Result<Page> {
@@ -191,24 +198,18 @@ impl LockBackend for Backend {
     }
 
     async fn evict(&self, name: &str, id: ClaimId) -> Result<bool> {
-        let (store, lock) = (self.network.store.clone(), name.to_owned());
+        let (store, judge, lock) = (self.network.store.clone(), self.network.judge.clone(), name.to_owned());
         let remove = move |table: &mut Table| {
+            let Some((row, _)) = table.find(&lock, id) else { return false };
+            judge.evicted(row.number);
             store.changed.notify_waiters();
             table.remove(&lock, id)
         };
-        self.network.send(("release", name), self.request_timeout, remove).await
+        self.network.send(("evict", name), self.request_timeout, remove).await
     }
 
     fn marks(&self) -> Option<&dyn Marks> {
         self.network.store.table().calendar.is_some().then_some(self)
-    }
-
-    async fn time(&self) -> Result<Option<StoreTime>> {
-        if self.network.store.table().calendar.is_none() {
-            return Ok(None);
-        }
-        let read = |table: &mut Table| Some(StoreTime::new(table.calendar.as_ref()?.date(), Duration::ZERO));
-        self.network.send(("read", "the time"), self.request_timeout, read).await
     }
 
     async fn read_record(&self) -> Result<Option<Record>> {
@@ -220,7 +221,7 @@ impl LockBackend for Backend {
         let replace = move |table: &mut Table| {
             let unchanged = table.record.as_ref().map(|record| record.version) == expected;
             if unchanged {
-                table.record = Some(Record::new(table.count(), &text));
+                table.record = Some(Record::new(table.run << 32 | table.count(), &text));
             }
             unchanged
         };
@@ -229,6 +230,24 @@ impl LockBackend for Backend {
 
     async fn erase(&self) -> Result<()> {
         self.network.send(("erase", ""), self.request_timeout, |table| table.record = None).await
+    }
+
+    async fn time(&self) -> Result<Option<StoreTime>> {
+        let date =
+            self.network.send(("read", "the clock"), self.request_timeout, |table| table.date()).await?;
+        Ok(Some(StoreTime::new(date, Duration::ZERO)))
+    }
+
+    async fn review(&self, noted: Option<&str>) -> Result<Review> {
+        let ask = |table: &mut Table| (table.run.to_string(), table.counter);
+        let (run, counter) = self.network.send(("review", ""), self.request_timeout, ask).await?;
+        let mut review = Review::default();
+        if noted.is_some_and(|noted| noted != run) && self.flaw != Some(Flaw::OverlooksRestart) {
+            review.loss = Some(DataLoss::new("the server restarted", Duration::ZERO));
+        }
+        review.note = Some(run);
+        review.counter = Some(counter);
+        Ok(review)
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use leasehold::backend::StoredMark;
 use tokio::time::Instant;
 
+#[derive(Clone)]
 pub struct Calendar {
     began: Instant,
     /// Each with its details, and when it ends.

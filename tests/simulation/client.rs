@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use leasehold::backend::AfterDataLoss;
 use leasehold::{Locks, Owner};
 use leasehold_core::{ClientBuilder, RouteSpec, StorePolicy};
 
@@ -11,7 +10,7 @@ use crate::backend::{Backend, Flaw, TTL};
 use crate::judge::Judge;
 use crate::network::Network;
 use crate::other_library::OtherLibrary;
-use crate::plan::{Config, Event, Plan};
+use crate::plan::{Config, Plan};
 
 pub struct Client {
     pub number: usize,
@@ -44,9 +43,7 @@ impl Client {
             });
             let mut policy = StorePolicy::default();
             (policy.ttl, policy.request_timeout, policy.generation) = (TTL, request_timeout, generation);
-            if plan.event == Event::Evictions {
-                policy.after_data_loss = AfterDataLoss::Grant;
-            }
+            policy.signals = backend.network.signals.clone();
             if config == Config::Also && name == "new" {
                 builder.foreign_store(name, Arc::new(OtherLibrary(backend.clone())), policy);
             } else {

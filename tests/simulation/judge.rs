@@ -67,8 +67,17 @@ struct Notes {
     holders: Vec<Holder>,
     waiting: Vec<Waiting>,
     grants: Vec<(String, Token, Mode, Caller)>,
-    /// By sequence. An evicted claim excludes nobody, and fences nobody.
+    /// By number. A claim that was removed at once excludes nobody, and fences nobody.
     evicted: BTreeMap<u64, Instant>,
+    /// When the store last lost data.
+    lost_data: Option<Instant>,
+}
+
+impl Notes {
+    /// Whether a guard may still count on a lease that the store has lost. It excludes and fences all the same.
+    fn may_have_lost_leases(&self) -> bool {
+        self.lost_data.is_some_and(|at| at.elapsed() < TTL)
+    }
 }
 
 pub struct Judge {
@@ -87,7 +96,7 @@ pub struct Judge {
     pub objection: Notify,
 }
 
-/// A token's store and sequence.
+/// A token's store and number.
 fn parts(token: Token) -> (usize, u64) {
     ((token.get() >> 56) as usize, token.get() & ((1 << 56) - 1))
 }
@@ -100,7 +109,7 @@ fn is_reentry(one: (Caller, Token), other: (Caller, Token)) -> bool {
 impl Judge {
     pub fn new(plan: &Plan, traced: bool) -> Arc<Self> {
         Arc::new(Self {
-            stores: Default::default(),
+            stores: [(); 2].map(|()| Arc::new(Store::new())),
             calm: plan.weather.faults == 0,
             two_libraries: plan.event == Event::OtherLibrary,
             names: plan.names,
@@ -134,9 +143,15 @@ impl Judge {
         }
     }
 
-    pub fn evicted(&self, sequence: u64) {
-        self.note(format_args!("claim {sequence} is evicted"));
-        self.notes.lock().unwrap().evicted.insert(sequence, Instant::now());
+    pub fn evicted(&self, number: u64) {
+        self.note(format_args!("claim {number} is evicted"));
+        self.notes.lock().unwrap().evicted.insert(number, Instant::now());
+    }
+
+    pub fn lost_data(&self, how: &str) {
+        self.note(format_args!("the store is {how}"));
+        self.count("losses of data");
+        self.notes.lock().unwrap().lost_data = Some(Instant::now());
     }
 
     pub fn waits(&self, call: Waiting) {
@@ -167,7 +182,9 @@ impl Judge {
             self.require(Promise::LossComesFirst, guard.is_held(), format_args!("{name} was granted lost"));
             if !notes.evicted.contains_key(&parts(token).1) {
                 self.check_exclusion(&notes, name);
-                self.check_turn(caller, guard);
+                if !notes.may_have_lost_leases() {
+                    self.check_turn(caller, guard);
+                }
                 self.check_fencing(&notes, caller, guard);
                 notes.grants.push((name.into(), token, mode, caller));
             }
@@ -209,17 +226,18 @@ impl Judge {
 
     /// No claim is granted past another client's earlier one. Its own client's may be on their way out.
     fn check_turn(&self, caller: Caller, guard: &Guard) {
-        let (store, sequence) = parts(guard.token());
+        let (store, number) = parts(guard.token());
         let mut table = self.stores[store].table();
         let queue = table.queue(guard.name());
-        let Some(own) = queue.iter().find(|row| row.claim.sequence == sequence) else { return };
+        let Some(own) = queue.iter().find(|row| row.number == number) else { return };
+        let sequence = own.claim.sequence;
         let ahead = queue.iter().filter(|row| row.claim.sequence < sequence && row.client != caller.client);
         let limits: Vec<_> = ahead.chain([own]).map(|row| row.claim.limit).collect();
         let in_turn = granted_count(limits.iter().copied()) == limits.len();
         if guard.mode() == Mode::Exclusive && queue[0].claim.sequence < sequence {
             self.count("hand-overs");
         }
-        self.require(Promise::Order, in_turn, format_args!("claim {sequence} was granted out of turn"));
+        self.require(Promise::Order, in_turn, format_args!("claim {number} was granted out of turn"));
     }
 
     /// Holds the stores' claims against the guards and calls that they are for.
@@ -234,7 +252,9 @@ impl Judge {
 
     /// A store keeps each claim for longer than its guard counts on.
     fn audit_guards(&self) {
-        let Notes { holders, evicted, .. } = &mut *self.notes.lock().unwrap();
+        let notes = &mut *self.notes.lock().unwrap();
+        let may_have_lost_leases = notes.may_have_lost_leases();
+        let Notes { holders, evicted, .. } = notes;
         holders.retain(|holder| holder.guard.strong_count() > 0);
         for Holder { guard, was_lost, .. } in holders {
             let Some(all) = guard.upgrade() else { continue };
@@ -242,17 +262,17 @@ impl Judge {
             self.require(Promise::LossComesFirst, lost >= *was_lost, format_args!("a lost guard is held"));
             *was_lost = lost;
             for guard in all.guards().iter().filter(|guard| guard.is_held()) {
-                let ((store, sequence), until) = (parts(guard.token()), Instant::now() + guard.valid_for());
-                let kept = match evicted.get(&sequence) {
+                let ((store, number), until) = (parts(guard.token()), Instant::now() + guard.valid_for());
+                let kept = match evicted.get(&number) {
                     Some(at) => !self.calm || at.elapsed() <= TTL / 3,
                     None => {
                         let mut table = self.stores[store].table();
-                        let row = table.queue(guard.name()).iter().find(|row| row.claim.sequence == sequence);
+                        let row = table.queue(guard.name()).iter().find(|row| row.number == number);
                         row.is_some_and(|row| row.expires >= until)
                     }
                 };
-                let complaint = format_args!("a guard outlasts claim {sequence}");
-                self.require(Promise::LossComesFirst, kept, complaint);
+                let complaint = format_args!("a guard outlasts claim {number}");
+                self.require(Promise::LossComesFirst, kept || may_have_lost_leases, complaint);
             }
         }
     }

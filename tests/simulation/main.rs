@@ -61,15 +61,11 @@ fn every_promise_holds() {
     let (totals, failures) = (totals.into_inner().unwrap(), failures.into_inner().unwrap());
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
     println!("{count} seeds: {totals:?}");
-    let rare = ["expired", "removed", "max_hold", "closed", "misconfigured", "cutovers", "abandoned moves"];
-    for what in rare.into_iter().chain([
-        "grants",
-        "busy",
-        "unavailable",
-        "cancellations",
-        "hand-overs",
-        "neglected calls",
-    ]) {
+    let outcomes = ["grants", "busy", "unavailable", "misconfigured", "cancellations", "paused calls"];
+    let losses = ["expired", "removed", "max_hold", "closed"];
+    let events =
+        ["hand-overs", "cutovers", "abandoned moves", "neglected calls", "evictions", "losses of data"];
+    for what in outcomes.into_iter().chain(losses).chain(events) {
         assert!(totals.get(what).copied().unwrap_or(0) >= count / 200, "too few are {what}");
     }
 }
@@ -95,6 +91,7 @@ fn each_flaw_is_caught_and_its_failure_replays() {
         (Flaw::KeepsWaiters, Promise::NoResidue),
         (Flaw::FollowsFromAfar, Promise::Order),
         (Flaw::IgnoresRecord, Promise::Exclusion),
+        (Flaw::OverlooksRestart, Promise::Exclusion),
     ] {
         let caught = SEEDS.into_iter().find_map(|seed| {
             simulate(seed, Some(flaw), false).broken.filter(|broken| broken.0 == promise).zip(Some(seed))

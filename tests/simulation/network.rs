@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
+use leasehold::backend::Signals;
 use leasehold::{Error, Result};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -39,7 +40,8 @@ enum Fate {
 
 pub struct Network {
     pub store: Arc<Store>,
-    judge: Arc<Judge>,
+    pub judge: Arc<Judge>,
+    pub signals: Signals,
     name: String,
     state: Mutex<State>,
 }
@@ -49,6 +51,8 @@ struct State {
     random: Rng,
     /// The end of an outage, and what happens to every request until then.
     outage: (Instant, Fate),
+    /// The latest run of the server that has answered.
+    run: u64,
 }
 
 impl State {
@@ -70,8 +74,8 @@ impl State {
 
 impl Network {
     pub fn new(name: String, store: Arc<Store>, judge: Arc<Judge>, weather: Weather, random: Rng) -> Self {
-        let state = Mutex::new(State { weather, random, outage: (Instant::now(), Fate::Sound) });
-        Self { store, judge, name, state }
+        let state = Mutex::new(State { weather, random, outage: (Instant::now(), Fate::Sound), run: 0 });
+        Self { store, judge, signals: Signals::default(), name, state }
     }
 
     pub fn heal(&self) {
@@ -79,7 +83,7 @@ impl Network {
         (state.weather.faults, state.outage.1) = (0, Fate::Sound);
     }
 
-    /// Once sent, a request arrives whether or not its caller still waits.
+    /// Once sent, a request arrives whether or not its caller still waits, unless the server restarts first.
     pub async fn send<T: Send + 'static>(
         &self,
         (verb, lock): (&str, &str),
@@ -99,6 +103,7 @@ impl Network {
         };
         self.judge.note(format_args!("{} sends {verb} {lock}: {fate:?}", self.name));
         let request = Arc::new(request);
+        let run = self.store.table().run;
         let deliver = |after| {
             let (store, judge, request) = (self.store.clone(), self.judge.clone(), request.clone());
             tokio::spawn(async move {
@@ -108,7 +113,8 @@ impl Network {
                     store.table().busy_until = Some(begins + service);
                     sleep_until(begins + service).await;
                 }
-                let reply = request(&mut store.table());
+                let is_connected = store.table().run == run;
+                let reply = is_connected.then(|| request(&mut store.table()));
                 judge.audit();
                 reply
             })
@@ -119,7 +125,7 @@ impl Network {
         let delivery = (fate != Fate::Lost).then(|| deliver(if fate == Fate::Late { late } else { there }));
         let exchange = async {
             let reply = match delivery.filter(|_| fate != Fate::Unanswered) {
-                Some(delivery) => delivery.await.ok(),
+                Some(delivery) => Some(delivery.await.ok()??),
                 None => None,
             };
             // A broken connection is noticed at once about as often as late.
@@ -127,6 +133,13 @@ impl Network {
             sleep(if slow { late } else { back }).await;
             reply
         };
-        timeout(limit, exchange).await.ok().flatten().ok_or_else(|| Error::unavailable("no reply"))
+        let reply =
+            timeout(limit, exchange).await.ok().flatten().ok_or_else(|| Error::unavailable("no reply"))?;
+        let mut state = self.state.lock().unwrap();
+        if run > state.run {
+            state.run = run;
+            self.signals.doubt();
+        }
+        Ok(reply)
     }
 }

@@ -26,7 +26,10 @@ pub enum Event {
     None,
     /// Cuts over to the new store, perhaps after giving up once or twice.
     Move,
+    /// Asks for claims to be given up, or removes them at once.
     Evictions,
+    /// The store is flushed, made anew or restored from a copy, once or twice. Every client has used it before.
+    DataLoss,
     /// Closes client 0.
     Close,
     /// Another library takes the same locks.
@@ -57,6 +60,8 @@ impl Plan {
             Event::Move,
             Event::Move,
             Event::Evictions,
+            Event::DataLoss,
+            Event::DataLoss,
             Event::Close,
             Event::OtherLibrary,
         ];

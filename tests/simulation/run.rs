@@ -52,6 +52,14 @@ pub fn simulate(seed: u64, flaw: Option<Flaw>, traced: bool) -> Report {
 async fn play(plan: &Arc<Plan>, judge: &Arc<Judge>, flaw: Option<Flaw>, mut random: Rng) {
     let open = |number| Arc::new(Client::open(judge, plan, number, flaw, &mut random));
     let (clients, mut tasks): (Vec<_>, _) = ((0..plan.clients.len()).map(open).collect(), JoinSet::new());
+    if plan.event == Event::DataLoss {
+        // A client's first use cannot tell an emptied store from a new one.
+        for client in &clients {
+            while client.locks.try_lock("first").await.is_err() {
+                sleep(TTL / 6).await;
+            }
+        }
+    }
     for (client, (_, count)) in clients.iter().zip(&plan.clients) {
         let is_blocked = plan.neglect && random.bool();
         let blocked = if is_blocked { Neglect::draw(&mut random, 1000) } else { Neglect::none() };
@@ -82,19 +90,53 @@ async fn operate(plan: &Plan, judge: &Judge, client: &Client, random: &mut Rng) 
     match plan.event {
         Event::None | Event::OtherLibrary => {}
         Event::Close => drop(client.locks.close_within(millis(random, 500)).await),
-        Event::Evictions => {
-            for _ in 0..4 {
-                let (store, name) = (&judge.stores[0], plan.names[random.usize(..plan.names.len())]);
-                let length = store.table().queue(name).len();
-                if let Some(place) = random.choice(0..length.min(3)) {
-                    let row = store.table().queue(name).remove(place);
-                    judge.evicted(row.claim.sequence);
-                    store.changed.notify_waiters();
-                }
-                sleep(millis(random, 500)).await;
+        Event::Evictions => evict(plan, judge, client, random).await,
+        Event::DataLoss => lose_data(judge, random).await,
+        Event::Move => cut_over(judge, client, random).await,
+    }
+}
+
+async fn evict(plan: &Plan, judge: &Judge, client: &Client, random: &mut Rng) {
+    for _ in 0..4 {
+        let name = plan.names[random.usize(..plan.names.len())];
+        let claims = client.locks.inspect(name).await.unwrap_or_default();
+        if let Some(place) = random.choice(0..claims.len().min(3)) {
+            let token = claims[place].token;
+            if random.bool() {
+                drop(client.locks.evict_now(name, token).await);
+            } else {
+                judge.count("evictions");
+                let outcome = client.locks.evict(name, token).await;
+                let complaint = format_args!("an eviction ended as {outcome:?}");
+                judge.require(Promise::Recovery, outcome.is_ok() || !judge.calm, complaint);
             }
         }
-        Event::Move => cut_over(judge, client, random).await,
+        sleep(millis(random, 500)).await;
+    }
+}
+
+async fn lose_data(judge: &Judge, random: &mut Rng) {
+    let store = &judge.stores[0];
+    for _ in 0..random.u8(1..=2) {
+        let mut copy = store.table().clone();
+        sleep(millis(random, 1000)).await;
+        match random.u8(..3) {
+            0 => {
+                judge.lost_data("flushed");
+                store.table().flush();
+            }
+            1 => {
+                judge.lost_data("made anew");
+                copy.flush();
+                copy.counter = 0;
+                store.restart_from(copy);
+            }
+            _ => {
+                judge.lost_data("restored");
+                store.restart_from(copy);
+            }
+        }
+        sleep(millis(random, 4000)).await;
     }
 }
 
@@ -125,7 +167,7 @@ async fn wind_down(plan: &Plan, judge: &Judge, clients: Vec<Arc<Client>>) {
     let backends: Vec<_> = clients.iter().flat_map(|client| client.backends.clone()).collect();
     backends.iter().for_each(|backend| backend.network.heal());
     // Without faults, nothing is left to expire. With them, a request may yet arrive and its claim last a TTL.
-    let all_released = judge.calm && plan.event != Event::Close;
+    let all_released = judge.calm && !matches!(plan.event, Event::Close | Event::DataLoss);
     sleep(if all_released { TTL / 3 } else { Duration::from_millis(LATEST) * 2 + TTL * 2 }).await;
     let left = judge.stores.iter().flat_map(|store| store.table().list(|_| true)).count();
     judge.require(Promise::NoResidue, left == 0, format_args!("the stores keep claims on {left} names"));
@@ -142,10 +184,16 @@ async fn wind_down(plan: &Plan, judge: &Judge, clients: Vec<Arc<Client>>) {
             Event::Move => client.config == Config::Old,
             event => event == Event::Close && client.number == 0,
         };
-        let attempt = async {
+        let attempt = async || {
             client.locks.request_all(plan.names).wait(Duration::ZERO).acquire().await?.release().await
         };
-        let outcome = attempt.await.map_err(|error| error.kind());
+        let mut outcome = attempt().await;
+        // A client that has been idle may be the first to find that the store has lost data.
+        if let Some(pause) = outcome.as_ref().err().and_then(leasehold::Error::paused_for) {
+            sleep(pause + TTL / 3).await;
+            outcome = attempt().await;
+        }
+        let outcome = outcome.map_err(|error| error.kind());
         let complaint = format_args!("after the faults, client {} gets {outcome:?}", client.number);
         judge.require(Promise::Recovery, outcome.is_err() == shut_out, complaint);
     }

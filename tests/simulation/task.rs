@@ -141,6 +141,16 @@ impl Task {
         let (judge, event) = (&self.judge, self.plan.event);
         judge.note(format_args!("{caller:?} is refused as {}", error.kind()));
         judge.count(error.kind().as_str());
+        if error.paused_for().is_some() {
+            judge.count("paused calls");
+            // On a bad network, a removal can arrive when its eviction is no longer on record.
+            let explained = event == Event::DataLoss || event == Event::Evictions && !judge.calm;
+            return judge.require(
+                Promise::HonestErrors,
+                explained,
+                format_args!("{caller:?} was told: {error}"),
+            );
+        }
         let explained = match error.kind() {
             ErrorKind::Busy | ErrorKind::Overloaded => wait.is_some(),
             ErrorKind::Unavailable => !judge.calm || wait.is_some_and(|wait| !wait.is_zero()),
@@ -164,7 +174,7 @@ impl Task {
             judge.require(Promise::LossComesFirst, told, format_args!("`lost` does not tell of a loss"));
             let explained = match loss {
                 Loss::Expired => !judge.calm,
-                Loss::Removed => self.plan.event == Event::Evictions,
+                Loss::Removed => matches!(self.plan.event, Event::Evictions | Event::DataLoss),
                 _ => true,
             };
             judge.require(Promise::Renewal, explained, format_args!("a guard was lost: {loss}"));
