@@ -34,21 +34,30 @@ impl Readdress {
         }
         let start = self.tail.len() - self.unsent;
         let mut text = [&self.tail, chunk].concat();
-        for at in start..text.len().saturating_sub(DIGITS - 1) {
-            let (before, port) = text[..at + DIGITS].split_at_mut(at);
-            if port[0].is_ascii_digit()
-                && let Some((_, to)) = self.swaps.iter().find(|(from, _)| from.as_bytes() == port)
-                && LEADS.iter().any(|lead| before.ends_with(lead))
-            {
-                port.copy_from_slice(to.as_bytes());
-            }
-        }
+        self.swap_ports(&mut text, start);
         // No reply ends in a digit, so more is on its way and holding these back stalls nothing.
         self.unsent =
             text[start..].iter().rev().take(DIGITS - 1).take_while(|byte| byte.is_ascii_digit()).count();
         let end = text.len() - self.unsent;
         self.tail = text[end.saturating_sub(LONGEST_LEAD)..].to_vec();
         text[start..end].to_vec()
+    }
+
+    /// All of a link's replies pass here unoptimised, so a byte that cannot begin a port costs no call.
+    fn swap_ports(&self, text: &mut [u8], start: usize) {
+        let end = text.len().saturating_sub(DIGITS - 1);
+        let mut at = start.max(1);
+        while at < end {
+            if matches!((text[at - 1], text[at]), (b':' | b' ' | b'\n', b'1'..=b'9')) {
+                let (before, port) = text[..at + DIGITS].split_at_mut(at);
+                if let Some((_, to)) = self.swaps.iter().find(|(from, _)| from.as_bytes() == port)
+                    && LEADS.iter().any(|lead| before.ends_with(lead))
+                {
+                    port.copy_from_slice(to.as_bytes());
+                }
+            }
+            at += 1;
+        }
     }
 }
 
