@@ -41,8 +41,6 @@ impl MemoryStore {
 
     #[doc(hidden)]
     pub fn with_clock(clock: Clock) -> Self {
-        // Counting on from the time keeps tokens rising when the process starts again.
-        let micros = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
         let state = State {
             queues: BTreeMap::new(),
             marks: BTreeMap::new(),
@@ -50,7 +48,7 @@ impl MemoryStore {
             consistency: Consistency::BestEffort,
             clock,
             epoch: (clock.now(), SystemTime::now()),
-            sequence: micros.try_into().unwrap_or(0),
+            sequence: 0,
             available: true,
         };
         Self { state: Arc::new(Mutex::new(state)), is_cut_off: Arc::default() }
@@ -96,6 +94,15 @@ impl MemoryStore {
         state.epoch = (state.now(), date);
     }
 
+    /// Loses all claims, marks and the record, and tells no client.
+    #[doc(hidden)]
+    pub fn forget(&self) {
+        let mut state = self.state.lock();
+        state.queues.clear();
+        state.marks.clear();
+        state.record = None;
+    }
+
     /// How many names the store keeps anything for.
     #[doc(hidden)]
     pub fn name_count(&self) -> usize {
@@ -128,8 +135,10 @@ impl State {
         date + (self.now() - moment)
     }
 
+    /// Following the clock keeps tokens rising when the process starts again, or the locks come from another store.
     pub(crate) fn next_sequence(&mut self) -> u64 {
-        self.sequence += 1;
+        let micros = self.date().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+        self.sequence = (self.sequence + 1).max(micros.try_into().unwrap_or(0));
         self.sequence
     }
 

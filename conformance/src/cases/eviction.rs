@@ -52,7 +52,7 @@ async fn a_holder_that_hears_nothing_is_lost_before_the_next_grant(stage: &Stage
     let guard = locks.lock(NAME).await?;
     link.inject(Fault::Silence);
     let eviction = start_eviction(stage, guard.token());
-    stage.succeed(&guard).await?;
+    let _next = stage.succeed(&guard).await?;
     eviction.granted().await.map(drop)
 }
 

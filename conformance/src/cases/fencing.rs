@@ -47,14 +47,16 @@ async fn a_frozen_holder_is_outranked_by_its_successor(stage: &Stage) -> Checked
     stage.is_held(&successor).await
 }
 
+/// A store that comes back empty makes the running client pause, so its TTL is brief.
 async fn tokens_rise_after_the_store_restarts(stage: &Stage) -> Checked {
-    let guard = stage.rival.lock(NAME).await?;
+    let running = stage.open(stage.brief_beside("-restarted")).await?;
+    let guard = running.lock(NAME).await?;
     let before = guard.token();
     guard.release().await?;
     stage.fixture.restart().await?;
-    let guard = regain(&stage.client().await?, NAME).await?;
+    let guard = regain(&stage.open(stage.brief_beside("-restarted")).await?, NAME).await?;
     let after = guard.token();
     rises(before, after)?;
     guard.release().await?;
-    rises(after, regain(&stage.rival, NAME).await?.token())
+    rises(after, regain(&running, NAME).await?.token())
 }

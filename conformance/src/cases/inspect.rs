@@ -1,4 +1,4 @@
-//! Holders and waiters can be listed, and a claim can be evicted by its token.
+//! Holders and waiters can be listed, and a claim can be removed at once by its token.
 
 use std::collections::BTreeSet;
 
@@ -99,8 +99,8 @@ async fn an_old_token_evicts_no_later_holder(stage: &Stage) -> Checked {
     let locks = stage.client().await?;
     let old = locks.lock(NAME).await?.token();
     let guard = locks.lock(NAME).await?;
-    ensure!(!stage.rival.evict(NAME, old).await?, "the token of a released lock evicted a claim");
-    ensure!(!stage.rival.evict("other", guard.token()).await?, "a token evicted under another name");
+    ensure!(!stage.rival.evict_now(NAME, old).await?, "the token of a released lock evicted a claim");
+    ensure!(!stage.rival.evict_now("other", guard.token()).await?, "a token evicted under another name");
     stage.is_held(&guard).await
 }
 
@@ -110,6 +110,6 @@ async fn a_dead_holder_is_no_longer_listed(stage: &Stage) -> Checked {
     link.inject(Fault::Cut);
     let gone = async || Ok(list(&stage.rival, NAME).await?.is_empty());
     until(expiry(guard.ttl()), "a dead holder to leave the listing", gone).await?;
-    ensure!(!stage.rival.evict(NAME, guard.token()).await?, "an expired claim was evicted");
+    ensure!(!stage.rival.evict_now(NAME, guard.token()).await?, "an expired claim was evicted");
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use leasehold::{ErrorKind, Locks};
 
-use crate::check::{Checked, ensure, refused};
+use crate::check::{Checked, PATIENCE, ensure, refused, soon, until};
 use crate::stage::{NAME, Stage, rises};
 
 list!("record":
@@ -75,11 +75,12 @@ async fn erasing_a_namespace_forgets_its_generation(stage: &Stage) -> Checked {
     Ok(stage.client().await?.lock(NAME).await?.release().await?)
 }
 
+/// To the client, another's erasure is a loss of data, which it waits out.
 async fn a_client_works_on_after_its_namespace_was_erased(stage: &Stage) -> Checked {
-    stage.settles_at("first", 0).await?;
-    let other = stage.client().await?;
-    other.erase_namespace().await?;
-    let _guard = stage.rival.lock(NAME).await?;
+    let locks = stage.connected_as(stage.brief_beside("-erased")).await?;
+    let other = stage.open(stage.brief_beside("-erased")).await?;
+    until(PATIENCE, "the erasure", async || Ok(other.erase_namespace().await.is_ok())).await?;
+    let _guard = soon("a lock after the erasure", locks.lock(NAME)).await??;
     ensure!(other.try_lock(NAME).await?.is_none(), "a lock taken after the erasure does not exclude");
     Ok(())
 }
