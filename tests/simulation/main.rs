@@ -91,7 +91,7 @@ fn each_flaw_is_caught_and_its_failure_replays() {
         (Flaw::KeepsWaiters, Promise::NoResidue),
         (Flaw::FollowsFromAfar, Promise::Order),
         (Flaw::IgnoresRecord, Promise::Exclusion),
-        (Flaw::OverlooksRestart, Promise::Exclusion),
+        (Flaw::OverlooksRestart, Promise::Fencing),
     ] {
         let caught = SEEDS.into_iter().find_map(|seed| {
             simulate(seed, Some(flaw), false).broken.filter(|broken| broken.0 == promise).zip(Some(seed))

@@ -28,7 +28,7 @@ pub(super) enum Question {
     UseUpDescriptors,
     /// Have a forked child use the inherited client and guard, and answer with [`Forked`].
     Fork,
-    /// Release the lock, close the client but keep it, and answer with [`Kept`]. This is the last question.
+    /// Release the lock, close the client and a few more but keep them, and answer with [`Kept`]. This comes last.
     Close,
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct Forked {
     pub(crate) acquire: Result<(), String>,
 }
 
-/// What the process has beyond what it had before the client was made.
+/// What each closed client keeps.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Kept {
     pub(crate) threads: usize,

@@ -15,6 +15,9 @@ use crate::{Fixture, Result};
 /// Long, so that whatever is kept for each name stands out.
 const NAME_BYTES: usize = 400;
 
+/// How many clients are closed. What a library keeps once for the process, such as a reactor, is less than one each.
+const CLOSED: usize = 5;
+
 const THREADS: &str = "/proc/self/task";
 const DESCRIPTORS: &str = "/proc/self/fd";
 
@@ -65,6 +68,13 @@ fn hold(fixture: &dyn Fixture) -> Result<()> {
             Question::Close => {
                 runtime.block_on(guard.release())?;
                 runtime.block_on(locks.close())?;
+                let mut others = Vec::new();
+                for _ in 1..CLOSED {
+                    let other = fixture.open_elsewhere(setup.config(&store_table)?)?;
+                    runtime.block_on(cycle(&other, 1))?;
+                    runtime.block_on(other.close())?;
+                    others.push(other);
+                }
                 return answer(kept_beyond(threads_before, descriptors_before));
             }
         }
@@ -91,13 +101,13 @@ fn count_entries(folder: &str) -> usize {
     std::fs::read_dir(folder).map_or(0, Iterator::count)
 }
 
-/// Waits for the process to be back at these counts, since a thread takes a moment to end.
+/// What each closed client adds to these counts. It waits for that to be nothing, since a thread takes a moment to end.
 fn kept_beyond(threads: usize, descriptors: usize) -> Kept {
     let began = Instant::now();
     loop {
         let kept = Kept {
-            threads: count_entries(THREADS).saturating_sub(threads),
-            descriptors: count_entries(DESCRIPTORS).saturating_sub(descriptors),
+            threads: count_entries(THREADS).saturating_sub(threads) / CLOSED,
+            descriptors: count_entries(DESCRIPTORS).saturating_sub(descriptors) / CLOSED,
         };
         if kept == Kept::default() || began.elapsed() > PATIENCE {
             return kept;
