@@ -16,6 +16,7 @@
 //! | `route` | Which store serves a name, and holding a lock in two: during a move, or with `also` |
 //! | `store` | One store's driver, which applies the effects, renews and closes |
 //! | `line`, `scheduler`, `health`, `ledger` | The pure parts. A ledger is the text of a namespace's record. |
+//! | `descriptor` | All that a config knows of a backend |
 //! | `backend` | The trait, and the kit that backends are built from |
 //! | `claim` | The life of one claim |
 //! | `runtime` | The client's thread and clock |

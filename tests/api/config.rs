@@ -55,6 +55,13 @@ fn saved(folder: &Path, name: &str, bytes: impl AsRef<[u8]>) -> Result<Config> {
     Config::from_file(folder.join(name))
 }
 
+/// Runs one test in a process that has these variables, and expects it to pass.
+fn run_again<'a>(test: &str, variables: impl IntoIterator<Item = (String, &'a str)>) {
+    let output = Command::new(std::env::current_exe().unwrap()).envs(variables).arg(test).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(printed.contains("1 passed"), "{printed}");
+}
+
 #[test]
 fn every_ready_config_loads_also_as_windows_saves_it() {
     let folder = tempfile::tempdir().unwrap();
@@ -237,20 +244,16 @@ fn the_environment_overrides_a_files_keys() {
         assert_eq!(overridden.after_data_loss, AfterDataLoss::Grant);
         return;
     }
-    let mut test = Command::new(std::env::current_exe().unwrap());
-    for (key, value) in [
+    let keys = [
         ("TTL", "45s"),
         ("BACKEND", "Etcd"),
         ("ENDPOINTS", "a:1, b"),
         ("PASSWORD", "007"),
         ("GENERATION", "2"),
         ("AFTER_DATA_LOSS", "grant"),
-    ] {
-        test.env(format!("LEASEHOLD__STORES__DEFAULT__{key}"), value);
-    }
-    let output = test.env("LEASEHOLD_NAME", "job").arg("the_environment_overrides").output().unwrap();
-    let printed = String::from_utf8_lossy(&output.stdout);
-    assert!(printed.contains("1 passed"), "{printed}");
+    ];
+    let variables = keys.map(|(key, value)| (format!("LEASEHOLD__STORES__DEFAULT__{key}"), value));
+    run_again("the_environment_overrides", variables.into_iter().chain([("LEASEHOLD_NAME".into(), "job")]));
 }
 
 /// The test runs itself again, as a process that has the variable.
@@ -266,10 +269,7 @@ fn a_variable_reaches_a_store_whose_name_it_cannot_spell() {
         assert!(saved(folder.path(), "c.toml", twins).unwrap_err().to_string().contains("could mean"));
         return;
     }
-    let mut test = Command::new(std::env::current_exe().unwrap());
-    let output = test.env(VARIABLE, "etcd://new").arg("a_variable_reaches_a_store").output().unwrap();
-    let printed = String::from_utf8_lossy(&output.stdout);
-    assert!(printed.contains("1 passed"), "{printed}");
+    run_again("a_variable_reaches_a_store", [(VARIABLE.into(), "etcd://new")]);
 }
 
 #[tokio::test]

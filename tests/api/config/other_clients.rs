@@ -3,7 +3,7 @@
 use leasehold::{Config, Locks};
 use serde_json::Value;
 
-use super::{addresses, settings, settings_with};
+use super::{addresses, run_again, settings, settings_with};
 
 /// The backend, and then whatever else the URL sets.
 fn meaning(url: &str) -> String {
@@ -48,6 +48,30 @@ fn postgresql_as_drivers_write_it() {
         ("postgres://db?sslrootcert=system", "postgres db:5432 tls"),
         ("host=db sslmode=require", r#"postgres db:5432 {"sslmode":"require"}"#),
     ]);
+}
+
+#[test]
+fn postgresql_with_the_parameters_of_its_drivers_makes_a_client() {
+    for url in [
+        "postgresql://app:pw@db/shop?schema=sales&pgbouncer=true&connection_limit=5",
+        "jdbc:postgresql://db/shop?user=app&password=pw&ssl&currentSchema=sales&ApplicationName=my+shop",
+        "host=db keepalives=1 keepalives_idle=30 tcp_user_timeout=9000 client_encoding=UTF8 gssencmode=disable",
+        "hostaddr=127.0.0.1,::1 dbname=shop user=app",
+    ] {
+        Locks::builder(Config::from_url(url).unwrap())
+            .build()
+            .unwrap_or_else(|error| panic!("{url}: {error}"));
+    }
+}
+
+/// The test runs itself again, as a process that has the variable.
+#[test]
+fn a_url_from_a_variable_replaces_the_address_that_would_be_dialled() {
+    const VARIABLE: &str = "LEASEHOLD__STORES__DEFAULT__URL";
+    if std::env::var_os(VARIABLE).is_some() {
+        return assert_eq!(meaning("host=old hostaddr=127.0.0.2"), "postgres new:5432");
+    }
+    run_again("a_url_from_a_variable_replaces", [(VARIABLE.into(), "host=new")]);
 }
 
 #[test]

@@ -25,6 +25,7 @@ const SQLALCHEMY_DRIVERS: &[&str] =
 pub fn descriptor() -> Descriptor {
     Descriptor {
         check_options: Some(Descriptor::options::<Options>),
+        address_keys: &["hostaddr"],
         default_port: Some(5432),
         plain_schemes: &["postgres", "postgresql", "postgis", "pgsql"],
         tls_schemes: &[],
