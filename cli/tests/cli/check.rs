@@ -23,7 +23,11 @@ fn it_reports_each_store_and_fails_while_one_is_down() {
 fn it_warns_of_dangerous_settings_and_says_what_it_may_not_read() {
     let redis = start(Topology::redis().args(["--maxmemory-policy", "allkeys-lru"]));
     let scene = Scene::new(&redis, LONG);
-    scene.run("leasehold check").expect(0).saying("set maxmemory-policy noeviction").saying("appendonly yes");
+    scene
+        .run("leasehold check")
+        .expect(0)
+        .saying("set maxmemory-policy to noeviction")
+        .saying("appendonly yes");
     block_on(redis.member(0).redis_command::<()>("ACL SETUSER default -info")).unwrap();
     scene.run("leasehold check").expect(0).saying("version      unknown");
 

@@ -67,6 +67,20 @@ fn it_stops_the_command_in_an_outage_and_starts_it_again_afterwards() {
 }
 
 #[test]
+fn an_evicted_command_is_dead_before_its_successor_starts() {
+    let scene = Scene::new(&REDIS, SHORT);
+    scene.write("worker", WORKER);
+    let _first = replica(&scene, "job", "a");
+    until("a leader", || owners(&scene) == ["a"]);
+    let _second = replica(&scene, "job", "b");
+    until("a follower", || scene.claims().len() == 2);
+    let token = scene.claims()[0]["token"].as_str().unwrap().to_owned();
+    scene.run(&format!("leasehold evict job --token {token}")).expect(0);
+    until("a new leader", || owners(&scene) == ["b"]);
+    assert!(scene.path("warned-a").exists());
+}
+
+#[test]
 fn a_command_that_ends_is_logged_and_started_again() {
     let scene = Scene::new(&REDIS, LONG);
     scene.write("job", "echo >>runs; [ $(wc -l <runs) = 2 ] || exit 7");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use leasehold_testbed::{Topology, block_on};
 
-use crate::scene::{ETCD, LONG, Scene, start, until};
+use crate::scene::{LONG, Scene, ZOOKEEPER, start, until};
 
 /// Has Redis forget a lock that is held, and returns once the holder has noticed.
 fn lose_data(scene: &Scene) {
@@ -45,8 +45,20 @@ fn no_wait_waits_a_pause_out() {
 }
 
 #[test]
-fn upgrade_leaves_a_new_namespace_as_it_is() {
-    let scene = Scene::new(&ETCD, LONG);
+fn upgrade_changes_an_older_namespace_once_and_check_asks_for_it() {
+    let scene = Scene::new(&ZOOKEEPER, LONG);
     scene.run("leasehold run job -- true").expect(0);
     scene.run("leasehold upgrade").expect(0).saying("no store needs an upgrade");
+    block_on(async {
+        let client = ZOOKEEPER.member(0).zookeeper().await.unwrap();
+        let root = format!("/{}", scene.namespace);
+        let nodes = client.list_children(&root).await.unwrap();
+        let record = nodes.iter().find(|node| node.starts_with("record")).unwrap();
+        client.set_data(&format!("{root}/{record}"), br#"{"layout":1}"#, None).await.unwrap();
+    });
+    scene.run("leasehold check").expect(0).saying("leasehold upgrade");
+    scene.run("leasehold upgrade").expect(0).saying("has the current layout now");
+    assert!(!scene.run("leasehold check").expect(0).out.contains("leasehold upgrade"));
+    scene.run("leasehold upgrade").expect(0).saying("no store needs an upgrade");
+    scene.run("leasehold run job -- true").expect(0);
 }
