@@ -4,7 +4,7 @@
 //! A request takes whichever is free first. So a server that refuses a spare, or a process that has no descriptor for
 //! one, only makes requests take turns.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bb8::{ManageConnection, PooledConnection, QueueStrategy};
@@ -52,7 +52,9 @@ pub(crate) struct Standing {
     address: Option<Address>,
     /// Held by the request that has the session. It holds the time of the session's last answer.
     turn: Arc<tokio::sync::Mutex<Moment>>,
-    spares: Mutex<Option<bb8::Pool<Primary>>>,
+    spares: OnceLock<bb8::Pool<Primary>>,
+    /// When a spare was last dialled beside the pool's own dial.
+    redialled: Mutex<Moment>,
     /// Since when the requests that found the session in use are counted, and their count.
     collisions: Mutex<(Moment, u32)>,
 }
@@ -150,8 +152,7 @@ impl Pool {
                 }
             };
             let Ok(loan) = self.runtime.timeout(deadline - self.runtime.now(), first_free).await else {
-                // The dial for a spare may have lost a packet, and the next request must not wait for it too.
-                standing.spares.lock().take();
+                self.redial_spare(&standing);
                 return Err(Error::unavailable(format_args!("no answer within {limit:?}")));
             };
             // The request that had the session before may have broken it.
@@ -168,8 +169,7 @@ impl Pool {
         limit: Duration,
     ) -> Option<PooledConnection<'static, Primary>> {
         let is_busy = standing.count_collision(self.runtime.now());
-        let has_idle =
-            standing.spares.lock().as_ref().is_some_and(|spares| spares.state().idle_connections > 0);
+        let has_idle = standing.spares.get().is_some_and(|spares| spares.state().idle_connections > 0);
         if !is_busy && !has_idle {
             self.runtime.sleep(Endpoints::HEAD_START.min(limit / 4)).await;
         }
@@ -183,8 +183,25 @@ impl Pool {
                 .retry_connection(false)
                 .build_unchecked(self.standing.dialer().clone())
         };
-        let spares = standing.spares.lock().get_or_insert_with(new_pool).clone();
-        spares.get_owned().await.ok()
+        standing.spares.get_or_init(new_pool).get_owned().await.ok()
+    }
+
+    /// A request got no session in time. The dial for a spare may have lost a packet, so another is started beside it.
+    /// Both go on, as the server may only be slower than a renewal can wait.
+    fn redial_spare(&self, standing: &Standing) {
+        let Some(spares) = standing.spares.get().cloned() else { return };
+        let now = self.runtime.now();
+        let mut redialled = standing.redialled.lock();
+        if spares.state().connections > 0 || now - *redialled < Endpoints::HEAD_START {
+            return;
+        }
+        *redialled = now;
+        self.runtime.spawn(async move {
+            if let Ok(session) = spares.dedicated_connection().await {
+                // A pool that is full by now has no need of it.
+                let _ = spares.add(session);
+            }
+        });
     }
 
     async fn answer<T>(
@@ -287,7 +304,8 @@ impl Dial for Primary {
             session,
             address,
             turn: Arc::new(tokio::sync::Mutex::new(now)),
-            spares: Mutex::default(),
+            spares: OnceLock::new(),
+            redialled: Mutex::new(now),
             collisions: Mutex::new((now, 0)),
         })
     }

@@ -73,8 +73,9 @@ impl<'a> Request<'a> {
 
         install(session, self.limit / 2).await?;
         session.locate().await?;
-        let tables =
-            session.tables().ok_or_else(|| Error::unavailable("the tables were dropped once made"))?;
+        let tables = session.tables().ok_or_else(|| {
+            Error::unavailable("another client was making tables, and made none for this one")
+        })?;
         self.send(session, &tables).await
     }
 

@@ -83,12 +83,18 @@ impl Tables {
 }
 
 /// [`LAYOUT`], with the settings that it depends on, whatever the session has. It waits `patience` for a lock.
+///
+/// If another client is running it, this only waits for that one, or a fleet's first uses would all take turns.
 pub(crate) fn installation(lock_schema: Option<&str>, patience: Duration) -> String {
     format!(
         "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
          SET LOCAL lock_timeout = {};
          SET LOCAL leasehold.lock_schema = {};
-         {LAYOUT}",
+         DO $first$ BEGIN
+             IF pg_try_advisory_xact_lock(1818583411, 1) THEN {LAYOUT}
+             ELSE PERFORM pg_advisory_xact_lock_shared(1818583411, 1);
+             END IF;
+         END $first$",
         milliseconds(patience),
         escape_literal(lock_schema.unwrap_or_default()),
     )
