@@ -90,7 +90,8 @@ impl Plan {
             // With the longer one, a grant can arrive after it has expired.
             request_timeout: if random.bool() { TTL / 3 } else { TTL * 2 },
             clients,
-            calls: if crowded { 2 } else { 4 },
+            // The tasks must still be at work when the store loses data, and after its pause.
+            calls: if crowded { 2 } else { 4 } * if event == Event::DataLoss { 2 } else { 1 },
             names: &["a", "b"][..random.usize(1..=2)],
             modes: modes[if event == Event::OtherLibrary { 0 } else { random.usize(..modes.len()) }],
         }

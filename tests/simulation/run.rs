@@ -86,7 +86,7 @@ fn is_moving(judge: &Judge) -> bool {
 }
 
 async fn operate(plan: &Plan, judge: &Judge, client: &Client, random: &mut Rng) {
-    sleep(millis(random, 1500)).await;
+    sleep(millis(random, if plan.event == Event::DataLoss { 300 } else { 1500 })).await;
     match plan.event {
         Event::None | Event::OtherLibrary => {}
         Event::Close => drop(client.locks.close_within(millis(random, 500)).await),
@@ -119,7 +119,7 @@ async fn lose_data(judge: &Judge, random: &mut Rng) {
     let store = &judge.stores[0];
     for _ in 0..random.u8(1..=2) {
         let mut copy = store.table().clone();
-        sleep(millis(random, 1000)).await;
+        sleep(millis(random, 500)).await;
         match random.u8(..3) {
             0 => {
                 judge.lost_data("flushed");

@@ -153,6 +153,8 @@ impl Task {
         }
         let explained = match error.kind() {
             ErrorKind::Busy | ErrorKind::Overloaded => wait.is_some(),
+            // A restart breaks the requests that are under way.
+            ErrorKind::Unavailable if event == Event::DataLoss => true,
             ErrorKind::Unavailable => !judge.calm || wait.is_some_and(|wait| !wait.is_zero()),
             ErrorKind::Lost | ErrorKind::InvalidInput => caller.owned,
             ErrorKind::Closed => event == Event::Close && caller.client == 0,

@@ -31,7 +31,7 @@ pub(crate) struct Line<C, K> {
     back: Back<C>,
     /// How many of the line's claims are being released, and have not been reported as [`Event::Left`].
     leaving: usize,
-    /// The sequence of an exclusive claim whose work is over, until the next grant. No claim up to it can hold the lock
+    /// The sequence of an exclusive claim whose work is over, until a claim is granted or sent. No claim up to it can hold the lock
     /// any more, so the claim directly behind it may have the lock without a word from the store.
     vacated: Option<u64>,
     last_grant_was_shared: bool,
@@ -239,6 +239,8 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
         {
             let call = call.clone();
             self.back.remove(call.number());
+            // The store may have lost its data and begun to count anew, so that the old sequence means another claim.
+            self.vacated = None;
             let claim = new_claim(&call);
             let progress = Progress::Sent { last_try: self.back.last_try() };
             self.front.entries.push_back(Entry { call: call.clone(), claim: claim.clone(), progress });

@@ -252,6 +252,13 @@ fn one_release_hands_the_lock_over_once() {
     assert_eq!(test.step(Queued('b', behind(5, 7))), [Wait(lock(2))]);
 }
 
+/// In between, the store may have been made anew, and have given the same sequence to a claim that is alive.
+#[test]
+fn a_claim_that_is_sent_after_a_release_is_not_handed_the_lock_by_it() {
+    let mut test = TestLine::after(2, [Join(lock(1)), Vacate(Some(5)), Join(lock(2))]);
+    assert_eq!(test.step(Queued('b', behind(5, 6))), [Wait(lock(2))]);
+}
+
 #[test]
 fn a_hand_over_is_called_off_by_later_news() {
     let no_longer_adjacent = [Join(lock(1)), Queued('a', behind(5, 6)), Queued('a', None)];

@@ -101,11 +101,12 @@ impl Store {
         if claim.step(life::Event::Leave) != Some(Order::Release) {
             return None;
         }
+        let may_hand_over = claim.limit() == Limit::EXCLUSIVE && claim.loss().is_none();
         let mut state = self.state.lock();
         state.track(claim, &self.leaving);
-        // With the sequence, the line can grant its next claim before the store has heard of this one's end.
-        let sequence =
-            claim.position.get().filter(|_| claim.limit() == Limit::EXCLUSIVE).map(|it| it.sequence);
+        // With the sequence, the line can grant its next claim before the store has heard of this one's end. That
+        // of a lost claim may be from before a loss of data, and be another claim's by now.
+        let sequence = claim.position.get().filter(|_| may_hand_over).map(|it| it.sequence);
         let effects = self.step_line(&mut state, &claim.name, Event::Vacate(sequence));
         drop(state);
         self.apply_effects(effects, Error::closed);
