@@ -82,6 +82,12 @@ async fn a_holder_and_a_waiter_outlast_a_change_of_password() {
     let login = format!("username = 'app'\npassword_file = {file:?}");
     let held = client(&(scene.table(SHORT) + &login)).await.lock("job").await.unwrap();
     let waiter = Waiter::enqueue(&client(&(scene.table(LONG) + &login)).await, "job").await;
+    // A login that falls between the change of the file and that of the server is rightly refused.
+    let subscribed = || async {
+        let channels: Vec<String> = scene.redis.member(0).redis_command("PUBSUB CHANNELS").await?;
+        Ok((!channels.is_empty()).then_some(()))
+    };
+    eventually("the waiter's subscription", PATIENCE, subscribed).await.unwrap();
 
     set_password("second").await;
     until_renewed(&held).await;
