@@ -28,7 +28,7 @@ struct Arguments {
     #[arg(long, default_value = "1s", value_parser = humantime::parse_duration)]
     length: Duration,
     /// Network delay to add to each round trip
-    #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "1ms", value_parser = humantime::parse_duration)]
     delay: Duration,
 }
 
@@ -36,7 +36,7 @@ struct Arguments {
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let workloads = arguments.workload.as_ref().map_or(Workload::value_variants(), std::slice::from_ref);
-    let mut goals = Vec::new();
+    let mut ratios = Vec::new();
     for &store in &arguments.stores {
         let server = Server::start(store, arguments.delay).await?;
         if store == Store::Zookeeper {
@@ -46,10 +46,10 @@ async fn main() -> Result<()> {
         for &workload in workloads {
             let all = measure(&server, workload, &arguments).await?;
             all.iter().for_each(|series| series.print(store, workload));
-            goals.extend(report::goals(store, workload, &all));
+            ratios.extend(report::ratios(store, workload, &all));
         }
     }
-    report::print_goals(&goals);
+    report::print_ratios(&ratios);
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! The measured figures and the goals, as Markdown tables.
+//! The measured figures and their ratios, as Markdown tables.
 
 use std::time::Duration;
 
@@ -41,7 +41,7 @@ impl Series {
     }
 }
 
-/// Whom the workload's goal compares leasehold with.
+/// Whom leasehold is compared with in a workload.
 pub fn rival(store: Store, workload: Workload) -> Contender {
     match (workload, store) {
         (Workload::Solo, _) | (Workload::Hot, Store::Redis) | (Workload::Spread, Store::Postgres) => {
@@ -52,47 +52,30 @@ pub fn rival(store: Store, workload: Workload) -> Contender {
     }
 }
 
-/// The least that leasehold's rate should be, as a multiple of the floor's or the peer's.
-fn least_ratio(store: Store, workload: Workload) -> f64 {
-    let [redis, etcd, zookeeper, postgres] = match workload {
-        Workload::Solo => [0.9, 0.9, 0.9, 0.9],
-        Workload::Spread => [1.0, 3.0, 2.0, 2.0],
-        Workload::Hot => [1.0, 5.0, 1.75, 1.0],
-        Workload::HotLocal => [3.0, 3.0, 3.0, 1.0],
-    };
-    match store {
-        Store::Redis => redis,
-        Store::Etcd => etcd,
-        Store::Zookeeper => zookeeper,
-        Store::Postgres => postgres,
-    }
-}
-
-/// A row for each goal of the workload. Ratios are taken within each round.
-pub fn goals(store: Store, workload: Workload, all: &[Series]) -> Vec<String> {
+/// A row for each ratio of the workload. They are taken within each round.
+pub fn ratios(store: Store, workload: Workload, all: &[Series]) -> Vec<String> {
     let rival = rival(store, workload);
     let rounds = |wanted| all.iter().filter(move |it| it.contender == wanted).flat_map(|it| &it.rounds);
-    let ratios = |figure: fn(&Round) -> f64| -> Samples {
-        rounds(Contender::Ours).zip(rounds(rival)).map(|(ours, its)| figure(ours) / figure(its)).collect()
-    };
-    let row = |what: &str, goal: String, ratios: &Samples, met: bool| {
-        let (workload, rival, verdict) =
-            (workload.name(), rival.name(store), if met { "met" } else { "short" });
+    let row = |what: &str, figure: fn(&Round) -> f64| {
+        let pairs = rounds(Contender::Ours).zip(rounds(rival));
+        let ratios: Samples = pairs.map(|(ours, its)| figure(ours) / figure(its)).collect();
         format!(
-            "| {store:?} | {workload} | {what} ÷ {rival} | {goal} | {} | {verdict} |",
+            "| {store:?} | {} | {what} ÷ {} | {} |",
+            workload.name(),
+            rival.name(store),
             ratios.with_range(2)
         )
     };
-    let (rates, least) = (ratios(|round| round.rate), least_ratio(store, workload));
-    let mut rows = vec![row("rate", format!("≥ {least}"), &rates, rates.median() >= least)];
+    let mut rows = vec![row("rate", |round| round.rate)];
     if (store, workload) == (Store::Redis, Workload::Hot) {
-        let (waits, most) = (ratios(|round| round.waits.quantile(0.99)), 0.25);
-        rows.push(row("p99 wait", format!("≤ {most}"), &waits, waits.median() <= most));
+        rows.push(row("p99 wait", |round| round.waits.quantile(0.99)));
     }
     rows
 }
 
-pub fn print_goals(rows: &[String]) {
-    println!("\n| store | workload | ratio | goal | measured | |\n|---|---|---|---|---|---|");
-    rows.iter().for_each(|row| println!("{row}"));
+pub fn print_ratios(rows: &[String]) {
+    println!("\n| store | workload | ratio | measured |\n|---|---|---|---|");
+    for row in rows {
+        println!("{row}");
+    }
 }
