@@ -6,6 +6,7 @@ mod blocking_and_async;
 mod bystanders;
 #[cfg(feature = "full")]
 mod config;
+mod deadlines;
 mod errors;
 mod hand_over;
 mod manual;

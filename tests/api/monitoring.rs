@@ -85,3 +85,20 @@ async fn long_waits_and_holds_are_warned_of_while_they_last() -> Result<()> {
     assert!(logged().contains("still held after 4s") && logged().contains("\"job\""), "{}", logged());
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_behind_the_tasks_own_guard_is_warned_of() -> Result<()> {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let subscriber =
+        tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).with_max_level(tracing::Level::WARN);
+    let _installed = tracing::subscriber::set_default(subscriber.finish());
+    let warnings = || std::fs::read_to_string(log.path()).unwrap().matches("this same task took").count();
+
+    let locks = TestStore::new().client()?;
+    let _guard = locks.lock("job").await?;
+    assert!(tokio::spawn(locks.request("job").wait(SECOND).try_acquire()).await.unwrap()?.is_none());
+    assert_eq!(warnings(), 0, "another task may wait");
+    assert!(locks.request("job").wait(SECOND).try_acquire().await?.is_none());
+    assert_eq!(warnings(), 1);
+    Ok(())
+}

@@ -114,3 +114,22 @@ async fn a_routes_max_hold_binds_a_lock_that_was_entered_while_its_request_waite
     assert_eq!(entered.loss(), Some(leasehold::Loss::MaxHold));
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_listing_shows_the_time_that_calls_have_waited_inside_their_process() -> Result<()> {
+    let locks = TestStore::new().client()?;
+    let guard = locks.lock("a").await?;
+    let mut waiters = tokio::task::JoinSet::new();
+    for _ in 0..30 {
+        waiters.spawn(locks.request("a").acquire());
+    }
+    tokio::time::sleep(Duration::from_secs(20)).await;
+    guard.release().await?;
+    for _ in 0..15 {
+        waiters.join_next().await.unwrap().unwrap()?.release().await?;
+    }
+    tokio::time::sleep(Duration::from_millis(10)).await;
+    let ages: Vec<_> = locks.inspect("a").await?.iter().map(|claim| claim.age().as_secs()).collect();
+    assert!(ages.len() > 1 && ages.iter().all(|age| *age >= 19), "{ages:?}");
+    Ok(())
+}

@@ -145,6 +145,7 @@ impl Drop for Inner {
             let (done, flushed) = std::sync::mpsc::channel();
             self.engine.runtime.spawn(async move {
                 join_all(stores.iter().map(|store| store.releases_ended())).await;
+                join_all(stores.iter().map(|store| store.namespace.record_losses())).await;
                 runtime.reports_written().await;
                 let _ = done.send(());
             });

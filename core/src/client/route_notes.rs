@@ -36,6 +36,8 @@ async fn keep_noted(store: Weak<Store>, route: Weak<Route>) {
 }
 
 async fn note(store: &Store, route: &Route) -> Result<()> {
+    // First, so that the record has a birth by which it is known if the route's store is this one too.
+    store.namespace.refresh().await?;
     let target = match route.store.namespace.read_ledger().await {
         Ok((_, ledger)) => ledger,
         Err(error) => route.store.namespace.cached().ok_or(error)?.ledger.clone(),

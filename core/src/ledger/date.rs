@@ -10,6 +10,7 @@ pub(crate) struct Date {
     earliest: Duration,
     likely: Duration,
     latest: Duration,
+    is_stores: bool,
 }
 
 impl Date {
@@ -18,7 +19,16 @@ impl Date {
         let since_1970 = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default();
         let earliest = since_1970(reading);
         let latest = earliest.saturating_add(uncertainty);
-        Self { earliest, likely: since_1970(own).clamp(earliest, latest), latest }
+        Self { earliest, likely: since_1970(own).clamp(earliest, latest), latest, is_stores: true }
+    }
+
+    /// For a store that shows no time.
+    pub(crate) fn of_host(own: SystemTime) -> Self {
+        Self { is_stores: false, ..Self::new(own, Duration::ZERO, own) }
+    }
+
+    pub(crate) fn is_stores(self) -> bool {
+        self.is_stores
     }
 
     pub(crate) fn after(self, elapsed: Duration) -> Self {
@@ -26,6 +36,7 @@ impl Date {
             earliest: self.earliest.saturating_add(elapsed),
             likely: self.likely.saturating_add(elapsed),
             latest: self.latest.saturating_add(elapsed),
+            ..self
         }
     }
 

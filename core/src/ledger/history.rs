@@ -82,16 +82,29 @@ impl History {
         self.birth.is_some() && self.birth == other.birth
     }
 
-    /// Gives it a birth if it has none. Returns the sign of a loss if it is not the record that the client `knew`.
-    pub(crate) fn succeed(&mut self, knew: Option<&Self>, now: Date) -> Option<Sign> {
-        let born = self
-            .birth
-            .get_or_insert_with(|| Birth { id: ClaimId::random().to_string(), at: now.latest() })
-            .at;
-        knew.filter(|knew| !knew.is_same_record(self))?;
-        // The loss came before this record did, however much later this client has come to look.
-        let born = born.min(now.latest());
-        Some(Sign { cause: "the namespace's record was gone".into(), earliest: born, latest: born })
+    /// Gives it a birth if it has none. Returns the sign of a loss if it is not the record that the client `knew`,
+    /// and last saw at the time beside it.
+    pub(crate) fn succeed(&mut self, knew: Option<(&Self, u64)>, now: Date) -> Option<Sign> {
+        let birth =
+            self.birth.get_or_insert_with(|| Birth { id: ClaimId::random().to_string(), at: now.latest() });
+        let born = birth.at;
+        let (_, last_seen) = knew.filter(|(knew, _)| !knew.is_same_record(self))?;
+        // A record that took the other's place was born after the loss, however much later this client has come to
+        // look. One that is older is another server's, and may have been put there just now.
+        let lost = if born < last_seen { now.latest() } else { born.min(now.latest()) };
+        Some(Sign { cause: "the namespace's record was gone".into(), earliest: lost, latest: lost })
+    }
+
+    /// Keeps a TTL noted for as long as its lost leases may last, so that a further loss does not shorten the pause.
+    fn remember_ttl(&mut self, ttl: Duration, now: Date) {
+        if self.longest_ttl() < Some(ttl) {
+            let ttl = millis(ttl);
+            self.ttls.push(TtlInUse {
+                ttl,
+                since: now.latest(),
+                end: Some(now.latest().saturating_add(ttl)),
+            });
+        }
     }
 
     /// The longest TTL that any client may be using, if one is noted.
@@ -124,6 +137,7 @@ impl History {
         if end > now.earliest() && !is_covered && !is_resumed {
             let cause = self.pause.take().map_or_else(|| sign.cause.clone(), |pause| pause.cause);
             self.pause = Some(Pause { since: now.earliest(), end, cause });
+            self.remember_ttl(ttl, now);
         }
     }
 
@@ -163,9 +177,11 @@ impl History {
         self.ttls.retain(|noted| noted.end.is_none_or(|end| end > now.earliest()));
     }
 
-    /// Starts a pause again if the store's clock has gone back since it began, which would prolong it by as much.
+    /// Starts a pause again if the store's clock has gone back since it began, which would prolong it by as much. A
+    /// host's own clock does not count, since one that is slow would end the pause for all the others.
     pub(crate) fn follow_clock(&mut self, now: Date) {
-        if let Some(pause) = self.pause.as_mut().filter(|pause| pause.since > now.latest()) {
+        if let Some(pause) = self.pause.as_mut().filter(|pause| now.is_stores() && pause.since > now.latest())
+        {
             pause.end = now.latest().saturating_add(pause.end.saturating_sub(pause.since));
             pause.since = now.earliest();
         }
@@ -205,13 +221,31 @@ mod tests {
     #[test]
     fn another_birth_pauses_until_a_ttl_after_that_birth() {
         let old = born(0);
-        assert!(old.clone().succeed(Some(&old), at(5)).is_none());
+        assert!(old.clone().succeed(Some((&old, 0)), at(5)).is_none());
         for (now, left) in [(105, Some(15)), (120, None)] {
             let mut new = born(100);
-            let sign = new.succeed(Some(&old), at(now)).unwrap();
+            let sign = new.succeed(Some((&old, 50_000)), at(now)).unwrap();
             new.pause_for(&sign, TTL, at(now));
             assert_eq!(seconds_left(&new, now), left);
         }
+    }
+
+    #[test]
+    fn another_servers_old_record_is_a_loss_just_now() {
+        let mut other = born(10);
+        let sign = other.succeed(Some((&born(0), 500_000)), at(501)).unwrap();
+        other.pause_for(&sign, TTL, at(501));
+        assert_eq!(seconds_left(&other, 501), Some(20));
+    }
+
+    #[test]
+    fn a_pause_keeps_its_ttl_noted_for_the_next_loss() {
+        let mut history = born(100);
+        history.use_ttl(Duration::from_secs(2), at(100));
+        history.pause_for(&loss(100), TTL, at(100));
+        assert_eq!(history.longest_ttl(), Some(TTL));
+        history.drop_lapsed_ttls(at(120));
+        assert_eq!(history.longest_ttl(), Some(Duration::from_secs(2)));
     }
 
     #[test]

@@ -37,6 +37,9 @@ const VERDICT: Duration = Duration::from_millis(3);
 
 type Guards = SmallVec<[Guard; 1]>;
 
+/// A call's answer. Either the caller takes it out, or the client's thread does at the wait limit.
+type AnswerCell = Arc<Mutex<Option<Result<Guards>>>>;
+
 /// Takes the locks of `names`, which are sorted.
 pub(super) async fn take(
     client: &Client,
@@ -98,7 +101,8 @@ struct LockCall {
 }
 
 impl LockCall {
-    /// Guards that are held at the moment when the caller gets them.
+    /// Starts the task and waits for it. It starts another if the locks were lost before the caller came for them,
+    /// as after a freeze, since work would begin under a guard that was never held.
     async fn answer(self: &Arc<Self>) -> Result<Guards> {
         for _ in 0..LOST_UNCOLLECTED {
             let (reply, replied) = oneshot::channel();
@@ -127,7 +131,7 @@ impl LockCall {
     }
 
     /// The task on the client's thread. It is cancelled when the caller has its answer, or gives up.
-    async fn run(self: Arc<Self>, reply: oneshot::Sender<Arc<Mutex<Option<Result<Guards>>>>>) {
+    async fn run(self: Arc<Self>, reply: oneshot::Sender<AnswerCell>) {
         let result = tokio::select! {
             biased;
             result = self.take_all() => result,

@@ -237,6 +237,7 @@ impl AcquireTask {
             _ => None,
         };
         let is_queued = placement != Placement::Busy;
+        self.waiter.progress.lock().void_claims = 0;
         claim.was_queued.store(is_queued, Relaxed);
         claim.waits_since.get_or_init(|| self.store.runtime.now());
         self.report(Event::Queued(claim.clone(), adjacent));

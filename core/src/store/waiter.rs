@@ -64,7 +64,7 @@ pub(super) struct Progress {
     pub(super) is_waiting: bool,
     /// When a claim of its own was first given a permit.
     pub(super) first_sent: Option<Moment>,
-    /// How many of its claims were of no use as soon as they were placed.
+    /// How many of its claims in a row were of no use as soon as they were placed.
     pub(super) void_claims: u32,
 }
 

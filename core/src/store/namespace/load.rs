@@ -44,23 +44,23 @@ impl Evidence {
             let latest = happened.saturating_add(millis(loss.ongoing));
             Sign { cause: loss.cause.clone(), earliest: happened, latest }
         });
-        // The claims of a record that is gone went with it, so their absence tells of no later loss.
-        if another_birth.is_some() {
-            return reported.chain(another_birth).collect();
-        }
         let evicted = ledger.history.evicted();
         let vanished = self.vanished.iter().filter(|claim| !evicted.contains(&claim.id)).map(|claim| Sign {
             cause: "a claim was gone before its lease had ended".into(),
             earliest: self.date_of(claim.last_seen),
             latest: self.date_of(claim.noticed),
         });
-        reported.chain(vanished).collect()
+        // A claim that was last seen before its record was lost went with it, and tells of no later loss.
+        let record_lost = another_birth.as_ref().map(|sign| sign.latest);
+        let vanished = vanished.filter(|sign| record_lost < Some(sign.earliest));
+        reported.chain(another_birth).chain(vanished).collect()
     }
 }
 
 impl Namespace {
     /// Poll it on the client's thread, and to its end.
     pub(super) async fn load(self: &Arc<Self>) -> Result<Arc<Known>> {
+        // What the last round wrote, and why. If the next reads just that, it needs no new evidence.
         let mut written: Option<(Ledger, Evidence)> = None;
         for _ in 0..CHANGES {
             let doubts = self.dispatcher.policy.signals.doubts();
@@ -134,7 +134,12 @@ impl Namespace {
         let mut review = self.dispatcher.send(self.dispatcher.backend()?.review(note.as_deref())).await?;
         // A backend may report a sign only once, so it is kept until a load has put it in the record.
         if let Some(loss) = review.loss.take() {
-            self.state.lock().losses.push((loss, self.dispatcher.runtime.now()));
+            let report = (loss, self.dispatcher.runtime.now());
+            let losses = &mut self.state.lock().losses;
+            match losses.iter_mut().find(|(earlier, _)| earlier.cause == report.0.cause) {
+                Some(earlier) => *earlier = report,
+                None => losses.push(report),
+            }
         }
         Ok(review)
     }
@@ -148,7 +153,7 @@ impl Namespace {
         let own = runtime.date();
         let date = match time {
             Some(time) => Date::new(time.at, time.resolution.saturating_add(read_at - asked), own),
-            None => Date::new(own, Duration::ZERO, own),
+            None => Date::of_host(own),
         };
         Ok((date, read_at))
     }
@@ -159,12 +164,19 @@ impl Namespace {
         let previous = self.cached();
         let knew = previous.as_ref().map(|known| &known.ledger);
         let mut ledger = stored.cloned().unwrap_or_else(|| Ledger::replacing(knew, review.counter.is_some()));
+        // A restore may have taken the namespace back to before its upgrade, and tokens must not follow it there.
+        if knew.is_some_and(Ledger::allows_base) {
+            ledger.upgrade();
+        }
         ledger.keep_up(evidence.ttl, *now);
         if review.note.is_some() {
             ledger.history.note.clone_from(&review.note);
         }
 
-        let another_birth = ledger.history.succeed(knew.map(|knew| &knew.history), *now);
+        let last_seen = evidence.date_of(self.state.lock().last_seen.unwrap_or(Moment::START));
+        // Two readings of the store's clock can differ by their uncertainty.
+        let last_seen = last_seen.saturating_sub(now.latest() - now.earliest());
+        let another_birth = ledger.history.succeed(knew.map(|knew| (&knew.history, last_seen)), *now);
         let signs = evidence.signs(another_birth, &ledger);
         // The TTLs that were in use may have been lost too.
         let ttl =

@@ -55,6 +55,8 @@ pub(crate) struct Namespace {
 struct State {
     /// The latest copy. It is kept when it is no longer trusted, to be compared with the next.
     known: Option<Arc<Known>>,
+    /// When the store was last seen to have it.
+    last_seen: Option<Moment>,
     is_stale: bool,
     loading: Option<Load>,
     /// The longest TTL of this client's claims, once it has asked for one.
@@ -78,9 +80,9 @@ impl Namespace {
         }
     }
 
-    /// Where a claim reports that it has vanished.
+    /// Where a claim reports that it has vanished. Another library's store has no record to put that in.
     pub(super) fn vanished(&self) -> watch::Sender<Vec<Vanished>> {
-        self.vanished.clone()
+        if self.dispatcher.is_foreign { watch::Sender::default() } else { self.vanished.clone() }
     }
 
     pub(super) fn has_vanished_claims(&self) -> bool {
@@ -141,6 +143,7 @@ impl Namespace {
         state.loading = None;
         let Some(known) = known else { return };
         state.known = Some(known.clone());
+        state.last_seen = Some(known.clock.1);
         state.is_stale = false;
         let new_pause = self.pause_of(&state).filter(|_| !state.is_watching_pause);
         state.is_watching_pause |= new_pause.is_some();
@@ -230,8 +233,12 @@ impl Namespace {
     /// Reads the record, and loads it again if it has changed or has to be brought up to date.
     pub(crate) async fn refresh(self: &Arc<Self>) -> Result<Arc<Known>> {
         if let Some(known) = self.trusted(None) {
-            let record = self.shared_read().await?;
-            if record.as_ref() != Some(&*known.record) || known.needs_upkeep(self.dispatcher.runtime.now()) {
+            let asked = self.dispatcher.runtime.now();
+            let is_unchanged = self.shared_read().await?.as_ref() == Some(&*known.record);
+            if is_unchanged {
+                self.state.lock().last_seen = Some(asked);
+            }
+            if !is_unchanged || known.needs_upkeep(self.dispatcher.runtime.now()) {
                 self.mark_stale(&known);
             }
         }
@@ -240,7 +247,7 @@ impl Namespace {
 
     /// Writes the signs of a loss that only this client knows of. A client that closed with them, as one does whose
     /// last release finds its claim gone, would let newcomers in beside the other holders.
-    pub(super) async fn record_losses(self: &Arc<Self>) {
+    pub(crate) async fn record_losses(self: &Arc<Self>) {
         let has_losses = !self.state.lock().losses.is_empty();
         if has_losses || self.has_vanished_claims() {
             // If it fails, the pause begins when another holder renews.
