@@ -23,7 +23,7 @@
 //! | `redis` | Redis and Valkey: standalone, Sentinel, Cluster and Redlock |
 //! | `etcd` | etcd; building it needs `protoc` |
 //! | `zookeeper` | ZooKeeper |
-//! | `postgres` | PostgreSQL |
+//! | `postgres` | PostgreSQL, with TLS; building it needs a C compiler |
 //! | `tls` | TLS for those of the four that are on; building it needs a C compiler |
 //! | `sasl` | Logging in to ZooKeeper by SASL |
 //! | `schedule` | `Locks::schedule`, with cron expressions and time zones |

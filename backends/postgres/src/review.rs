@@ -148,7 +148,7 @@ async fn look(store: &Store) -> Result<Option<Found>> {
 fn query(system: &str, timeline: &str) -> String {
     format!(
         "{ON_PRIMARY} SELECT {system}::bigint AS system, {timeline}::text AS timeline,
-             '@schema@.leasehold_claims'::regclass::oid::bigint AS claims,
+             pg_catalog.pg_typeof(NULL::@schema@.leasehold_claims)::oid::bigint AS claims,
              current_setting('synchronous_standby_names') <> '' AS synchronous,
              (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint AS started,
              txid_snapshot_xmax(txid_current_snapshot()) AS next_transaction,

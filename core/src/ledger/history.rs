@@ -141,6 +141,12 @@ impl History {
         }
     }
 
+    /// The loss that its pause is for, if one lasts.
+    pub(crate) fn paused_loss(&self, now: Date) -> Option<Sign> {
+        let pause = self.pause.as_ref().filter(|pause| pause.end > now.earliest())?;
+        Some(Sign { cause: pause.cause.clone(), earliest: pause.since, latest: pause.since })
+    }
+
     /// Whether it has a pause, which may be over.
     pub(crate) fn has_had_pause(&self) -> bool {
         self.pause.is_some()

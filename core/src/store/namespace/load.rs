@@ -62,12 +62,21 @@ impl Namespace {
     pub(super) async fn load(self: &Arc<Self>) -> Result<Arc<Known>> {
         // What the last round wrote, and why. If the next reads just that, it needs no new evidence.
         let mut written: Option<(Ledger, Evidence)> = None;
+        let mut was_gone = false;
         for _ in 0..CHANGES {
             let doubts = self.dispatcher.policy.signals.doubts();
             // Taken before the read, so that the record has the eviction of any that was evicted.
             let vanished = self.vanished.borrow().clone();
             let record = self.dispatcher.send(self.dispatcher.backend()?.read_record()).await?;
             let stored = record.as_ref().map(|record| Ledger::parse(&record.text)).transpose()?;
+            // Servers that vote can get a lost record back from the one that kept it, but not the lost claims.
+            let is_back = stored.as_ref().zip(self.cached()).is_some_and(|(ledger, known)| {
+                was_gone && ledger.history.is_same_record(&known.ledger.history)
+            });
+            if is_back {
+                self.keep_loss(DataLoss::new("the namespace's record was gone for a moment", Duration::ZERO));
+            }
+            was_gone = stored.is_none();
             let (mut wanted, evidence) = match written.take() {
                 Some((ledger, evidence)) if stored.as_ref() == Some(&ledger) => (ledger, evidence),
                 _ => {
@@ -132,16 +141,20 @@ impl Namespace {
 
     async fn send_review(&self, note: Option<String>) -> Result<Review> {
         let mut review = self.dispatcher.send(self.dispatcher.backend()?.review(note.as_deref())).await?;
-        // A backend may report a sign only once, so it is kept until a load has put it in the record.
         if let Some(loss) = review.loss.take() {
-            let report = (loss, self.dispatcher.runtime.now());
-            let losses = &mut self.state.lock().losses;
-            match losses.iter_mut().find(|(earlier, _)| earlier.cause == report.0.cause) {
-                Some(earlier) => *earlier = report,
-                None => losses.push(report),
-            }
+            self.keep_loss(loss);
         }
         Ok(review)
+    }
+
+    /// A sign may show only once, so it is kept until a load has put it in the record.
+    fn keep_loss(&self, loss: DataLoss) {
+        let now = self.dispatcher.runtime.now();
+        let losses = &mut self.state.lock().losses;
+        match losses.iter_mut().find(|(earlier, _)| earlier.cause == loss.cause) {
+            Some(earlier) => *earlier = (loss, now),
+            None => losses.push((loss, now)),
+        }
     }
 
     /// The time in the store, or on this host if the store shows none, and when that was.
@@ -177,10 +190,14 @@ impl Namespace {
         // Two readings of the store's clock can differ by their uncertainty.
         let last_seen = last_seen.saturating_sub(now.latest() - now.earliest());
         let another_birth = ledger.history.succeed(knew.map(|knew| (&knew.history, last_seen)), *now);
-        let signs = evidence.signs(another_birth, &ledger);
+        let mut signs = evidence.signs(another_birth, &ledger);
         // The TTLs that were in use may have been lost too.
         let ttl =
             self.longest_ttl(&ledger).max(previous.as_ref().map_or(Duration::ZERO, |it| it.longest_ttl));
+        if ttl > self.longest_ttl(&ledger) {
+            // Whoever began a pause may then have made it too short.
+            signs.extend(ledger.history.paused_loss(*now));
+        }
         for sign in &signs {
             ledger.history.pause_for(sign, ttl, *now);
         }
