@@ -148,7 +148,8 @@ async fn look(store: &Store) -> Result<Option<Found>> {
 fn query(system: &str, timeline: &str) -> String {
     format!(
         "{ON_PRIMARY} SELECT {system}::bigint AS system, {timeline}::text AS timeline,
-             pg_catalog.pg_typeof(NULL::@schema@.leasehold_claims)::oid::bigint AS claims,
+             (SELECT typrelid::bigint FROM pg_catalog.pg_type
+              WHERE oid = pg_typeof(NULL::@schema@.leasehold_claims)) AS claims,
              current_setting('synchronous_standby_names') <> '' AS synchronous,
              (date_part('epoch', pg_postmaster_start_time()) * 1000000)::bigint AS started,
              txid_snapshot_xmax(txid_current_snapshot()) AS next_transaction,
