@@ -38,7 +38,7 @@ pub async fn verify(configured: &Stores) -> Result<u8> {
                 verdicts.push((case, verdict));
             });
         match (ran.await, signal) {
-            (_, Some(signal)) => return Ok(signals.die_or_return(status::of_signal(signal.as_raw()))),
+            (_, Some(signal)) => return Ok(status::of_signal(signal.as_raw())),
             (Ok(()), None) => stores.push((store, verdicts)),
             (Err(error), None) => {
                 output::say(format_args!("store {store:?} is not tested"));

@@ -32,7 +32,6 @@ fn every_config_sample_loads() {
 
 #[test]
 fn the_sql_refuses_an_earlier_holder() {
-    // The first block is for PostgreSQL, and is run there.
     let [check] = blocks("docs/money.md", "sql").try_into().unwrap();
     let bank = Connection::open_in_memory().unwrap();
     let table = "CREATE TABLE accounts (name TEXT, token BIGINT NOT NULL DEFAULT 0);

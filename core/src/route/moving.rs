@@ -1,4 +1,4 @@
-//! Moves a route's locks to another store while they are in use. `docs/moving-stores.md` has the safety argument.
+//! Moves a route's locks to another store while they are in use. `DESIGN.md` has the safety argument.
 
 use std::sync::Arc;
 

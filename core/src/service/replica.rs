@@ -48,6 +48,13 @@ pub(super) struct Replica {
 }
 
 impl Replica {
+    /// Logs from another thread. One task watches over all of a replica's work, and a log that blocked it would keep
+    /// it from stopping work whose lock is lost.
+    pub(super) fn log(&self, lock: &str, event: impl FnOnce(&str) + Send + 'static) {
+        let lock = lock.to_owned();
+        self.client.runtime().report(move || event(&lock));
+    }
+
     pub(super) fn new(client: &Client, name: &str) -> Self {
         Self {
             client: client.clone(),
@@ -99,7 +106,9 @@ impl Replica {
             return Err(error);
         }
         if !self.is_failing.swap(true, Relaxed) {
-            tracing::warn!(target: "leasehold", lock = ?self.name, %error, "a service cannot use its store; retrying");
+            self.log(&self.name, move |name| {
+ tracing::warn!(target: "leasehold", lock = ?name, %error, "a service cannot use its store; retrying");
+ });
         }
         Ok(())
     }
@@ -191,7 +200,10 @@ impl Replica {
             // The loss has been logged.
             Err(_) => return Ending::Interrupted,
         };
-        tracing::warn!(target: "leasehold", lock = ?guard.name(), "work failed: {failure}");
+        self.log(
+            guard.name(),
+            move |name| tracing::warn!(target: "leasehold", lock = ?name, "work failed: {failure}"),
+        );
         Ending::Failed
     }
 
@@ -207,7 +219,7 @@ impl Replica {
         let ending = self.serve(&guard, recalled, work).await;
         let lasted = self.client.runtime().now() - began;
         if ending == Ending::Succeeded {
-            tracing::info!(target: "leasehold", lock = ?guard.name(), "work ended");
+            self.log(guard.name(), |name| tracing::info!(target: "leasehold", lock = ?name, "work ended"));
         }
         // A release that fails goes on in the background.
         let _ = guard.release().await;

@@ -92,7 +92,9 @@ async fn admit(replica: &Replica, count: u32) -> Result<Guard> {
         if let Some(other) = other_count().await? {
             replica.store_works();
             if !std::mem::replace(&mut is_logged, true) {
-                tracing::warn!(target: "leasehold", lock = ?replica.name, "waiting with {own} partitions until the replicas with {other} have left");
+                replica.log(&replica.name, move |name| {
+ tracing::warn!(target: "leasehold", lock = ?name, "waiting with {own} partitions until the replicas with {other} have left");
+ });
             }
         } else {
             // Each claims before it looks, so of two counts that come together at least one sees the other.
