@@ -92,9 +92,12 @@ async fn admit(replica: &Replica, count: u32) -> Result<Guard> {
         if let Some(other) = other_count().await? {
             replica.store_works();
             if !std::mem::replace(&mut is_logged, true) {
-                replica.log(&replica.name, move |name| {
- tracing::warn!(target: "leasehold", lock = ?name, "waiting with {own} partitions until the replicas with {other} have left");
- });
+                let message =
+                    format!("waiting with {own} partitions until the replicas with {other} have left");
+                replica.log(
+                    &replica.name,
+                    move |name| tracing::warn!(target: "leasehold", lock = ?name, "{message}"),
+                );
             }
         } else {
             // Each claims before it looks, so of two counts that come together at least one sees the other.
