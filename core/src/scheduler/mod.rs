@@ -130,6 +130,11 @@ impl<T> Scheduler<T> {
         self.full_at >= Some(moment) || self.others.under_way == self.others.permits
     }
 
+    /// Whether several requests other than releases are under way, which may then wait for each other in the backend.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.others.under_way > 1
+    }
+
     fn lane(&mut self, priority: Priority) -> &mut Lane<T> {
         if priority == Priority::Release { &mut self.releases } else { &mut self.others }
     }

@@ -132,12 +132,12 @@ impl Store {
             Some(line) => (line.was_held_since(*arrived), line.was_backed_up_since(*arrived)),
             None => (false, false),
         };
+        let stood_behind_others =
+            partition.was_full_since(call.began) || store_answers && (line_was_long || partition.is_shared());
         let error = match partition.health(|health| health.failure().cloned()) {
             Some(failure) => failure,
             None if was_held => return Error::busy(&call.name),
-            None if store_answers && line_was_long || partition.was_full_since(call.began) => {
-                return Error::overloaded();
-            }
+            None if stood_behind_others => return Error::overloaded(),
             None if call.wait == WaitLimit::Try => {
                 Error::unavailable(format_args!("no answer within {:?}", self.policy.request_timeout))
             }

@@ -69,6 +69,10 @@ impl Partition {
         self.state.lock().scheduler.was_full_since(moment)
     }
 
+    pub(super) fn is_shared(&self) -> bool {
+        self.state.lock().scheduler.is_shared()
+    }
+
     pub(super) fn health<T>(&self, read: impl FnOnce(&Health) -> T) -> T {
         read(&self.state.lock().health)
     }
