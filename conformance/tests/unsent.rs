@@ -1,5 +1,5 @@
-//! A claim that a backend's batcher drops before it is sent costs no release either. Releases go first, so under a
-//! flood those would crowd out every acquire.
+//! A claim that a backend's batcher drops before it is sent costs no release either. Under a flood those
+//! would crowd out every acquire.
 
 use std::time::Duration;
 
@@ -12,9 +12,14 @@ const TTL: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(200);
 /// Few enough to gather for one batch.
 const CALLS: u64 = 20;
+/// The same on ZooKeeper, whose batches are bounded in bytes.
+const ZOOKEEPER_CALLS: u64 = 14;
 const NAME_LENGTH: usize = 500;
 
-async fn calls_that_end_behind_the_batches_under_way_send_nothing(topology: Topology) -> Result<()> {
+async fn calls_that_end_behind_the_batches_under_way_send_nothing(
+    topology: Topology,
+    calls: u64,
+) -> Result<()> {
     let servers = Deployment::start(topology).await?;
     let link = servers.link()?;
     let table = link.store_table("shop", TTL);
@@ -29,7 +34,7 @@ async fn calls_that_end_behind_the_batches_under_way_send_nothing(topology: Topo
         sleep(PAUSE).await;
     }
     let call = |number| locks.request(format!("{number:0NAME_LENGTH$}")).wait(PAUSE).acquire();
-    assert!(join_all((0..CALLS).map(call)).await.iter().all(|outcome| outcome.is_err()));
+    assert!(join_all((0..calls).map(call)).await.iter().all(|outcome| outcome.is_err()));
     link.heal();
     for call in under_way {
         call.await??.release().await?;
@@ -37,26 +42,26 @@ async fn calls_that_end_behind_the_batches_under_way_send_nothing(topology: Topo
     locks.close().await?;
 
     let sent = link.sent().bytes - before;
-    assert!(sent < CALLS * NAME_LENGTH as u64, "{sent} bytes were sent");
+    assert!(sent < calls * NAME_LENGTH as u64, "{sent} bytes were sent");
     Ok(())
 }
 
 #[tokio::test]
 async fn on_redis() -> Result<()> {
-    calls_that_end_behind_the_batches_under_way_send_nothing(Topology::redis()).await
+    calls_that_end_behind_the_batches_under_way_send_nothing(Topology::redis(), CALLS).await
 }
 
 #[tokio::test]
 async fn on_etcd() -> Result<()> {
-    calls_that_end_behind_the_batches_under_way_send_nothing(Topology::etcd(1)).await
+    calls_that_end_behind_the_batches_under_way_send_nothing(Topology::etcd(1), CALLS).await
 }
 
 #[tokio::test]
 async fn on_zookeeper() -> Result<()> {
-    calls_that_end_behind_the_batches_under_way_send_nothing(Topology::zookeeper(1)).await
+    calls_that_end_behind_the_batches_under_way_send_nothing(Topology::zookeeper(1), ZOOKEEPER_CALLS).await
 }
 
 #[tokio::test]
 async fn on_postgres() -> Result<()> {
-    calls_that_end_behind_the_batches_under_way_send_nothing(Topology::postgres()).await
+    calls_that_end_behind_the_batches_under_way_send_nothing(Topology::postgres(), CALLS).await
 }

@@ -128,7 +128,9 @@ impl Route {
             biased;
             entry = open(self, old, |ledger: &Ledger| own_move(ledger, self, &call.name).cloned()) => entry,
             () = runtime.sleep_until(call.wait.deadline().or(a_try)) => {
-                Err(self.store.ran_out_of_time(call))
+                let was_held_up = self.own_stores().any(|store| store.has_held_up(call));
+                let silence = || Error::unavailable("no answer within the wait limit");
+                Err(if was_held_up { Error::overloaded() } else { silence() }.in_store(&self.store.name))
             }
         }
     }

@@ -130,9 +130,9 @@ impl<T> Scheduler<T> {
         self.full_at >= Some(moment) || self.others.under_way == self.others.permits
     }
 
-    /// Whether several requests other than releases are under way, which may then wait for each other in the backend.
-    pub(crate) fn is_shared(&self) -> bool {
-        self.others.under_way > 1
+    /// Whether so many requests other than releases are under way that they may wait for each other in the backend.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.others.under_way > self.others.permits.div_ceil(LATE_SHARE)
     }
 
     fn lane(&mut self, priority: Priority) -> &mut Lane<T> {

@@ -34,9 +34,9 @@ fn drain(scheduler: &mut Scheduler<&'static str>, now: u64) -> Vec<&'static str>
 fn permits_are_bounded_and_come_back() {
     let mut scheduler = Scheduler::<()>::new(2);
     assert_eq!([(); 3].map(|()| scheduler.try_start(call(0))), [true, true, false]);
-    assert!(scheduler.is_shared());
+    assert!(scheduler.is_crowded());
     assert_eq!(scheduler.finish(call(0), at(1)), None);
-    assert!(!scheduler.is_shared());
+    assert!(!scheduler.is_crowded());
     assert_eq!([(); 2].map(|()| scheduler.try_start(Priority::Holder)), [true, false]);
 }
 

@@ -107,17 +107,9 @@ impl Store {
         }
     }
 
-    /// Why a call's time was up while it read the record. If the store has answered meanwhile, the call had spent it
-    /// behind others.
-    pub(crate) fn ran_out_of_time(&self, call: &Call) -> Error {
-        let partition = self.dispatcher.partition(&call.name);
-        let store_answers = partition.health(|it| it.failure().is_none() && it.answered_at() > call.began);
-        let error = if store_answers {
-            Error::overloaded()
-        } else {
-            Error::unavailable("no answer within the wait limit")
-        };
-        error.in_store(&self.name)
+    /// Whether the call may have had to wait for a permit here.
+    pub(crate) fn has_held_up(&self, call: &Call) -> bool {
+        self.dispatcher.partition(&call.name).was_full_since(call.began)
     }
 
     /// Why the time was not enough. Only a store that is silent or failing counts towards the breaker.
@@ -132,8 +124,8 @@ impl Store {
             Some(line) => (line.was_held_since(*arrived), line.was_backed_up_since(*arrived)),
             None => (false, false),
         };
-        let stood_behind_others =
-            partition.was_full_since(call.began) || store_answers && (line_was_long || partition.is_shared());
+        let stood_behind_others = partition.was_full_since(call.began)
+            || store_answers && (line_was_long || partition.is_crowded());
         let error = match partition.health(|health| health.failure().cloned()) {
             Some(failure) => failure,
             None if was_held => return Error::busy(&call.name),

@@ -69,8 +69,8 @@ impl Partition {
         self.state.lock().scheduler.was_full_since(moment)
     }
 
-    pub(super) fn is_shared(&self) -> bool {
-        self.state.lock().scheduler.is_shared()
+    pub(super) fn is_crowded(&self) -> bool {
+        self.state.lock().scheduler.is_crowded()
     }
 
     pub(super) fn health<T>(&self, read: impl FnOnce(&Health) -> T) -> T {
