@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use leasehold::ErrorKind;
+use leasehold::{Config, ErrorKind, Locks};
 use leasehold_soak::client::{Job, Plan};
 use leasehold_soak::{ClientId, Entry, Event, Fleet, Result, check};
-use leasehold_testbed::{Deployment, Topology, unique_namespace};
+use leasehold_testbed::{Deployment, Store, Topology, eventually, unique_namespace};
 
 const TTL: Duration = Duration::from_secs(3);
 /// The least token of the new store's generation.
@@ -114,6 +114,15 @@ fn is_refusal(event: &Event) -> bool {
     matches!(event, Event::Failed { kind, .. } if kind == ErrorKind::Misconfigured.as_str())
 }
 
+/// Erases the old store's namespace, which is refused for as long as it has a claim, and finds nothing left.
+async fn retire(store: &Deployment, config: &str, namespace: &str) -> Result<()> {
+    let operator = Locks::from_config(&Config::from_toml(config)?).await?;
+    let erased = || async { Ok(operator.erase_namespace().await.ok()) };
+    eventually("an old store without claims", TTL * 10, erased).await?;
+    assert_eq!(store.residue(namespace).await?, [""; 0]);
+    Ok(())
+}
+
 async fn run(from: &Deployment, to: &Deployment, prefix: &'static str) -> Result<()> {
     let namespace = unique_namespace();
     let old = format!("[stores.default]\n{}", from.store_table(&namespace, TTL));
@@ -124,7 +133,13 @@ async fn run(from: &Deployment, to: &Deployment, prefix: &'static str) -> Result
     let fleet = Fleet::new(env!("CARGO_BIN_EXE_leasehold-soak"));
     let the_move = Move { fleet, prefix, old, moving: format!("{new}from = 'default'"), new };
     let played = the_move.play().await;
-    the_move.fleet.wind_down(&[from, to], &namespace).await?;
+    // Redis's keys have no expiry, and no client is left in the old store to sweep those of the ones that were killed.
+    let is_swept = from.store() != Store::Redis;
+    let stores: Vec<_> = [to].into_iter().chain(is_swept.then_some(from)).collect();
+    the_move.fleet.wind_down(&stores, &namespace).await?;
+    if !is_swept {
+        retire(from, &the_move.old, &namespace).await?;
+    }
 
     let history = the_move.fleet.history();
     let verdict = check(&history, &[ErrorKind::Misconfigured, ErrorKind::Unavailable, ErrorKind::Lost]);

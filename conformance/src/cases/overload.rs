@@ -52,7 +52,7 @@ async fn a_flood_costs_no_guard_and_fails_as_overloaded(stage: &Stage) -> Checke
     stage.is_held(&kept).await?;
     let count = |kind| outcomes.get(kind).copied().unwrap_or(0);
     ensure!(count("granted") > 0 && count("busy") == 0, "calls for free locks ended as {outcomes:?}");
-    // A store of many partitions, such as a Redis Cluster, has room for the whole flood, and then none is overloaded.
+    // A store of many partitions, such as a Redis Cluster, may have room for the whole flood, and then none is overloaded.
     ensure!(count("unavailable") <= count("overloaded"), "calls on a sound store ended as {outcomes:?}");
     // An open breaker would not wait for so slow a probe.
     Ok(locks.lock("next").await?.release().await?)

@@ -12,7 +12,7 @@ use crate::scheduler::{Place, Priority, Scheduler};
 /// How many requests other than renewals and releases a store has under way.
 const PERMITS: usize = 256;
 /// The least that each of a store's partitions has.
-const FEWEST_PERMITS: usize = 32;
+const FEWEST_PERMITS: usize = 16;
 
 pub(super) struct Partition {
     runtime: Runtime,
