@@ -48,11 +48,9 @@ impl MarkNodes {
                 Replaced::Done(_) => return Ok(true),
                 Replaced::Refused(CHECK, ZkError::NoNode) => return Ok(false),
                 Replaced::Refused(ENTRY, ZkError::NoNode) => {
-                    let create = |folder: Folder| {
-                        Write::Create(folder.path(layout), CreateMode::Container, String::new())
-                    };
                     // Each is a transaction of its own, since those that exist are refused.
-                    let creates = Folder::above(mark.stamp).map(|folder| link.commit(&[create(folder)]));
+                    let creates = Folder::above(mark.stamp)
+                        .map(|folder| link.commit(&create_folder(folder.path(layout))));
                     let results = try_join_all(creates).await?;
                     if results.iter().any(is_barred) {
                         writes.truncate(ENTRY);
@@ -83,6 +81,17 @@ impl MarkNodes {
             Err(_) => collector.collect_by(runtime.now()),
         }
     }
+}
+
+/// The writes that make a folder of the index. The server collects only a container that has had a child, so it gets
+/// one at once: the mark that it is made for may never be written.
+fn create_folder(path: String) -> [Write; 3] {
+    let child = format!("{path}/used");
+    [
+        Write::Create(path, CreateMode::Container, String::new()),
+        Write::Create(child.clone(), CreateMode::Persistent, String::new()),
+        Write::Delete(child),
+    ]
 }
 
 /// Whether an ACL or a quota was in the way of a folder.
