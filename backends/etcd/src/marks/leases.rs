@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 
 use super::value::{Value, unix_seconds};
 use crate::connection::Cluster;
-use crate::error::{Failure, Reply};
+use crate::error::{Cause, Failure, Reply};
 use crate::layout::MAX_OPS;
 use crate::lease::{seal, whole_seconds};
 
@@ -152,8 +152,30 @@ pub(super) fn lease_of(entry: &KeyValue) -> Option<MarkLease> {
 /// Revokes a lease that a mark has left, unless others are on it. An empty lease would stay for its whole TTL, and for
 /// ever if elections are more frequent than that.
 pub(super) async fn revoke_if_empty(cluster: &Arc<Cluster>, lease: MarkLease) {
-    if !lease.is_shared || matches!(seal_if_empty(cluster, lease.id).await, Ok(true)) {
-        cluster.revoke(cluster.timeout, lease.id).await;
+    const REPEATS: usize = 30;
+    const PAUSE: Duration = Duration::from_secs(1);
+    if try_revoke_if_empty(cluster, lease).await {
+        return;
+    }
+    // An outage may have come between the seal and the revocation, and nobody else knows of this lease.
+    let later = cluster.clone();
+    cluster.runtime.spawn(cluster.closed.clone().run_until_cancelled_owned(async move {
+        for _ in 0..REPEATS {
+            later.runtime.sleep(PAUSE).await;
+            if try_revoke_if_empty(&later, lease).await {
+                return;
+            }
+        }
+    }));
+}
+
+/// Returns whether another try would be of no use.
+async fn try_revoke_if_empty(cluster: &Arc<Cluster>, lease: MarkLease) -> bool {
+    let is_empty = if lease.is_shared { seal_if_empty(cluster, lease.id).await } else { Ok(true) };
+    match is_empty {
+        Ok(true) => cluster.revoke(cluster.timeout, lease.id).await,
+        Ok(false) => true,
+        Err(failure) => matches!(failure.cause, Cause::LeaseGone),
     }
 }
 
