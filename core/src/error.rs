@@ -95,7 +95,11 @@ impl fmt::Display for Loss {
 
 /// A failure: a [kind](Self::kind) to match on, and a message that names the cause.
 #[derive(Clone, Debug)]
-pub struct Error {
+pub struct Error(Box<Parts>);
+
+/// Boxed, as every future on the way of a call has room for an error, and a flood has thousands of each.
+#[derive(Clone, Debug)]
+struct Parts {
     kind: ErrorKind,
     message: Arc<str>,
     store: Option<Arc<str>>,
@@ -114,7 +118,7 @@ type Source = AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>;
 impl Error {
     /// Makes an error. The message must hold no secret.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self {
+        Self(Box::new(Parts {
             kind,
             message: message.to_string().into(),
             store: None,
@@ -125,13 +129,14 @@ impl Error {
             after_work: false,
             is_server_full: false,
             source: None,
-        }
+        }))
     }
 
     /// Gives it a [source](std::error::Error::source), which must hold no secret either.
     #[must_use]
-    pub fn with_source(self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self { source: Some(Arc::new(AssertUnwindSafe(source.into()))), ..self }
+    pub fn with_source(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        self.0.source = Some(Arc::new(AssertUnwindSafe(source.into())));
+        self
     }
 
     /// Makes an error of kind [`ErrorKind::Unavailable`].
@@ -142,13 +147,13 @@ impl Error {
     /// Makes the error of a server that has no connection to spare. It is of kind [`ErrorKind::Unavailable`], but a
     /// call for a lock goes on trying for as long as it would wait for the lock.
     pub fn server_full(message: impl fmt::Display) -> Self {
-        Self { is_server_full: true, ..Self::unavailable(message) }
+        Self(Box::new(Parts { is_server_full: true, ..*Self::unavailable(message).0 }))
     }
 
     /// Whether it was made by [`server_full`](Self::server_full).
     #[doc(hidden)]
     pub fn is_server_full(&self) -> bool {
-        self.is_server_full
+        self.0.is_server_full
     }
 
     /// Makes an error of kind [`ErrorKind::Misconfigured`].
@@ -158,17 +163,17 @@ impl Error {
 
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// The configured name of the store concerned, if one is.
     pub fn store(&self) -> Option<&str> {
-        self.store.as_deref()
+        self.0.store.as_deref()
     }
 
     /// The name of the lock concerned, if one is.
     pub fn lock(&self) -> Option<&str> {
-        self.lock.as_deref()
+        self.0.lock.as_deref()
     }
 
     /// Whether the whole call, its work included, is safe to repeat and may then succeed: no lock was granted, so no
@@ -176,23 +181,23 @@ impl Error {
     ///
     /// It is `false` for every error that can follow work, which may have committed, and for work that is not due.
     pub fn is_retryable(&self) -> bool {
-        let passes = matches!(self.kind, ErrorKind::Busy | ErrorKind::Unavailable | ErrorKind::Overloaded);
-        passes && !self.after_work && self.due_in.is_none()
+        let passes = matches!(self.0.kind, ErrorKind::Busy | ErrorKind::Unavailable | ErrorKind::Overloaded);
+        passes && !self.0.after_work && self.0.due_in.is_none()
     }
 
     /// When the work is due again, if it was skipped because it runs [once per period](crate::Request::once_per).
     pub fn due_in(&self) -> Option<Duration> {
-        self.due_in
+        self.0.due_in
     }
 
     /// How much longer the store grants nothing, if the call failed because it has lost data.
     pub fn paused_for(&self) -> Option<Duration> {
-        self.paused_for
+        self.0.paused_for
     }
 
     /// How the lock was lost, for an error of kind [`ErrorKind::Lost`].
     pub fn loss(&self) -> Option<Loss> {
-        self.loss
+        self.0.loss
     }
 
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
@@ -220,7 +225,7 @@ impl Error {
              `leasehold resume` ends this pause, and `after_data_loss = \"grant\"` turns pauses off",
             left.as_secs_f64()
         );
-        Self { paused_for: Some(left), ..Self::unavailable(message) }
+        Self(Box::new(Parts { paused_for: Some(left), ..*Self::unavailable(message).0 }))
     }
 
     /// Why a task on the client's thread gave no answer. Only the end of that thread cancels one.
@@ -231,10 +236,10 @@ impl Error {
     /// `cause` is why the last renewal failed.
     pub(crate) fn lost(lock: Option<&Arc<str>>, loss: Loss, cause: Option<Self>) -> Self {
         let what = lock.map_or_else(|| "the lock".into(), |name| format!("lock {name:?}"));
-        let why = cause.as_ref().map(|cause| format!("; the last renewal failed: {}", cause.message));
+        let why = cause.as_ref().map(|cause| format!("; the last renewal failed: {}", cause.message()));
         let error =
             Self::new(ErrorKind::Lost, format_args!("{what} was lost: {loss}{}", why.unwrap_or_default()));
-        let error = Self { lock: lock.cloned(), loss: Some(loss), after_work: true, ..error };
+        let error = Self(Box::new(Parts { lock: lock.cloned(), loss: Some(loss), after_work: true, ..*error.0 }));
         cause.into_iter().fold(error, Self::with_source)
     }
 
@@ -246,32 +251,35 @@ impl Error {
         } else {
             format!("{name:?} ran {ago} s ago on {host:?}, and is due again in {again} s")
         };
-        Self { due_in: Some(due_in), ..Self::new(ErrorKind::Busy, message) }
+        Self(Box::new(Parts { due_in: Some(due_in), ..*Self::new(ErrorKind::Busy, message).0 }))
     }
 
     /// Says what was being done.
-    pub(crate) fn during(self, task: impl fmt::Display) -> Self {
-        Self { message: format!("{task}: {}", self.message).into(), ..self }
+    pub(crate) fn during(mut self, task: impl fmt::Display) -> Self {
+        self.0.message = format!("{task}: {}", self.0.message).into();
+        self
     }
 
-    pub(crate) fn of_lock(self, name: &Arc<str>) -> Self {
-        Self { lock: Some(name.clone()), ..self }
+    pub(crate) fn of_lock(mut self, name: &Arc<str>) -> Self {
+        self.0.lock = Some(name.clone());
+        self
     }
 
-    pub(crate) fn after_work(self) -> Self {
-        Self { after_work: true, ..self }
+    pub(crate) fn after_work(mut self) -> Self {
+        self.0.after_work = true;
+        self
     }
 
     pub(crate) fn message(&self) -> &str {
-        &self.message
+        &self.0.message
     }
 
     pub(crate) fn is_unavailable(&self) -> bool {
-        self.kind == ErrorKind::Unavailable
+        self.0.kind == ErrorKind::Unavailable
     }
 
     pub(crate) fn in_store(mut self, store: &Arc<str>) -> Self {
-        self.store.get_or_insert_with(|| store.clone());
+        self.0.store.get_or_insert_with(|| store.clone());
         self
     }
 }
@@ -284,18 +292,18 @@ impl From<Loss> for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.store, self.kind) {
+        match (&self.0.store, self.0.kind) {
             (Some(store), ErrorKind::Unavailable) => write!(f, "store {store:?} is unavailable: ")?,
             (Some(store), ErrorKind::Denied) => write!(f, "store {store:?} denied access: ")?,
             (Some(store), _) => write!(f, "store {store:?}: ")?,
             (None, _) => {}
         }
-        f.write_str(&self.message)
+        f.write_str(&self.0.message)
     }
 }
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.source.as_ref().map(|source| &*source.0 as _)
+        self.0.source.as_ref().map(|source| &*source.0 as _)
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::runtime::Runtime;
 use crate::{MAX_GENERATION, Token};
 
 static HOST: LazyLock<String> = LazyLock::new(|| gethostname::gethostname().to_string_lossy().into_owned());
@@ -64,11 +65,11 @@ pub(crate) struct ScheduleNote {
 
 impl Details<'_> {
     /// Those of a claim that this process makes now, for a call that has `waited` already.
-    pub(crate) fn own(generation: u8, waited: Duration) -> Self {
+    pub(crate) fn own(runtime: &Runtime, generation: u8, waited: Duration) -> Self {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         Self {
             host: HOST.as_str().into(),
-            pid: std::process::id(),
+            pid: runtime.process_id(),
             since: millis(now.saturating_sub(waited)),
             generation,
             evictable: true,

@@ -103,12 +103,13 @@ impl Client {
         let engine = self.0.engine.clone();
         let outcome = Arc::new(OnceLock::new());
         let result = outcome.clone();
-        self.runtime().spawn(async move {
+        let close = async move {
             let _ = result.set(stores_closed.await.into_iter().collect());
             grace.cancel();
             engine.runtime.reports_written().await;
             engine.stop();
-        });
+        };
+        self.runtime().post(|| close);
         outcome
     }
 
@@ -143,12 +144,14 @@ impl Drop for Inner {
         } else if runtime.runs_elsewhere() && self.closed.get().is_none() {
             let stores = self.stores.clone();
             let (done, flushed) = std::sync::mpsc::channel();
-            self.engine.runtime.spawn(async move {
+            let flush = async move {
                 join_all(stores.iter().map(|store| store.releases_ended())).await;
                 join_all(stores.iter().map(|store| store.namespace.record_losses())).await;
                 runtime.reports_written().await;
                 let _ = done.send(());
-            });
+            };
+            // As a message, it comes after the ends of all guards.
+            self.engine.runtime.post(|| flush);
             let _ = flushed.recv_timeout(FLUSH);
         }
     }

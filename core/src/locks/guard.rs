@@ -108,6 +108,11 @@ impl Guard {
         Self(self.0.clone())
     }
 
+    #[cfg(feature = "schedule")]
+    pub(crate) fn runtime(&self) -> &crate::runtime::Runtime {
+        self.0.runtime()
+    }
+
     /// The error of kind [`Lost`](crate::ErrorKind::Lost) for a loss of this lock, for use after the guard has ended.
     #[doc(hidden)]
     pub fn loss_namer(&self) -> impl FnOnce(Loss) -> Error + use<> {

@@ -6,10 +6,11 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{OptionFuture, join, join_all};
+use futures_util::future::{OptionFuture, join};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::holdings::Holdings;
+use super::release::Release;
 use crate::claim::life::Event;
 use crate::claim::{Claim, first_lost};
 use crate::route::{Grant, HeldClaims, Route};
@@ -176,24 +177,23 @@ impl Hold {
     pub(super) fn release(mut self) -> impl Future<Output = Result<()>> + Send {
         // Work is over by now, so a loss during the minimum hold is not its loss.
         let answer = match self.loss() {
-            Some(loss) => Err(self.error(loss)),
+            Some(loss) => {
+                let error = self.error(loss);
+                self.end_unanswered();
+                Err(error)
+            }
             None => {
                 let limit = self.time_for_release();
-                Ok((self.end(), limit))
+                Ok(self.end().post_for_answer(self.runtime(), limit))
             }
         };
-        let client = self.client.get().cloned();
-        let route = self.route.clone();
-        let name = self.name.clone();
         async move {
-            let _client = client;
-            let (answer, limit) = answer?;
-            let existed = route.store.runtime.timeout(limit, answer).await;
-            if existed.map_err(|error| error.in_store(&route.store.name).of_lock(&name).after_work())? {
+            let Self { route, name, .. } = &self;
+            if answer?.await.map_err(|error| error.in_store(&route.store.name).of_lock(name).after_work())? {
                 return Ok(());
             }
-            route.metrics.lost(&name, Loss::Removed);
-            Err(loss_error(&route.store, &name, Loss::Removed))
+            route.metrics.lost(name, Loss::Removed);
+            Err(loss_error(&route.store, name, Loss::Removed))
         }
     }
 
@@ -216,8 +216,8 @@ impl Hold {
         left.map_or(Duration::ZERO, |left| self.before_deadline(left))
     }
 
-    /// Begins to release the claims, after the minimum hold. The answer is whether the stores still had them all.
-    fn end(&mut self) -> impl Future<Output = Result<bool>> + Send + use<> {
+    /// Does the bookkeeping of the hold's end, and gives up its claims.
+    fn end(&mut self) -> Release {
         let minimum = self.minimum_left();
         // No guard is left to lose.
         self.set_reports_loss(false);
@@ -228,43 +228,26 @@ impl Hold {
         if let Some(holdings) = self.owner.as_ref().and_then(Weak::upgrade) {
             holdings.forget(&self.name);
         }
-        let held = std::mem::take(&mut self.held);
-        if minimum.is_zero() {
-            return release_all(held).left_future();
+        Release { held: std::mem::take(&mut self.held), minimum }
+    }
+
+    /// Ends the hold, unless it has ended, with nobody to wait for the release.
+    fn end_unanswered(&mut self) {
+        if self.runtime().is_inherited() {
+            // Aborting it would wake the parent's thread.
+            std::mem::forget(self.timers.take());
+        } else if !self.held.is_empty() {
+            let release = self.end();
+            // A call that gives up a lock before it has answered may ask for it again at once, and must find it gone.
+            if self.is_collected() { release.post(self.runtime()) } else { drop(release) }
         }
-        let runtime = self.runtime().clone();
-        let later = async move {
-            runtime
-                .within(
-                    minimum,
-                    first_lost(held.iter().map(|held| &held.claim).collect::<Vec<_>>()).map(drop),
-                )
-                .await;
-            release_all(held).await
-        };
-        self.runtime().detach(later).right_future()
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        if self.runtime().is_inherited() {
-            // Aborting it would wake the parent's thread.
-            std::mem::forget(self.timers.take());
-        } else if !self.held.is_empty() {
-            drop(self.end());
-        }
+        self.end_unanswered();
     }
-}
-
-/// Begins every release before it returns. Of the answers, a claim that was gone is the most telling, then an error.
-fn release_all(held: HeldClaims) -> impl Future<Output = Result<bool>> + Send {
-    join_all(held.into_iter().map(HeldClaim::release)).map(|answers| {
-        if answers.iter().any(|answer| matches!(answer, Ok(false))) {
-            return Ok(false);
-        }
-        answers.into_iter().find(Result::is_err).unwrap_or(Ok(true))
-    })
 }
 
 fn loss_error(store: &Store, name: &Arc<str>, loss: Loss) -> Error {

@@ -11,6 +11,7 @@ pub(crate) mod multi;
 pub(crate) mod once;
 pub(crate) mod outcome;
 pub(crate) mod owner;
+mod release;
 pub(crate) mod request;
 mod take;
 mod terms;

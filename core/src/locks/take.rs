@@ -11,7 +11,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::due::if_due;
 use super::guard::{Guard, first_loss};
@@ -106,7 +105,8 @@ impl LockCall {
     async fn answer(self: &Arc<Self>) -> Result<Guards> {
         for _ in 0..LOST_UNCOLLECTED {
             let (reply, replied) = oneshot::channel();
-            let _task = AbortOnDropHandle::new(self.runtime.spawn(self.clone().run(reply)));
+            let call = self.clone();
+            let _task = self.runtime.post_cancellable(move || call.run(reply));
             let answer = replied.await.map_err(|_| self.about_first_lock(Error::closed()))?.lock().take();
             match answer {
                 Some(Ok(guards)) if !guards.iter().all(Guard::is_held) => {}

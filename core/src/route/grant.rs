@@ -44,7 +44,8 @@ impl Grant {
 
     /// Gives it up, so that a call which fails leaves nothing for the next to run into.
     pub(crate) async fn release(self) {
-        join_all(self.held.into_iter().map(HeldClaim::release)).await;
+        let release = |held: HeldClaim| held.store.runtime.clone().detach(held.release());
+        join_all(self.held.into_iter().map(release)).await;
     }
 }
 

@@ -1,6 +1,7 @@
-//! The way to a client's thread: tasks, timers and reports.
+//! The way to a client's thread: messages, tasks, timers and reports.
 
 use std::future::{pending, poll_fn};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -11,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::FutureExt;
 use parking_lot::RwLock;
 use tokio::runtime::{Builder, Handle};
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -42,12 +43,16 @@ pub struct Runtime(Arc<Shared>);
 struct Shared {
     /// `None` once it has stopped. A tokio handle that was kept would keep the thread's descriptors open.
     running: RwLock<Option<Running>>,
+    inbox: mpsc::UnboundedSender<Message>,
     clock: Clock,
     skipped_ms: AtomicU64,
     process: u32,
+    fork: forkguard::Guard,
     /// Set if it has a thread of its own.
     thread: Option<ThreadId>,
 }
+
+type Message = Box<dyn FnOnce() + Send>;
 
 #[derive(Debug)]
 struct Running {
@@ -58,12 +63,21 @@ struct Running {
 impl Runtime {
     /// With a relay, it takes the current thread for its own.
     pub(super) fn new(handle: Handle, clock: Clock, relay: Option<Relay>) -> Self {
+        let (inbox, mut messages) = mpsc::unbounded_channel::<Message>();
+        handle.spawn(async move {
+            while let Some(message) = messages.recv().await {
+                // A backend that panics must not take every later call with it.
+                let _ = catch_unwind(AssertUnwindSafe(message));
+            }
+        });
         Self(Arc::new(Shared {
             thread: relay.as_ref().map(|_| thread::current().id()),
             running: RwLock::new(Some(Running { handle, relay })),
+            inbox,
             clock,
             skipped_ms: AtomicU64::new(0),
             process: std::process::id(),
+            fork: forkguard::new(),
         }))
     }
 
@@ -88,6 +102,35 @@ impl Runtime {
             Some(running) => running.handle.spawn(task),
             None => STOPPED.spawn(task),
         }
+    }
+
+    /// Sends the client's thread a message: it calls `begin` after all earlier messages, and makes a task of the result.
+    /// Once that thread has ended, the message is dropped.
+    pub(crate) fn post<F>(&self, begin: impl FnOnce() -> F + Send + 'static)
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        self.send(Box::new(move || drop(tokio::spawn(begin()))));
+    }
+
+    /// Posts a task that runs until it ends, or the returned value is dropped.
+    pub(crate) fn post_cancellable<F>(&self, task: impl FnOnce() -> F + Send + 'static) -> CancelOnDrop<'_>
+    where
+        F: Future<Output = ()> + Send,
+    {
+        let (stop, stopped) = oneshot::channel();
+        self.post(move || async move {
+            tokio::select! {
+                biased;
+                _ = stopped => {}
+                () = task() => {}
+            }
+        });
+        CancelOnDrop { runtime: self, stop: Some(stop) }
+    }
+
+    fn send(&self, message: Message) {
+        let _ = self.0.inbox.send(message);
     }
 
     /// A timer that starts now.
@@ -157,7 +200,13 @@ impl Runtime {
     /// Whether this process is a fork of the one that made the client. A fork has the client's memory and its
     /// connections, but not its thread.
     pub(crate) fn is_inherited(&self) -> bool {
-        self.0.process != std::process::id()
+        // Asking resets a guard, so a copy is asked.
+        self.0.fork.clone().detected_fork()
+    }
+
+    /// The id of the process that made the client.
+    pub(crate) fn process_id(&self) -> u32 {
+        self.0.process
     }
 
     pub(crate) fn ensure_not_inherited(&self) -> Result<()> {
@@ -192,5 +241,23 @@ impl Runtime {
 
     fn relay(&self) -> Option<Relay> {
         self.0.running.read_recursive().as_ref()?.relay.clone()
+    }
+}
+
+/// Cancels its task when it is dropped. That is a message too, so a later call cannot overtake it.
+pub(crate) struct CancelOnDrop<'a> {
+    runtime: &'a Runtime,
+    stop: Option<oneshot::Sender<()>>,
+}
+
+impl Drop for CancelOnDrop<'_> {
+    fn drop(&mut self) {
+        let Some(stop) = self.stop.take().filter(|stop| !stop.is_closed()) else { return };
+        if self.runtime.is_inherited() {
+            // The task is the parent's, whose thread must not be woken.
+            std::mem::forget(stop);
+        } else {
+            self.runtime.send(Box::new(move || drop(stop)));
+        }
     }
 }

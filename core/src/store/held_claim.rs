@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 
 use super::{Event, Store, Topic};
@@ -68,12 +69,10 @@ impl HeldClaim {
         })
     }
 
-    /// Begins the release, which goes on whatever becomes of its answer. That is `false` if the store no longer had
-    /// the claim.
+    /// Lets go of the claim at once. Poll the release on the client's thread, and to its end. Its answer is `false` if
+    /// the store no longer had the claim.
     pub(crate) fn release(self) -> impl Future<Output = Result<bool>> + Send + use<> {
-        let release = self.store.let_go(&self.claim);
-        let answer = release.map(|release| self.store.runtime.detach(release));
-        async move { OptionFuture::from(answer).await.unwrap_or(Ok(true)) }
+        OptionFuture::from(self.store.let_go(&self.claim)).map(|answer| answer.unwrap_or(Ok(true)))
     }
 }
 

@@ -183,7 +183,7 @@ impl AcquireTask {
             moving: call.role.tag().map(Into::into),
             twin: if let Role::Target { twin, .. } = call.role { Some(twin) } else { None },
             base: admitted.base(),
-            ..Details::own(admitted.generation, now - since)
+            ..Details::own(&store.runtime, admitted.generation, now - since)
         }
     }
 

@@ -138,7 +138,7 @@ async fn record(guard: &Guard, timetable: &Timetable, note: &ScheduleNote, now: 
     let details = Details {
         period: Some(millis(keep)),
         schedule: Some(note.clone()),
-        ..Details::own(0, Duration::ZERO)
+        ..Details::own(guard.runtime(), 0, Duration::ZERO)
     }
     .text();
     guard.set_marks(|| (details.clone(), keep)).await

@@ -1,0 +1,70 @@
+//! The end of a hold is a message to the client's thread, as its call was. So the caller's next call comes after it.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{FusedFuture, join_all};
+use tokio::sync::oneshot;
+
+use crate::claim::first_lost;
+use crate::route::HeldClaims;
+use crate::runtime::Runtime;
+use crate::store::HeldClaim;
+use crate::{Error, Result};
+
+/// The claims of a hold that has ended.
+pub(super) struct Release {
+    pub(super) held: HeldClaims,
+    /// How much longer they are kept, for a minimum hold.
+    pub(super) minimum: Duration,
+}
+
+impl Release {
+    pub(super) fn post(self, runtime: &Runtime) {
+        runtime.post(move || self.begin());
+    }
+
+    /// The answer is whether the stores still had all the claims. It is an error after `limit`, and the release goes on.
+    pub(super) fn post_for_answer(
+        self,
+        runtime: &Runtime,
+        limit: Duration,
+    ) -> impl Future<Output = Result<bool>> + Send + use<> {
+        let (reply, replied) = oneshot::channel();
+        let timer = runtime.clone();
+        runtime.post(move || {
+            let mut release = Box::pin(self.begin().fuse());
+            async move {
+                let _ = reply.send(timer.timeout(limit, &mut release).await);
+                if !release.is_terminated() {
+                    let _ = release.await;
+                }
+            }
+        });
+        replied.map(|answer| answer.unwrap_or_else(|_| Err(Error::closed())))
+    }
+
+    /// Without a minimum hold, the lines are told before this returns.
+    fn begin(self) -> impl Future<Output = Result<bool>> + Send {
+        let runtime = match self.held.first() {
+            Some(held) if !self.minimum.is_zero() => held.store.runtime.clone(),
+            _ => return release_all(self.held).left_future(),
+        };
+        let later = async move {
+            let claims: Vec<_> = self.held.iter().map(|held| &held.claim).collect();
+            runtime.within(self.minimum, first_lost(claims).map(drop)).await;
+            release_all(self.held).await
+        };
+        later.boxed().right_future()
+    }
+}
+
+/// Of the answers, a claim that was gone is the most telling, then an error.
+fn release_all(held: HeldClaims) -> impl Future<Output = Result<bool>> + Send {
+    join_all(held.into_iter().map(HeldClaim::release)).map(|answers| {
+        if answers.iter().any(|answer| matches!(answer, Ok(false))) {
+            return Ok(false);
+        }
+        answers.into_iter().find(Result::is_err).unwrap_or(Ok(true))
+    })
+}
