@@ -62,14 +62,18 @@ impl Runner {
         if let Some(outcomes) = self.call(actions, true, timeout).await? {
             return Ok(outcomes);
         }
-        // The slot is moving. An action on a single key is served wherever that key is, so holds outlast any move.
+        Ok(Box::pin(self.run_singly(actions, timeout)).await)
+    }
+
+    /// For a slot that is moving. An action on a single key is served wherever that key is, so holds outlast any move.
+    async fn run_singly(&self, actions: &[&Action], timeout: Duration) -> Vec<Result<Outcome>> {
         let moving =
             Outcome { answer: Answer::Moving, sent: self.pool.servers.runtime.now(), repeated: false };
         let alone = async |action: &Action| {
             let outcomes = self.call(&[action], action.places(), timeout).await?;
             outcomes.and_then(|mut outcomes| outcomes.pop()).unwrap_or(Ok(moving))
         };
-        Ok(join_all(actions.iter().copied().map(alone).collect::<Vec<_>>()).await)
+        join_all(actions.iter().copied().map(alone).collect::<Vec<_>>()).await
     }
 
     /// One call of the script. `None` says that its keys are on two nodes.

@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use crate::runtime::Runtime;
 use crate::{MAX_GENERATION, Token};
@@ -78,10 +77,7 @@ impl Details<'_> {
     }
 
     pub(crate) fn text(&self) -> String {
-        // Without room to spare, as each claim keeps one.
-        let mut text = SmallVec::<[u8; 256]>::new();
-        let written = serde_json::to_writer(&mut text, self).ok();
-        written.and_then(|()| str::from_utf8(&text).ok()).unwrap_or_default().into()
+        serde_json::to_string(self).unwrap_or_default()
     }
 
     /// A claim with unreadable details still counts, as one that says nothing.

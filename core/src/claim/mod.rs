@@ -202,6 +202,12 @@ impl Claim {
         deadline.map_or(Duration::ZERO, |(deadline, _)| deadline - self.runtime().now())
     }
 
+    /// Whether the store has confirmed it, and it is not lost.
+    pub(crate) fn is_valid(&self) -> bool {
+        let life = self.advance(Event::Look).0;
+        life.lease().is_some() && life.loss().is_none()
+    }
+
     pub(crate) async fn lost(&self) -> Loss {
         loop {
             let changed = self.changed.notified();

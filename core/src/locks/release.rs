@@ -1,5 +1,6 @@
 //! The end of a hold is a message to the client's thread, as its call was. So the caller's next call comes after it.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -21,7 +22,7 @@ pub(super) struct Release {
 
 impl Release {
     pub(super) fn post(self, runtime: &Runtime) {
-        runtime.post(move || self.begin());
+        runtime.post(move || self.begin().map(drop));
     }
 
     /// The answer is whether the stores still had all the claims. It is an error after `limit`, and the release goes on.
@@ -33,8 +34,9 @@ impl Release {
         let (reply, replied) = oneshot::channel();
         let timer = runtime.clone();
         runtime.post(move || {
-            let mut release = Box::pin(self.begin().fuse());
+            let release = self.begin().fuse();
             async move {
+                let mut release = pin!(release);
                 let _ = reply.send(timer.timeout(limit, &mut release).await);
                 if !release.is_terminated() {
                     let _ = release.await;

@@ -188,8 +188,14 @@ impl LockCall {
 
     /// Takes a lock, or re-enters it if the call's owner has it.
     async fn take_one(&self, name: &Arc<str>, names_left: usize) -> Result<Guard> {
+        match &self.owner {
+            Some(holdings) => Box::pin(self.take_as_owner(holdings, name, names_left)).await,
+            None => self.take_first(name, names_left).await.map(Guard),
+        }
+    }
+
+    async fn take_as_owner(&self, holdings: &Holdings<Hold>, name: &Arc<str>, names_left: usize) -> Result<Guard> {
         let mut first = pin!(self.take_first(name, names_left));
-        let Some(holdings) = &self.owner else { return first.await.map(Guard) };
         let hold = loop {
             // Another task of the owner may be granted the lock while this one waits behind it, or beside it.
             let gained = holdings.gained.notified();

@@ -10,6 +10,7 @@ use std::thread::{self, ThreadId};
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, select};
 use parking_lot::RwLock;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{mpsc, oneshot};
@@ -52,7 +53,8 @@ struct Shared {
     thread: Option<ThreadId>,
 }
 
-type Message = Box<dyn FnOnce() + Send>;
+/// It returns the task that is to carry on with it, if one is.
+type Message = Box<dyn FnOnce() -> Option<BoxFuture<'static, ()>> + Send>;
 
 #[derive(Debug)]
 struct Running {
@@ -67,7 +69,9 @@ impl Runtime {
         handle.spawn(async move {
             while let Some(message) = messages.recv().await {
                 // A backend that panics must not take every later call with it.
-                let _ = catch_unwind(AssertUnwindSafe(message));
+                if let Ok(Some(task)) = catch_unwind(AssertUnwindSafe(message)) {
+                    tokio::spawn(task);
+                }
             }
         });
         Self(Arc::new(Shared {
@@ -98,6 +102,8 @@ impl Runtime {
 
     /// Starts a background task.
     pub fn spawn<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
+        // tokio would copy it several times over, and compile its harness anew for each type.
+        let task = task.boxed();
         match &*self.0.running.read_recursive() {
             Some(running) => running.handle.spawn(task),
             None => STOPPED.spawn(task),
@@ -108,9 +114,9 @@ impl Runtime {
     /// Once that thread has ended, the message is dropped.
     pub(crate) fn post<F>(&self, begin: impl FnOnce() -> F + Send + 'static)
     where
-        F: Future<Output: Send> + Send + 'static,
+        F: Future<Output = ()> + Send + 'static,
     {
-        self.send(Box::new(move || drop(tokio::spawn(begin()))));
+        self.send(Box::new(move || Some(begin().boxed())));
     }
 
     /// Posts a task that runs until it ends, or the returned value is dropped.
@@ -120,11 +126,7 @@ impl Runtime {
     {
         let (stop, stopped) = oneshot::channel();
         self.post(move || async move {
-            tokio::select! {
-                biased;
-                _ = stopped => {}
-                () = task() => {}
-            }
+            select(stopped, pin!(task())).await;
         });
         CancelOnDrop { runtime: self, stop: Some(stop) }
     }
@@ -136,18 +138,15 @@ impl Runtime {
     /// A timer that starts now.
     pub fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send + use<> {
         let shared = self.0.clone();
-        let timer = shared.running.read_recursive().as_ref().map(|running| {
+        // Boxed, so that a call has no room to keep for the limits that it has not set.
+        let mut timer = shared.running.read_recursive().as_ref().map(|running| {
             let _context = running.handle.enter();
-            tokio::time::sleep(duration)
+            Box::pin(tokio::time::sleep(duration))
         });
-        async move {
-            let mut timer = pin!(timer);
-            poll_fn(|context| match (&*shared.running.read_recursive(), timer.as_mut().as_pin_mut()) {
-                (Some(_), Some(timer)) => timer.poll(context),
-                _ => Poll::Ready(()),
-            })
-            .await;
-        }
+        poll_fn(move |context| match (&*shared.running.read_recursive(), &mut timer) {
+            (Some(_), Some(timer)) => timer.poll_unpin(context),
+            _ => Poll::Ready(()),
+        })
     }
 
     /// Awaits a request, and fails as [unavailable](crate::ErrorKind::Unavailable) if it takes longer than `limit`.
@@ -257,7 +256,10 @@ impl Drop for CancelOnDrop<'_> {
             // The task is the parent's, whose thread must not be woken.
             std::mem::forget(stop);
         } else {
-            self.runtime.send(Box::new(move || drop(stop)));
+            self.runtime.send(Box::new(move || {
+                drop(stop);
+                None
+            }));
         }
     }
 }

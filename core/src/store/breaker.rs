@@ -28,6 +28,13 @@ impl Dispatcher {
     /// Fails if the name's breaker is open, unless a probe closes it soon.
     pub(super) async fn pass_breaker(&self, name: &str) -> Result<()> {
         let partition = self.partition(name);
+        if partition.health(Health::breaker) == Breaker::Closed {
+            return Ok(());
+        }
+        Box::pin(self.wait_for_probe(partition)).await
+    }
+
+    async fn wait_for_probe(&self, partition: &Partition) -> Result<()> {
         loop {
             let changed = partition.breaker_changed.notified();
             let breaker = partition.health(Health::breaker);

@@ -100,6 +100,9 @@ impl Dispatcher {
     }
 
     pub(super) fn partition(&self, name: &str) -> &Arc<Partition> {
+        if let Some(only) = self.only_partition() {
+            return only;
+        }
         let index = self.backend().map_or(0, |backend| backend.partition(name));
         &self.partitions[index % self.partitions.len()]
     }

@@ -144,7 +144,7 @@ impl Store {
     /// it has lost data.
     async fn send_release(self: Arc<Self>, claim: Arc<Claim>, should_have_it: bool) -> Result<bool> {
         let (answer, is_gone) = self.release_once(&claim).await;
-        if should_have_it && matches!(answer, Ok(false)) && !claim.valid_for().is_zero() {
+        if should_have_it && matches!(answer, Ok(false)) && claim.is_valid() {
             claim.report_vanished();
         }
         self.handle_event(&claim.name, Event::Left);

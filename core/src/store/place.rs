@@ -72,7 +72,7 @@ impl AcquireTask {
         let claim = self.claim.clone();
         match placement {
             Err(error) => self.fail(error),
-            Ok(Placement::Granted(_)) if !claim.valid_for().is_zero() => self.report(Event::Granted(claim)),
+            Ok(Placement::Granted(_)) if claim.is_valid() => self.report(Event::Granted(claim)),
             Ok(Placement::Granted(_)) => self.start_over(EXPIRED_GRANTS, || {
                 Error::unavailable(
                     "its grants expire before they arrive; the ttl is too short for its latency",
@@ -153,7 +153,8 @@ impl AcquireTask {
             Some(admitted) => admitted,
             None => admitted.insert(store.namespace.admit(&call.name, &call.scope, &call.role).await?),
         };
-        claim.details.get_or_init(|| self.details(admitted).text().into());
+        // A copy has no room to spare, which each held lock would keep.
+        claim.details.get_or_init(|| self.details(admitted).text().as_str().into());
         let mut placement = self.send(admitted.record()).await?;
         if let Placement::Granted(sequence) | Placement::Queued(sequence) = placement {
             match admitted.token(sequence)? {
@@ -255,7 +256,7 @@ impl AcquireTask {
         };
         match waited {
             Err(error) => self.fail(error),
-            Ok(()) if is_queued && !claim.valid_for().is_zero() => self.report(Event::Granted(claim.clone())),
+            Ok(()) if is_queued && claim.is_valid() => self.report(Event::Granted(claim.clone())),
             // A store without a queue needs a new try, and a claim that was lost goes to the back of its queue.
             Ok(()) => self.report(Event::Void(claim.clone())),
         }

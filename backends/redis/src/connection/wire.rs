@@ -1,6 +1,7 @@
 //! One connection, on which any number of requests are under way at once.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -148,8 +149,8 @@ impl Connection {
             return Err(Failure::Unsent);
         }
         let mut connection = self.commands.clone();
-        let answer = connection.send_packed_commands(commands, 0, replies).map(Ok);
-        let answer = self.runtime.timeout(limit, answer).await.map_err(|_| Failure::Silent)?;
+        let answer = pin!(connection.send_packed_commands(commands, 0, replies));
+        let answer = self.runtime.timeout(limit, answer.map(Ok)).await.map_err(|_| Failure::Silent)?;
         *self.last_answer.lock() = self.runtime.now();
         answer.map_err(|_| Failure::Broken)
     }

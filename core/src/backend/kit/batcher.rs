@@ -219,7 +219,8 @@ impl<C: Carrier> Shared<C> {
                             load.batches += 1;
                             load.jobs += batch.len();
                             load.last_sent = self.runtime.now();
-                            under_way.push(self.carry(batch));
+                            // Boxed, as the set would copy it several times over.
+                            under_way.push(Box::pin(self.carry(batch)));
                         }
                         continue;
                     }
