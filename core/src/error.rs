@@ -239,7 +239,8 @@ impl Error {
         let why = cause.as_ref().map(|cause| format!("; the last renewal failed: {}", cause.message()));
         let error =
             Self::new(ErrorKind::Lost, format_args!("{what} was lost: {loss}{}", why.unwrap_or_default()));
-        let error = Self(Box::new(Parts { lock: lock.cloned(), loss: Some(loss), after_work: true, ..*error.0 }));
+        let error =
+            Self(Box::new(Parts { lock: lock.cloned(), loss: Some(loss), after_work: true, ..*error.0 }));
         cause.into_iter().fold(error, Self::with_source)
     }
 

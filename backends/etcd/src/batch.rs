@@ -17,16 +17,12 @@ use crate::lease::Lease;
 use crate::namespace::Namespace;
 use crate::{record, release};
 
-/// How many transactions may be under way that are not full. They share one connection, and Raft commits them together.
-const PARTIAL_BATCHES: usize = 4;
-
 /// Writes this client's claims.
 pub(crate) struct Writer(Batcher<Transactions>);
 
 impl Writer {
     pub fn new(namespace: Arc<Namespace>) -> Self {
-        let mut window = Window::new(MAX_OPS, namespace.cluster.timeout);
-        window.partial = PARTIAL_BATCHES;
+        let window = Window::new(MAX_OPS, namespace.cluster.timeout);
         let runtime = namespace.runtime.clone();
         Self(Batcher::new(Transactions { namespace, scale: AtomicUsize::new(1) }, window, runtime))
     }

@@ -83,6 +83,7 @@ impl Step {
 /// Each batch under way takes a connection, which a server has few of.
 pub(crate) fn window(patience: Duration) -> Window {
     let mut window = Window::new(BATCH, patience);
+    window.partial = 2;
     window.full = 4;
     window
 }

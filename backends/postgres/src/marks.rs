@@ -30,7 +30,7 @@ impl MarkTable {
         let store = steps.carrier().0.clone();
         let runtime = store.runtime.clone();
         let mut window = Window::new(BATCH, store.settings.request_timeout);
-        window.full = window.partial;
+        window.full = 2;
         Self { steps, lookups: Batcher::new(Lookups(store), window, runtime) }
     }
 }

@@ -109,7 +109,7 @@ impl Client {
             engine.runtime.reports_written().await;
             engine.stop();
         };
-        self.runtime().post(|| close);
+        self.runtime().post_task(|| close);
         outcome
     }
 
@@ -151,7 +151,7 @@ impl Drop for Inner {
                 let _ = done.send(());
             };
             // As a message, it comes after the ends of all guards.
-            self.engine.runtime.post(|| flush);
+            self.engine.runtime.post_task(|| flush);
             let _ = flushed.recv_timeout(FLUSH);
         }
     }

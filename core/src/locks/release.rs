@@ -22,7 +22,7 @@ pub(super) struct Release {
 
 impl Release {
     pub(super) fn post(self, runtime: &Runtime) {
-        runtime.post(move || self.begin().map(drop));
+        runtime.post_task(move || self.begin().map(drop));
     }
 
     /// The answer is whether the stores still had all the claims. It is an error after `limit`, and the release goes on.
@@ -33,7 +33,7 @@ impl Release {
     ) -> impl Future<Output = Result<bool>> + Send + use<> {
         let (reply, replied) = oneshot::channel();
         let timer = runtime.clone();
-        runtime.post(move || {
+        runtime.post_task(move || {
             let release = self.begin().fuse();
             async move {
                 let mut release = pin!(release);

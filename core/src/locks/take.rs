@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
+use futures_util::future::select;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
@@ -22,7 +23,7 @@ use crate::ledger::Role;
 use crate::name::Names;
 use crate::route::{Route, Routes};
 use crate::runtime::{Moment, Runtime};
-use crate::store::{Call, WaitLimit};
+use crate::store::{Call, Deferred, Turn, WaitLimit};
 use crate::{Client, Error, ErrorKind, Result};
 
 /// How often in a row a call's locks may be lost before its future is polled for them.
@@ -36,8 +37,10 @@ const VERDICT: Duration = Duration::from_millis(3);
 
 type Guards = SmallVec<[Guard; 1]>;
 
-/// A call's answer. Either the caller takes it out, or the client's thread does at the wait limit.
-type AnswerCell = Arc<Mutex<Option<Result<Guards>>>>;
+/// A call's guards. Either the caller takes them out, or the client's thread does at the wait limit.
+type Granted = Arc<Mutex<Option<Guards>>>;
+
+type Reply = oneshot::Sender<Result<Granted>>;
 
 /// Takes the locks of `names`, which are sorted.
 pub(super) async fn take(
@@ -105,12 +108,14 @@ impl LockCall {
     async fn answer(self: &Arc<Self>) -> Result<Guards> {
         for _ in 0..LOST_UNCOLLECTED {
             let (reply, replied) = oneshot::channel();
+            let (_cancel_on_drop, cancelled) = self.runtime.cancellation();
             let call = self.clone();
-            let _task = self.runtime.post_cancellable(move || call.run(reply));
-            let answer = replied.await.map_err(|_| self.about_first_lock(Error::closed()))?.lock().take();
-            match answer {
-                Some(Ok(guards)) if !guards.iter().all(Guard::is_held) => {}
-                Some(answer) => return answer,
+            self.runtime.post(move || call.arrive(reply, cancelled));
+            let answer = replied.await.unwrap_or_else(|_| Err(self.about_first_lock(Error::closed())))?;
+            let guards = answer.lock().take();
+            match guards {
+                Some(guards) if guards.iter().all(Guard::is_held) => return Ok(guards),
+                Some(_) => {}
                 None => break,
             }
             if self.wait.deadline().is_some_and(|limit| limit <= self.runtime.now()) {
@@ -123,15 +128,57 @@ impl LockCall {
 
     /// Names a lock and its store in an error that concerns the whole call.
     fn about_first_lock(&self, error: Error) -> Error {
-        let Some(name) = self.names.first() else { return error };
-        match self.routes.of(name) {
-            Ok(route) => error.of_lock(name).in_store(&route.store.name),
-            Err(_) => error,
+        match self.first_lock() {
+            Some((name, route)) => error.of_lock(name).in_store(&route.store.name),
+            None => error,
         }
     }
 
+    fn first_lock(&self) -> Option<(&Arc<str>, &Route)> {
+        let name = self.names.first()?;
+        Some((name, self.routes.of(name).ok()?))
+    }
+
+    /// The call's message, on the client's thread. The call begins at once, unless the client is overloaded.
+    fn arrive(self: Arc<Self>, reply: Reply, cancelled: oneshot::Receiver<()>) {
+        let Some((name, route)) = self.first_lock() else { return self.begin(None, reply, cancelled) };
+        let backlog = route.backlog_for(name);
+        let Some((store, deadline)) =
+            backlog.and_then(|store| Some((store, self.deferral_limit(name, route)?)))
+        else {
+            return self.begin(None, reply, cancelled);
+        };
+        let store = store.clone();
+        let name = name.clone();
+        let began = self.began;
+        let requests = route.requests(self.names.len());
+        let resume = Box::new(move |turn| match turn {
+            Ok(turn) => self.begin(turn, reply, cancelled),
+            Err(error) => _ = reply.send(Err(self.about_first_lock(error))),
+        });
+        store.defer(&name, Deferred { began, deadline, requests, resume });
+    }
+
+    /// Until when the call may wait to begin. Without a wait limit it causes no churn, and so need not. One that must be
+    /// warned of meanwhile needs its task, and one that re-enters a lock needs no turn.
+    fn deferral_limit(&self, name: &str, route: &Route) -> Option<Moment> {
+        let limit = self.wait.deadline()?;
+        let warns = route.store.policy.warn_after_wait.is_some_and(|after| self.began + after < limit);
+        let reenters = self.owner.as_ref().is_some_and(|holdings| holdings.find(name).is_some());
+        (!warns && !reenters).then_some(limit)
+    }
+
+    fn begin(self: Arc<Self>, turn: Option<Turn>, reply: Reply, cancelled: oneshot::Receiver<()>) {
+        self.runtime.clone().spawn(async move {
+            if let Some(turn) = turn {
+                turn.pass_on();
+            }
+            select(cancelled, pin!(self.run(reply))).await;
+        });
+    }
+
     /// The task on the client's thread. It is cancelled when the caller has its answer, or gives up.
-    async fn run(self: Arc<Self>, reply: oneshot::Sender<AnswerCell>) {
+    async fn run(&self, reply: Reply) {
         let result = tokio::select! {
             biased;
             result = self.take_all() => result,
@@ -140,9 +187,9 @@ impl LockCall {
             }
         };
         let collect_by = result.as_ref().ok().and_then(|guards| self.collect_by(guards));
-        let answer = Arc::new(Mutex::new(Some(result)));
+        let answer = result.map(|guards| Arc::new(Mutex::new(Some(guards))));
         // Weak, so that guards which the caller drops unseen are released there and then.
-        let uncollected = Arc::downgrade(&answer);
+        let uncollected = answer.as_ref().map(Arc::downgrade).unwrap_or_default();
         let _ = reply.send(answer);
         if collect_by.is_some() {
             self.runtime.sleep_until(collect_by).await;
@@ -194,7 +241,12 @@ impl LockCall {
         }
     }
 
-    async fn take_as_owner(&self, holdings: &Holdings<Hold>, name: &Arc<str>, names_left: usize) -> Result<Guard> {
+    async fn take_as_owner(
+        &self,
+        holdings: &Holdings<Hold>,
+        name: &Arc<str>,
+        names_left: usize,
+    ) -> Result<Guard> {
         let mut first = pin!(self.take_first(name, names_left));
         let hold = loop {
             // Another task of the owner may be granted the lock while this one waits behind it, or beside it.
@@ -221,7 +273,6 @@ impl LockCall {
 
     async fn take_first(&self, name: &Arc<str>, names_left: usize) -> Result<Arc<Hold>> {
         let route = self.routes.of(name)?;
-        let asked = self.runtime.now();
         let call = Call {
             name: name.clone(),
             scope: route.scope.clone(),
@@ -229,7 +280,7 @@ impl LockCall {
             limit: self.limit,
             wait: self.wait,
             began: self.began,
-            requests_left: route.requests().saturating_mul(names_left.try_into().unwrap_or(u32::MAX)),
+            requests_left: route.requests(names_left),
             label: self.terms.label.clone(),
             taker: foldhash::fast::FixedState::default().hash_one((name, &self.caller)),
             metrics: route.metrics.clone(),
@@ -240,7 +291,7 @@ impl LockCall {
             never = warn_of_long_wait(route, name) => never,
         };
         if let Some(period) = self.terms.period {
-            grant = Box::pin(if_due(grant, period, self.wait, asked)).await?;
+            grant = Box::pin(if_due(grant, period, self.wait, self.began)).await?;
         }
         let limits = Limits {
             most: self.terms.max_hold_on(route),

@@ -35,9 +35,11 @@ impl Route {
         self.stores().fold(self.store.guarantees, |weakest, store| weakest.weakest(store.guarantees))
     }
 
-    /// How many requests in a row take a free lock: one in each store, and during a move a read of the record.
-    pub(crate) fn requests(&self) -> u32 {
-        1 + 2 * u32::from(self.from.is_some()) + u32::from(self.also.is_some())
+    /// How many requests in a row take so many free locks: for each, one in each store, and during a move a read of the
+    /// record.
+    pub(crate) fn requests(&self, locks: usize) -> u32 {
+        let each = 1 + 2 * u32::from(self.from.is_some()) + u32::from(self.also.is_some());
+        each.saturating_mul(locks.try_into().unwrap_or(u32::MAX))
     }
 
     /// Its stores, in the order in which they are claimed.
@@ -48,6 +50,16 @@ impl Route {
     /// Those of them that keep leasehold's own locks.
     pub(crate) fn own_stores(&self) -> impl Iterator<Item = &Arc<Store>> {
         self.from.iter().chain([&self.store])
+    }
+
+    /// The store in whose backlog a call for the name is to wait, if any. First it begins the name's call that waits in
+    /// one, which so stays ahead.
+    pub(crate) fn backlog_for(&self, name: &Arc<str>) -> Option<&Arc<Store>> {
+        if self.stores().any(|store| store.begin_deferred(name)) {
+            return None;
+        }
+        let overloaded = self.stores().find(|store| store.is_overloaded(name))?;
+        self.stores().all(|store| !store.has_line(name)).then_some(overloaded)
     }
 
     pub(crate) fn uses(&self, store: &Arc<Store>) -> bool {

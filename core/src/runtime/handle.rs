@@ -2,7 +2,6 @@
 
 use std::future::{pending, poll_fn};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::task::Poll;
@@ -10,7 +9,6 @@ use std::thread::{self, ThreadId};
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, select};
 use parking_lot::RwLock;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{mpsc, oneshot};
@@ -53,8 +51,7 @@ struct Shared {
     thread: Option<ThreadId>,
 }
 
-/// It returns the task that is to carry on with it, if one is.
-type Message = Box<dyn FnOnce() -> Option<BoxFuture<'static, ()>> + Send>;
+type Message = Box<dyn FnOnce() + Send>;
 
 #[derive(Debug)]
 struct Running {
@@ -69,9 +66,7 @@ impl Runtime {
         handle.spawn(async move {
             while let Some(message) = messages.recv().await {
                 // A backend that panics must not take every later call with it.
-                if let Ok(Some(task)) = catch_unwind(AssertUnwindSafe(message)) {
-                    tokio::spawn(task);
-                }
+                let _ = catch_unwind(AssertUnwindSafe(message));
             }
         });
         Self(Arc::new(Shared {
@@ -110,29 +105,24 @@ impl Runtime {
         }
     }
 
-    /// Sends the client's thread a message: it calls `begin` after all earlier messages, and makes a task of the result.
-    /// Once that thread has ended, the message is dropped.
-    pub(crate) fn post<F>(&self, begin: impl FnOnce() -> F + Send + 'static)
+    /// Sends the client's thread a message, which it carries out after all earlier ones. Once that thread has ended,
+    /// the message is dropped.
+    pub(crate) fn post(&self, message: impl FnOnce() + Send + 'static) {
+        let _ = self.0.inbox.send(Box::new(message));
+    }
+
+    /// Posts a message whose result becomes a task.
+    pub(crate) fn post_task<F>(&self, begin: impl FnOnce() -> F + Send + 'static)
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        self.send(Box::new(move || Some(begin().boxed())));
+        self.post(move || drop(tokio::spawn(begin().boxed())));
     }
 
-    /// Posts a task that runs until it ends, or the returned value is dropped.
-    pub(crate) fn post_cancellable<F>(&self, task: impl FnOnce() -> F + Send + 'static) -> CancelOnDrop<'_>
-    where
-        F: Future<Output = ()> + Send,
-    {
+    /// The way to cancel a posted task: the receiver ends once the other value has been dropped.
+    pub(crate) fn cancellation(&self) -> (CancelOnDrop<'_>, oneshot::Receiver<()>) {
         let (stop, stopped) = oneshot::channel();
-        self.post(move || async move {
-            select(stopped, pin!(task())).await;
-        });
-        CancelOnDrop { runtime: self, stop: Some(stop) }
-    }
-
-    fn send(&self, message: Message) {
-        let _ = self.0.inbox.send(message);
+        (CancelOnDrop { runtime: self, stop: Some(stop) }, stopped)
     }
 
     /// A timer that starts now.
@@ -256,10 +246,7 @@ impl Drop for CancelOnDrop<'_> {
             // The task is the parent's, whose thread must not be woken.
             std::mem::forget(stop);
         } else {
-            self.runtime.send(Box::new(move || {
-                drop(stop);
-                None
-            }));
+            self.runtime.post(move || drop(stop));
         }
     }
 }

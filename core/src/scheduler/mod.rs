@@ -14,8 +14,9 @@ use crate::runtime::Moment;
 /// Releases have permits of their own, so that they and other requests never wait for each other.
 const RELEASES_PER_REQUEST: usize = 4;
 
-/// Late requests get one in this many permits. With so few under way the store answers sooner, and they may be in time.
-const LATE_SHARE: usize = 4;
+/// With up to one in this many permits in use, requests hardly wait for each other in the backend. Only then is a late
+/// request sent, as the store answers sooner and it may be in time.
+const UNCROWDED_SHARE: usize = 4;
 
 /// The order in which waiting requests are served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -127,12 +128,17 @@ impl<T> Scheduler<T> {
 
     /// Whether a call that began at `moment` may have had to wait for a permit.
     pub(crate) fn was_full_since(&self, moment: Moment) -> bool {
-        self.full_at >= Some(moment) || self.others.under_way == self.others.permits
+        self.full_at >= Some(moment) || self.is_full()
+    }
+
+    /// Whether a request other than a release would have to wait now.
+    pub(crate) fn is_full(&self) -> bool {
+        self.others.under_way == self.others.permits
     }
 
     /// Whether so many requests other than releases are under way that they may wait for each other in the backend.
     pub(crate) fn is_crowded(&self) -> bool {
-        self.others.under_way > self.others.permits.div_ceil(LATE_SHARE)
+        self.others.is_crowded()
     }
 
     fn lane(&mut self, priority: Priority) -> &mut Lane<T> {
@@ -145,6 +151,10 @@ impl<T> Lane<T> {
         Self { permits, under_way: 0, waiting: BTreeMap::new(), late: BTreeMap::new() }
     }
 
+    fn is_crowded(&self) -> bool {
+        self.under_way > self.permits.div_ceil(UNCROWDED_SHARE)
+    }
+
     fn next(&mut self, latency: Duration, now: Moment) -> Option<T> {
         while let Some((place, first)) = self.waiting.pop_first() {
             if !is_late(place.priority, first.deadline, latency, now) {
@@ -152,7 +162,7 @@ impl<T> Lane<T> {
             }
             self.late.insert(place, first);
         }
-        if self.under_way > self.permits.div_ceil(LATE_SHARE) {
+        if self.is_crowded() {
             return None;
         }
         // The newest call has the most time left.

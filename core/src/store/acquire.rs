@@ -14,11 +14,12 @@ impl Store {
     /// Poll it on the client's thread only.
     pub(crate) async fn acquire(self: &Arc<Self>, call: Call) -> Result<HeldClaim> {
         let waiter = Arc::new(Waiter::new(call, self.calls.fetch_add(1, Relaxed) + 1, self.runtime.now()));
+        let call = &waiter.call;
         let mut leave = LeaveOnDrop { store: self, waiter: &waiter, is_in_line: true };
         let result = tokio::select! {
             biased;
-            result = self.wait_for_grant(&waiter) => result.inspect_err(|error| self.note_failure(&waiter, error)),
-            () = self.time_is_up(&waiter) => Err(self.timeout_error(&waiter)),
+            result = self.wait_for_grant(&waiter) => result.inspect_err(|error| self.note_failure(&call.name, error)),
+            () = self.time_is_up(&waiter) => Err(self.timeout_error(&call.name, call.wait, call.began, waiter.arrived)),
         };
         leave.is_in_line = result.is_err();
         result.map_err(|error| error.in_store(&self.name))
@@ -99,46 +100,6 @@ impl Store {
                 return;
             }
         }
-    }
-
-    fn note_failure(&self, waiter: &Waiter, error: &Error) {
-        if error.is_unavailable() && error.paused_for().is_none() && !error.is_server_full() {
-            self.dispatcher.call_failed(&waiter.call.name);
-        }
-    }
-
-    /// Whether the call may have had to wait for a permit here.
-    pub(crate) fn has_held_up(&self, call: &Call) -> bool {
-        self.dispatcher.partition(&call.name).was_full_since(call.began)
-    }
-
-    /// Why the time was not enough. Only a store that is silent or failing counts towards the breaker.
-    fn timeout_error(&self, waiter: &Waiter) -> Error {
-        if let Some(pause) = self.namespace.pause() {
-            return pause;
-        }
-        let Waiter { call, arrived, .. } = waiter;
-        let partition = self.dispatcher.partition(&call.name);
-        let store_answers = partition.health(Health::answered_at) > call.began;
-        let (was_held, line_was_long) = match self.state.lock().lines.get(&call.name) {
-            Some(line) => (line.was_held_since(*arrived), line.was_backed_up_since(*arrived)),
-            None => (false, false),
-        };
-        let stood_behind_others = partition.was_full_since(call.began)
-            || store_answers && (line_was_long || partition.is_crowded());
-        let error = match partition.health(|health| health.failure().cloned()) {
-            Some(failure) => failure,
-            None if was_held => return Error::busy(&call.name),
-            None if stood_behind_others => return Error::overloaded(),
-            None if call.wait == WaitLimit::Try => {
-                Error::unavailable(format_args!("no answer within {:?}", self.policy.request_timeout))
-            }
-            None => Error::unavailable("no answer within the wait limit"),
-        };
-        if !store_answers {
-            self.note_failure(waiter, &error);
-        }
-        error
     }
 }
 

@@ -5,7 +5,8 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `acquire`, `waiter` | A call's time in its line |
+//! | `backlog` | The calls that wait to begin, under overload |
+//! | `acquire`, `waiter`, `timeout` | A call's time in its line |
 //! | `place` | Gets one claim into the store, and waits for its turn there |
 //! | `held_claim` | A granted claim, and its release |
 //! | `watchdog`, `renewal_schedule` | Renewals |
@@ -14,6 +15,7 @@
 //! | `inspect`, `marks`, `self_test`, `close` | The requests that are not about taking a lock |
 
 mod acquire;
+mod backlog;
 mod breaker;
 mod close;
 mod dispatcher;
@@ -27,6 +29,7 @@ mod policy;
 mod renewal_schedule;
 mod retries;
 mod self_test;
+mod timeout;
 mod waiter;
 mod watchdog;
 
@@ -35,6 +38,8 @@ use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
+use backlog::Backlog;
+pub(crate) use backlog::Deferred;
 use dispatcher::Dispatcher;
 pub(crate) use dispatcher::Topic;
 pub(crate) use held_claim::HeldClaim;
@@ -45,6 +50,7 @@ pub(crate) use marks::MarkEntry;
 pub(crate) use namespace::Known;
 use namespace::Namespace;
 use parking_lot::Mutex;
+pub(crate) use partition::Turn;
 pub use policy::StorePolicy;
 use renewal_schedule::RenewalSchedule;
 pub(crate) use self_test::SCRATCH;
@@ -78,6 +84,7 @@ pub(crate) struct Store {
     pub(crate) dispatcher: Arc<Dispatcher>,
     pub(crate) namespace: Arc<Namespace>,
     state: Mutex<State>,
+    backlog: Backlog,
     /// How many calls have come so far.
     calls: AtomicU64,
     /// How many calls count towards `max_waiters`.
@@ -151,6 +158,7 @@ impl Store {
             namespace: Arc::new(Namespace::new(dispatcher.clone())),
             dispatcher,
             state: Mutex::new(state),
+            backlog: Backlog::default(),
             calls: AtomicU64::new(0),
             waiting: AtomicUsize::new(0),
             held: closed_tracker(),

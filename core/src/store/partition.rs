@@ -24,8 +24,15 @@ pub(super) struct Partition {
 }
 
 struct State {
-    scheduler: Scheduler<oneshot::Sender<()>>,
+    scheduler: Scheduler<Start>,
     health: Health,
+}
+
+/// What waits for a permit.
+enum Start {
+    Request(oneshot::Sender<()>),
+    /// A call that has not begun.
+    Call(Box<dyn FnOnce(Turn) + Send>),
 }
 
 impl Partition {
@@ -52,12 +59,41 @@ impl Partition {
                 return permit;
             }
             let (start, started) = oneshot::channel();
-            permit.place = Some(scheduler.enqueue(start, priority, deadline, self.runtime.now()));
+            permit.place =
+                Some(scheduler.enqueue(Start::Request(start), priority, deadline, self.runtime.now()));
             started
         };
         let _ = started.await;
         permit.place = None;
         permit
+    }
+
+    /// Has `begin` called when it is the call's turn. Returns `None`, and drops it, if there is no need to wait.
+    pub(super) fn enqueue_call(
+        &self,
+        priority: Priority,
+        deadline: Moment,
+        begin: impl FnOnce(Turn) + Send + 'static,
+    ) -> Option<Place> {
+        let scheduler = &mut self.state.lock().scheduler;
+        let start = Start::Call(Box::new(begin));
+        scheduler.is_full().then(|| scheduler.enqueue(start, priority, Some(deadline), self.runtime.now()))
+    }
+
+    /// Takes something out of the queue. Returns `false` if it has been given a permit already.
+    pub(super) fn cancel(&self, place: Place) -> bool {
+        self.state.lock().scheduler.cancel(place)
+    }
+
+    /// Gives a permit of this priority to whatever is next.
+    fn pass_on(self: &Arc<Self>, priority: Priority) {
+        let next = self.state.lock().scheduler.finish(priority, self.runtime.now());
+        match next {
+            // If that request is being cancelled, its own drop passes the permit on.
+            Some(Start::Request(start)) => _ = start.send(()),
+            Some(Start::Call(begin)) => begin(Turn { partition: self.clone(), priority }),
+            None => {}
+        }
     }
 
     /// Tells the scheduler that a request which was sent at `sent` has been answered.
@@ -67,6 +103,10 @@ impl Partition {
 
     pub(super) fn was_full_since(&self, moment: Moment) -> bool {
         self.state.lock().scheduler.was_full_since(moment)
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.state.lock().scheduler.is_full()
     }
 
     pub(super) fn is_crowded(&self) -> bool {
@@ -101,13 +141,24 @@ pub(super) struct Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let scheduler = &mut self.partition.state.lock().scheduler;
-        if self.place.is_some_and(|place| scheduler.cancel(place)) {
-            return;
+        if !self.place.is_some_and(|place| self.partition.cancel(place)) {
+            self.partition.pass_on(self.priority);
         }
-        if let Some(start) = scheduler.finish(self.priority, self.partition.runtime.now()) {
-            // If that request is being cancelled, its own drop passes the permit on.
-            let _ = start.send(());
-        }
+    }
+}
+
+/// The permit that lets a deferred call begin. The call passes it on unused. Being older than those which have not
+/// begun, its own request then gets one of the next.
+///
+/// Dropping it does nothing, or a runtime that shuts down would go through the whole backlog in one stack of drops.
+#[must_use]
+pub(crate) struct Turn {
+    partition: Arc<Partition>,
+    priority: Priority,
+}
+
+impl Turn {
+    pub(crate) fn pass_on(self) {
+        self.partition.pass_on(self.priority);
     }
 }

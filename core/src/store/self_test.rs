@@ -81,7 +81,10 @@ impl Store {
             metrics,
             watch::Sender::default(),
         );
-        let details = Details { label: Some("leasehold check".into()), ..Details::own(&self.runtime, 0, Duration::ZERO) };
+        let details = Details {
+            label: Some("leasehold check".into()),
+            ..Details::own(&self.runtime, 0, Duration::ZERO)
+        };
         claim.details.get_or_init(|| details.text().into());
         Arc::new(claim)
     }

@@ -49,7 +49,7 @@ pub trait Carrier: Send + Sync + Sized + 'static {
 pub struct Window {
     /// The most [weight](Carrier::weight) in a batch of several requests.
     pub batch: usize,
-    /// How many batches may be under way before only full ones are sent. The default is 2. More hide a network's
+    /// How many batches may be under way before only full ones are sent. The default is 8. More hide a network's
     /// delay better, and make each batch smaller.
     pub partial: usize,
     /// How many batches may be under way in all. The default is 16.
@@ -61,7 +61,7 @@ pub struct Window {
 impl Window {
     /// A window with the defaults.
     pub fn new(batch: usize, patience: Duration) -> Self {
-        Self { batch, partial: 2, full: 16, patience }
+        Self { batch, partial: 8, full: 16, patience }
     }
 }
 
