@@ -53,7 +53,7 @@ impl Server {
             Store::Redis => Topology::redis(),
             Store::Etcd => Topology::etcd(1),
             Store::Zookeeper => Topology::zookeeper(1),
-            // It ships with 100, and each client of a crowd takes two.
+            // It ships with 100, and each client of a crowd takes one.
             Store::Postgres => Topology::postgres().args(["max_connections=2500"]),
         };
         let deployment = Deployment::start(if login { topology.auth() } else { topology }.stock()).await?;

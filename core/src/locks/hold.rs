@@ -94,7 +94,8 @@ impl Hold {
         if let Some(end) = end {
             self.cap_at(end);
         }
-        if end.is_some() || self.amendment().is_some() || self.held.len() > 1 || self.warn_after().is_some() {
+        let has_waited_long = self.held.first().is_some_and(|held| held.long_wait(self.since).is_some());
+        if end.is_some() || has_waited_long || self.held.len() > 1 || self.warn_after().is_some() {
             self.start_timers();
         }
     }

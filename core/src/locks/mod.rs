@@ -1,5 +1,6 @@
 //! What users call. A [`Request`](request::Request) gives a [`Guard`](guard::Guard).
 
+mod call;
 pub(crate) mod cutover;
 mod due;
 pub(crate) mod election;

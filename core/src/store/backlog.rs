@@ -20,26 +20,36 @@ use crate::health::{Breaker, Health};
 use crate::runtime::Moment;
 use crate::scheduler::{Place, Priority};
 
-/// A call that has not begun.
-pub(crate) struct Deferred {
+/// What the backlog knows of a call.
+pub(crate) struct Deferral {
+    /// Of its first lock.
+    pub(crate) name: Arc<str>,
     pub(crate) began: Moment,
     pub(crate) deadline: Moment,
     /// How many requests in a row it will make.
     pub(crate) requests: u32,
-    /// Begins the call, with the turn if it was given one, or fails it.
-    pub(crate) resume: Box<dyn FnOnce(Result<Option<Turn>>) + Send>,
+}
+
+/// Begins a call, with its turn if it was given one, or fails it.
+type Resume = Box<dyn FnOnce(Result<Option<Turn>>) + Send>;
+
+struct Deferred {
+    began: Moment,
+    deadline: Moment,
+    place: Place,
+    resume: Resume,
 }
 
 #[derive(Default)]
 pub(super) struct Backlog {
     state: Mutex<State>,
-    /// Signals that the first deadline is an earlier one.
-    is_due_sooner: Notify,
+    /// Signals that the first deadline is an earlier one, or that no call is left.
+    changed: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    calls: HashMap<Arc<str>, (Deferred, Place)>,
+    calls: HashMap<Arc<str>, Deferred>,
     deadlines: BTreeSet<(Moment, Arc<str>)>,
     /// A task is keeping the deadlines.
     is_watched: bool,
@@ -58,26 +68,27 @@ impl Store {
     }
 
     /// Has a call wait for its turn. No other call for the name may be waiting.
-    pub(crate) fn defer(self: &Arc<Self>, name: &Arc<str>, call: Deferred) {
-        let priority = Priority::Call { began: call.began, requests_left: call.requests };
+    pub(crate) fn defer(self: &Arc<Self>, call: Deferral, resume: Resume) {
+        let Deferral { name, began, deadline, requests } = call;
+        let priority = Priority::Call { began, requests_left: requests };
         let begin = {
             let store = self.clone();
             let name = name.clone();
             move |turn: Turn| match store.take_deferred(&name) {
                 Some(call) => (call.resume)(Ok(Some(turn))),
-                None => turn.pass_on(),
+                None => drop(turn.into_permit()),
             }
         };
         let mut backlog = self.backlog.state.lock();
-        let Some(place) = self.dispatcher.partition(name).enqueue_call(priority, call.deadline, begin) else {
+        let Some(place) = self.dispatcher.partition(&name).enqueue_call(priority, deadline, begin) else {
             drop(backlog);
-            return (call.resume)(Ok(None));
+            return resume(Ok(None));
         };
-        if backlog.deadlines.first().is_none_or(|(first, _)| call.deadline < *first) {
-            self.backlog.is_due_sooner.notify_one();
+        if backlog.deadlines.first().is_none_or(|(first, _)| deadline < *first) {
+            self.backlog.changed.notify_one();
         }
-        backlog.deadlines.insert((call.deadline, name.clone()));
-        backlog.calls.insert(name.clone(), (call, place));
+        backlog.deadlines.insert((deadline, name.clone()));
+        backlog.calls.insert(name, Deferred { began, deadline, place, resume });
         if !std::mem::replace(&mut backlog.is_watched, true) {
             self.runtime.spawn(self.clone().keep_deadlines());
         }
@@ -95,14 +106,14 @@ impl Store {
         if backlog.calls.is_empty() {
             return None;
         }
-        let (call, place) = backlog.calls.remove(name)?;
+        let call = backlog.calls.remove(name)?;
         backlog.deadlines.remove(&(call.deadline, name.clone()));
         shrink(&mut backlog.calls);
         if backlog.calls.is_empty() {
-            self.backlog.is_due_sooner.notify_one();
+            self.backlog.changed.notify_one();
         }
         drop(backlog);
-        self.dispatcher.partition(name).cancel(place);
+        self.dispatcher.partition(name).cancel(call.place);
         Some(call)
     }
 
@@ -119,7 +130,7 @@ impl Store {
             if is_open.is_ok() && self.runtime.now() < deadline {
                 tokio::select! {
                     biased;
-                    () = self.backlog.is_due_sooner.notified() => {}
+                    () = self.backlog.changed.notified() => {}
                     () = self.dispatcher.closing.cancelled() => {}
                     () = self.runtime.sleep_until(Some(deadline)) => {}
                 }

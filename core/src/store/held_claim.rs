@@ -48,12 +48,15 @@ impl HeldClaim {
         position.map(|it| it.token).ok_or_else(|| Error::unavailable("a claim was granted without a token"))
     }
 
-    /// The work of telling the store when the claim was `granted`, if that was long after it was asked for.
-    pub(crate) fn amendment(&self, granted: Moment) -> Option<impl Future<Output = ()> + use<>> {
+    /// How long before it was `granted` the claim was asked for, if that is worth telling the store.
+    pub(crate) fn long_wait(&self, granted: Moment) -> Option<Duration> {
         let waited = granted - *self.claim.waits_since.get()?;
-        if waited < LONG_WAIT.min(self.store.policy.ttl / 8) {
-            return None;
-        }
+        (waited >= LONG_WAIT.min(self.store.policy.ttl / 8)).then_some(waited)
+    }
+
+    /// The work of telling the store of a [long wait](Self::long_wait), if there was one.
+    pub(crate) fn amendment(&self, granted: Moment) -> Option<impl Future<Output = ()> + use<>> {
+        let waited = self.long_wait(granted)?;
         let store = self.store.clone();
         let claim = self.claim.clone();
         Some(async move {

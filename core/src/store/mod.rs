@@ -39,7 +39,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use backlog::Backlog;
-pub(crate) use backlog::Deferred;
+pub(crate) use backlog::Deferral;
 use dispatcher::Dispatcher;
 pub(crate) use dispatcher::Topic;
 pub(crate) use held_claim::HeldClaim;
@@ -50,7 +50,7 @@ pub(crate) use marks::MarkEntry;
 pub(crate) use namespace::Known;
 use namespace::Namespace;
 use parking_lot::Mutex;
-pub(crate) use partition::Turn;
+pub(crate) use partition::{Permit, Turn};
 pub use policy::StorePolicy;
 use renewal_schedule::RenewalSchedule;
 pub(crate) use self_test::SCRATCH;

@@ -90,7 +90,9 @@ impl Partition {
         let next = self.state.lock().scheduler.finish(priority, self.runtime.now());
         match next {
             // If that request is being cancelled, its own drop passes the permit on.
-            Some(Start::Request(start)) => _ = start.send(()),
+            Some(Start::Request(start)) => {
+                let _ = start.send(());
+            }
             Some(Start::Call(begin)) => begin(Turn { partition: self.clone(), priority }),
             None => {}
         }
@@ -132,7 +134,7 @@ impl Partition {
 }
 
 /// The right to have one request under way. Dropping it passes it on.
-pub(super) struct Permit {
+pub(crate) struct Permit {
     partition: Arc<Partition>,
     priority: Priority,
     /// Set while it is still being waited for.
@@ -147,10 +149,8 @@ impl Drop for Permit {
     }
 }
 
-/// The permit that lets a deferred call begin. The call passes it on unused. Being older than those which have not
-/// begun, its own request then gets one of the next.
-///
-/// Dropping it does nothing, or a runtime that shuts down would go through the whole backlog in one stack of drops.
+/// The permit of a deferred call, until its task runs. Dropping it does nothing, or a runtime that shuts down would go
+/// through the whole backlog in one stack of drops.
 #[must_use]
 pub(crate) struct Turn {
     partition: Arc<Partition>,
@@ -158,7 +158,7 @@ pub(crate) struct Turn {
 }
 
 impl Turn {
-    pub(crate) fn pass_on(self) {
-        self.partition.pass_on(self.priority);
+    pub(crate) fn into_permit(self) -> Permit {
+        Permit { partition: self.partition, priority: self.priority, place: None }
     }
 }

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ConstantBuilder};
 use etcd_client::KeyValue;
 use futures_util::future::{join, try_join_all};
 use leasehold_core::backend::{Moment, StoreTime};
@@ -25,6 +26,10 @@ const MARKS_PER_LEASE: usize = MAX_OPS;
 /// A shared lease outlasts its first mark by a tenth, within these bounds, to have room for later ones.
 const LEAST_SLACK: Duration = Duration::from_secs(1);
 const MOST_SLACK: Duration = Duration::from_secs(30);
+
+/// When the revocation of an empty lease is tried again.
+const REVOKE_REPEATS: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_secs(1)).with_max_times(30);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct MarkLease {
@@ -152,16 +157,14 @@ pub(super) fn lease_of(entry: &KeyValue) -> Option<MarkLease> {
 /// Revokes a lease that a mark has left, unless others are on it. An empty lease would stay for its whole TTL, and for
 /// ever if elections are more frequent than that.
 pub(super) async fn revoke_if_empty(cluster: &Arc<Cluster>, lease: MarkLease) {
-    const REPEATS: usize = 30;
-    const PAUSE: Duration = Duration::from_secs(1);
     if try_revoke_if_empty(cluster, lease).await {
         return;
     }
     // An outage may have come between the seal and the revocation, and nobody else knows of this lease.
     let later = cluster.clone();
     cluster.runtime.spawn(cluster.closed.clone().run_until_cancelled_owned(async move {
-        for _ in 0..REPEATS {
-            later.runtime.sleep(PAUSE).await;
+        for pause in REVOKE_REPEATS.build() {
+            later.runtime.sleep(pause).await;
             if try_revoke_if_empty(&later, lease).await {
                 return;
             }

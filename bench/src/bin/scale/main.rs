@@ -3,7 +3,9 @@
 mod crowd;
 mod holding;
 mod listing;
+mod marks;
 mod names;
+mod neighbours;
 mod partitions;
 mod tables;
 mod usage;
@@ -31,10 +33,24 @@ enum Trial {
     Permits,
     /// 10,000 and 100,000 locks are listed
     Listing,
+    /// Runs once per period leave 10,000 and 100,000 marks
+    Marks,
+    /// On Redis, 100 locks are listed and checked beside 100,000 and 1,000,000 other keys
+    Neighbours,
     /// 50 replicas share 1,000 and 10,000 partitions, and the last of them joins
     Partitions,
     /// On PostgreSQL, 100,000 locks are held while two million more come and go
     Tables,
+}
+
+impl Trial {
+    fn applies_to(self, store: Store) -> bool {
+        match self {
+            Self::Neighbours => store == Store::Redis,
+            Self::Tables => store == Store::Postgres,
+            _ => true,
+        }
+    }
 }
 
 /// Measures what many locks, waiters and names cost. It fails if a lock is lost or a key is left. On PostgreSQL there
@@ -53,7 +69,7 @@ struct Arguments {
     /// Log in as a user other than the administrator
     #[arg(long)]
     login: bool,
-    /// Divide the sizes of the last six trials by this, for a quick look
+    /// Divide the sizes of all but the first three trials by this, for a quick look
     #[arg(long, default_value = "1", value_parser = clap::value_parser!(u32).range(1..=100))]
     shrink: u32,
 }
@@ -70,14 +86,14 @@ async fn main() -> Result<()> {
             Trial::Restart => crowd::RESTART_HEADING,
             Trial::Permits => crowd::PERMITS_HEADING,
             Trial::Listing => listing::HEADING,
+            Trial::Marks => marks::HEADING,
+            Trial::Neighbours => neighbours::HEADING,
             Trial::Partitions => partitions::HEADING,
             Trial::Tables => tables::HEADING,
         });
-        for &store in
-            arguments.stores.iter().filter(|store| *trial != Trial::Tables || **store == Store::Postgres)
-        {
+        for &store in arguments.stores.iter().filter(|store| trial.applies_to(**store)) {
             let server = Server::start_with(store, Duration::ZERO, arguments.login).await?;
-            // PostgreSQL gives each waiting client two processes.
+            // PostgreSQL gives each client a process.
             let clients = if store == Store::Postgres { 200 } else { 1000 } / arguments.shrink;
             match trial {
                 Trial::Holding => holding::measure(&server, arguments.ttl).await?,
@@ -87,6 +103,8 @@ async fn main() -> Result<()> {
                 Trial::Restart => crowd::restart(&server, clients).await?,
                 Trial::Permits => crowd::permits(&server, clients).await?,
                 Trial::Listing => listing::measure(&server, 100_000 / arguments.shrink).await?,
+                Trial::Marks => marks::measure(&server, 100_000 / arguments.shrink).await?,
+                Trial::Neighbours => neighbours::measure(&server, 1_000_000 / arguments.shrink).await?,
                 Trial::Partitions => partitions::measure(&server, 50 / arguments.shrink).await?,
                 Trial::Tables => tables::measure(&server, 100_000 / arguments.shrink).await?,
             }

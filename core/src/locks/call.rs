@@ -1,0 +1,253 @@
+//! A call on the client's thread. Its task takes the locks one after another and keeps every limit, whether or not
+//! anyone polls, and answers once.
+
+use std::future::pending;
+use std::hash::BuildHasher;
+use std::pin::pin;
+use std::sync::Arc;
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+use futures_util::future::select;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+
+use super::due::if_due;
+use super::guard::{Guard, first_loss};
+use super::hold::{Hold, Limits};
+use super::holdings::Holdings;
+use super::terms::Terms;
+use crate::claim::Limit;
+use crate::ledger::Role;
+use crate::name::Names;
+use crate::route::{Route, Routes};
+use crate::runtime::{Moment, Runtime};
+use crate::store::{Call, Deferral, Permit, Store, Turn, WaitLimit};
+use crate::{Error, Result};
+
+/// The least time that a caller has to collect a grant, however near its wait limit that came.
+const TIME_TO_COLLECT: Duration = Duration::from_millis(250);
+
+/// A store's own verdict at the deadline names the cause, so it gets this long to come first.
+const VERDICT: Duration = Duration::from_millis(3);
+
+pub(super) type Guards = SmallVec<[Guard; 1]>;
+
+/// A call's guards. Either the caller takes them out, or the client's thread does at the wait limit.
+pub(super) type Granted = Arc<Mutex<Option<Guards>>>;
+
+type Reply = oneshot::Sender<Result<Granted>>;
+
+/// Who called: a tokio task, or else a thread.
+#[derive(Hash)]
+pub(super) enum Caller {
+    Task(tokio::task::Id),
+    Thread(ThreadId),
+}
+
+impl Caller {
+    pub(super) fn current() -> Self {
+        tokio::task::try_id().map_or_else(|| Self::Thread(thread::current().id()), Self::Task)
+    }
+}
+
+/// A request that is being carried out. It has no [`Client`], so that the last of those is dropped by the application.
+pub(super) struct LockCall {
+    pub(super) names: Names,
+    pub(super) terms: Terms,
+    pub(super) owner: Option<Arc<Holdings<Hold>>>,
+    pub(super) limit: Limit,
+    pub(super) wait: WaitLimit,
+    pub(super) began: Moment,
+    pub(super) deadline: Option<Moment>,
+    pub(super) caller: Caller,
+    pub(super) routes: Arc<Routes>,
+    pub(super) runtime: Runtime,
+}
+
+impl LockCall {
+    /// The call's message. The call begins at once, unless the client is overloaded.
+    pub(super) fn arrive(self: Arc<Self>, reply: Reply, cancelled: oneshot::Receiver<()>) {
+        let Some((store, deferral)) = self.deferral() else { return self.begin(None, reply, cancelled) };
+        let resume = Box::new(move |turn| match turn {
+            Ok(turn) => self.begin(turn, reply, cancelled),
+            Err(error) => drop(reply.send(Err(self.about_first_lock(error)))),
+        });
+        store.defer(deferral, resume);
+    }
+
+    /// The store in whose backlog the call is to wait, if any.
+    fn deferral(&self) -> Option<(Arc<Store>, Deferral)> {
+        let (name, route) = self.first_lock()?;
+        // First, and for every call, as it keeps the order of a name's calls.
+        let store = route.backlog_for(name)?;
+        // Only calls that give up come again and again.
+        let deadline = self.wait.deadline()?;
+        // A warning needs the call's task, and a lock that is re-entered needs no request.
+        let is_warned = route.store.policy.warn_after_wait.is_some_and(|after| self.began + after < deadline);
+        if is_warned || self.owner.as_ref().is_some_and(|holdings| holdings.find(name).is_some()) {
+            return None;
+        }
+        let requests = route.requests(self.names.len());
+        Some((store.clone(), Deferral { name: name.clone(), began: self.began, deadline, requests }))
+    }
+
+    fn begin(self: Arc<Self>, turn: Option<Turn>, reply: Reply, cancelled: oneshot::Receiver<()>) {
+        self.runtime.clone().spawn(async move {
+            select(cancelled, pin!(self.run(turn.map(Turn::into_permit), reply))).await;
+        });
+    }
+
+    /// The call's task. It is cancelled when the caller has its answer, or gives up.
+    async fn run(&self, permit: Option<Permit>, reply: Reply) {
+        let result = tokio::select! {
+            biased;
+            result = self.take_all(permit) => result,
+            () = self.runtime.sleep_until(self.deadline.map(|deadline| deadline + VERDICT)) => {
+                Err(self.about_first_lock(Error::unavailable("no answer before the deadline")))
+            }
+        };
+        let collect_by = result.as_ref().ok().and_then(|guards| self.collect_by(guards));
+        let answer = result.map(|guards| Arc::new(Mutex::new(Some(guards))));
+        // Weak, so that guards which the caller drops unseen are released there and then.
+        let uncollected = answer.as_ref().map(Arc::downgrade).unwrap_or_default();
+        let _ = reply.send(answer);
+        if collect_by.is_some() {
+            self.runtime.sleep_until(collect_by).await;
+            let guards = uncollected.upgrade().and_then(|answer| answer.lock().take());
+            drop(guards);
+        }
+    }
+
+    /// When a grant that the caller has not collected is given up. Without a wait limit it is kept, as a guard would be.
+    fn collect_by(&self, guards: &Guards) -> Option<Moment> {
+        let limit = match self.wait {
+            WaitLimit::Try => self.began + guards.first()?.0.route.store.policy.request_timeout,
+            WaitLimit::Until(limit) => limit,
+            WaitLimit::Unlimited => return None,
+        };
+        Some(limit.max(self.runtime.now() + TIME_TO_COLLECT))
+    }
+
+    async fn take_all(&self, mut permit: Option<Permit>) -> Result<Guards> {
+        let mut guards = Guards::with_capacity(self.names.len());
+        while let Some(name) = self.names.get(guards.len()) {
+            let taken = tokio::select! {
+                biased;
+                taken = self.take_one(name, self.names.len() - guards.len(), permit.take()) => {
+                    Some(taken.map_err(|error| error.of_lock(name))?)
+                }
+                _ = first_loss(&guards) => None,
+            };
+            match taken.filter(|_| guards.iter().all(Guard::is_held)) {
+                Some(guard) => guards.push(guard),
+                // Taking the lost lock again while holding later ones would break the order.
+                None => guards.clear(),
+            }
+        }
+        for guard in &guards {
+            guard.0.start_limits();
+            if let Some(limit) = self.terms.must_progress {
+                guard.limit_hold(limit);
+            }
+        }
+        Ok(guards)
+    }
+
+    /// Takes a lock, or re-enters it if the call's owner has it.
+    async fn take_one(&self, name: &Arc<str>, names_left: usize, permit: Option<Permit>) -> Result<Guard> {
+        match &self.owner {
+            Some(holdings) => Box::pin(self.take_as_owner(holdings, name, names_left, permit)).await,
+            None => self.take_first(name, names_left, permit).await.map(Guard),
+        }
+    }
+
+    async fn take_as_owner(
+        &self,
+        holdings: &Holdings<Hold>,
+        name: &Arc<str>,
+        names_left: usize,
+        permit: Option<Permit>,
+    ) -> Result<Guard> {
+        let mut first = pin!(self.take_first(name, names_left, permit));
+        let hold = loop {
+            // Another task of the owner may be granted the lock while this one waits behind it, or beside it.
+            let gained = holdings.gained.notified();
+            if let Some(hold) = holdings.find(name) {
+                break hold;
+            }
+            tokio::select! {
+                biased;
+                hold = &mut first => {
+                    let own = hold?;
+                    let Some(other) = holdings.find_or_keep(name, &own) else { return Ok(Guard(own)) };
+                    break other;
+                }
+                () = gained => {}
+            }
+        };
+        if let Some(loss) = hold.loss() {
+            return Err(hold.error(loss));
+        }
+        self.terms.check_reentry(name, hold.mode)?;
+        Ok(Guard(hold))
+    }
+
+    async fn take_first(
+        &self,
+        name: &Arc<str>,
+        names_left: usize,
+        permit: Option<Permit>,
+    ) -> Result<Arc<Hold>> {
+        let route = self.routes.of(name)?;
+        let call = Call {
+            name: name.clone(),
+            scope: route.scope.clone(),
+            role: Role::Resident(route.generation),
+            limit: self.limit,
+            wait: self.wait,
+            began: self.began,
+            requests_left: route.requests(names_left),
+            label: self.terms.label.clone(),
+            taker: foldhash::fast::FixedState::default().hash_one((name, &self.caller)),
+            metrics: route.metrics.clone(),
+        };
+        let mut grant = tokio::select! {
+            biased;
+            grant = route.grant(call, self.deadline, permit) => grant?,
+            never = warn_of_long_wait(route, name) => never,
+        };
+        if let Some(period) = self.terms.period {
+            grant = Box::pin(if_due(grant, period, self.wait, self.began)).await?;
+        }
+        let limits = Limits {
+            most: self.terms.max_hold_on(route),
+            least: self.terms.min_hold,
+            deadline: self.deadline,
+        };
+        let owner = self.owner.as_ref().map(Arc::downgrade);
+        Hold::new(route, grant, self.terms.mode, limits, owner).map(Arc::new)
+    }
+
+    /// Names a lock and its store in an error that concerns the whole call.
+    pub(super) fn about_first_lock(&self, error: Error) -> Error {
+        match self.first_lock() {
+            Some((name, route)) => error.of_lock(name).in_store(&route.store.name),
+            None => error,
+        }
+    }
+
+    fn first_lock(&self) -> Option<(&Arc<str>, &Route)> {
+        let name = self.names.first()?;
+        Some((name, self.routes.of(name).ok()?))
+    }
+}
+
+async fn warn_of_long_wait<T>(route: &Route, name: &Arc<str>) -> T {
+    if let Some(threshold) = route.store.policy.warn_after_wait {
+        route.store.runtime.sleep(threshold).await;
+        route.metrics.long_wait(name, threshold);
+    }
+    pending().await
+}
