@@ -3,6 +3,7 @@
 //! A seed decides everything, so a failure replays exactly. `scripts/simulate` runs more seeds, or shows one.
 
 mod backend;
+mod backlog;
 mod calendar;
 mod client;
 mod judge;

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use futures_util::future::try_join_all;
 use leasehold_testbed::Deployment;
 
-use crate::faults::{Schedule, Stage};
+use crate::faults::{Fault, Schedule, Stage};
 use crate::{Fleet, Result, Summary, Target};
 
 /// One run. As text, it is the command that repeats it.
@@ -30,13 +30,13 @@ impl Soak {
         let fleet = Fleet::new(program);
         // What the clients did until the testbed failed is still worth checking.
         let trouble = self.rounds(&servers, &fleet).await.err();
-        Ok(Summary::new(self, version, fleet.history(), trouble))
+        Ok(Summary::new(self.to_string(), self.target.ttl(), version, fleet.history(), trouble))
     }
 
     async fn rounds(self, servers: &Deployment, fleet: &Fleet) -> Result<()> {
         let mut rng = Rng::with_seed(self.seed);
         let stage = Stage::set(self.target, servers, fleet, rng.u64(..))?;
-        let mut schedule = Schedule::new(self.target.faults(), self.target.ttl(), rng);
+        let mut schedule = Schedule::new(Fault::all_for(self.target), self.target.ttl(), rng);
         let began = Instant::now();
         while stage.recover().await? && began.elapsed() < self.duration {
             try_join_all(schedule.next_round().into_iter().map(|strike| stage.strike(strike))).await?;

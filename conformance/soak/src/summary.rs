@@ -7,16 +7,17 @@ use std::time::Duration;
 use leasehold::ErrorKind;
 use leasehold_testbed::Error;
 
-use crate::Soak;
 use crate::check::{Verdict, check};
 use crate::history::{Entry, Event, History};
 
 const VIOLATIONS_SHOWN: usize = 3;
 
-/// What came of a [`Soak`].
+/// What came of a [`Soak`](crate::Soak).
 #[derive(Debug)]
 pub struct Summary {
-    soak: Soak,
+    /// The command that repeats the soak.
+    command: String,
+    ttl: Duration,
     version: String,
     history: History,
     verdict: Verdict,
@@ -25,9 +26,15 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub(crate) fn new(soak: Soak, version: String, history: History, trouble: Option<Error>) -> Self {
+    pub(crate) fn new(
+        command: String,
+        ttl: Duration,
+        version: String,
+        history: History,
+        trouble: Option<Error>,
+    ) -> Self {
         let verdict = check(&history, &[ErrorKind::Unavailable, ErrorKind::Lost]);
-        Self { soak, version, history, verdict, trouble }
+        Self { command, ttl, version, history, verdict, trouble }
     }
 
     /// Whether it ran to its end, with no violation.
@@ -104,7 +111,7 @@ impl Display for Summary {
         for violation in self.verdict.violations.iter().take(VIOLATIONS_SHOWN) {
             writeln!(f, "\n{}", violation.evidence(&self.history))?;
         }
-        let ttl = self.soak.target.ttl();
+        let ttl = self.ttl;
         writeln!(f, "\nservers       {}, TTL {ttl:?}\nfaults        {faults}", self.version)?;
         writeln!(f, "grants        {grants}\nlost guards   {losses}\nviolations    {violations}")?;
         writeln!(f, "first uses    {first_uses}")?;
@@ -114,7 +121,7 @@ impl Display for Summary {
         if let Some(trouble) = &self.trouble {
             writeln!(f, "The testbed could not go on: {trouble}")?;
         }
-        write!(f, "{}: {}", if self.passed() { "passed" } else { "FAILED" }, self.soak)
+        write!(f, "{}: {}", if self.passed() { "passed" } else { "FAILED" }, self.command)
     }
 }
 

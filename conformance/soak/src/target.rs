@@ -6,8 +6,6 @@ use std::time::Duration;
 use clap::ValueEnum;
 use leasehold_testbed::Topology;
 
-use crate::faults::Fault;
-
 /// The servers of a soak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Target {
@@ -62,36 +60,6 @@ impl Target {
     pub(crate) fn ttl(self) -> Duration {
         // A lease that ends before a failover does would hide what the failover lost.
         Duration::from_secs(if self.has_sentinels() || self == Self::PostgresStandby { 5 } else { 2 })
-    }
-
-    /// The faults to draw from. One that is listed twice is twice as likely.
-    pub(crate) fn faults(self) -> Vec<Fault> {
-        use Fault::*;
-        let servers: &[Fault] = match self {
-            Self::Etcd | Self::Zookeeper => &[KillServer, FreezeServer, KillLeader, FreezeLeader, RestartAll],
-            Self::Redis | Self::RedisUnsaved | Self::Postgres | Self::PostgresPooled => {
-                &[KillServer, KillServer, FreezeServer, RestartAll]
-            }
-            Self::PostgresStandby => &[KillServer, FreezeServer, RestartAll, Promote, Promote, Promote],
-            Self::RedisFailover | Self::RedisMinReplicas => &[
-                KillServer,
-                KillLeader,
-                FreezeLeader,
-                LossyCrash,
-                LossyCrash,
-                LossyCrash,
-                LossySwitch,
-                LossySwitch,
-            ],
-            Self::Redlock => {
-                &[KillServer, FreezeServer, RestartAll, RestartEmpty, RestartEmpty, RestartEmpty]
-            }
-        };
-        let clients = [KillClient, KillHolder, FreezeClient, FreezeHolder];
-        let links =
-            [CutLink, SilenceLink, DelayReplies, DropReplies, DelayRequests, ForgetConnections, MoveName];
-        let logins = self.rotates_passwords().then_some(RotatePassword);
-        [&clients, &links[..], logins.as_slice(), servers].concat()
     }
 }
 

@@ -34,20 +34,31 @@ async fn a_holder_that_can_open_no_further_connection_renews_and_releases() {
 
 #[tokio::test]
 async fn a_call_that_is_refused_a_connection_waits_for_one() {
-    let scene = Scene::single().await;
-    let mut application = scene.redis.member(0).redis().await.unwrap();
-    redis::cmd("CONFIG").arg(("SET", "maxclients", 1)).exec_async(&mut application).await.unwrap();
-    let locks = client(&(scene.table(LONG) + IMPATIENT)).await;
-    let hasty = locks.request("job").wait(Duration::from_millis(300)).acquire().await;
-    assert_eq!(hasty.unwrap_err().kind(), ErrorKind::Unavailable);
+    let trial = async |is_moving| {
+        let scene = Scene::single().await;
+        let mut application = scene.redis.member(0).redis().await.unwrap();
+        redis::cmd("CONFIG").arg(("SET", "maxclients", 1)).exec_async(&mut application).await.unwrap();
+        let old = Scene::single().await;
+        let mut config = scene.table(LONG) + IMPATIENT;
+        if is_moving {
+            config += &format!(
+                "generation = 1\n[stores.old]\n{}[[routes]]\nprefix = 'job'\nstore = 'default'\nfrom = 'old'\n",
+                old.table(LONG)
+            );
+        }
+        let locks = client(&config).await;
+        let hasty = locks.request("job").wait(Duration::from_millis(300)).acquire().await;
+        assert_eq!(hasty.unwrap_err().kind(), ErrorKind::Unavailable);
 
-    let leave = async {
-        // Longer than all retries of a server that is down.
-        sleep(Duration::from_secs(2)).await;
-        drop(application);
+        let leave = async {
+            // Longer than all retries of a server that is down.
+            sleep(Duration::from_secs(2)).await;
+            drop(application);
+        };
+        let (granted, ()) = tokio::join!(timeout(PATIENCE, locks.lock("job")), leave);
+        assert!(granted.unwrap().unwrap().is_held());
     };
-    let (granted, ()) = tokio::join!(timeout(PATIENCE, locks.lock("job")), leave);
-    assert!(granted.unwrap().unwrap().is_held());
+    join_all([false, true].map(trial)).await;
 }
 
 #[tokio::test]
@@ -109,6 +120,26 @@ async fn a_waiter_is_woken_where_a_script_may_not_publish() {
         held.release().await.unwrap();
         waiter.granted().await.release().await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn check_gives_up_on_a_namespace_that_can_only_be_listed_by_a_long_walk() {
+    let scene = Scene::single().await;
+    let other = Scene::single().await;
+    let routed =
+        format!("[stores.other]\n{}[[routes]]\nprefix = 'pay/'\nstore = 'other'\n", other.table(LONG));
+    let locks = client(&(scene.table(LONG) + &routed)).await;
+    locks.lock("job").await.unwrap().release().await.unwrap();
+    // An acquire of a release without the index raises the sequence alone.
+    scene.command("HINCRBY shop:{0}:record sequence 1").await;
+    let mut application = scene.redis.member(0).redis().await.unwrap();
+    let fill = "for number = 1, 500000 do redis.call('SET', 'cache:' .. number, 1) end";
+    redis::cmd("EVAL").arg((fill, 0)).exec_async(&mut application).await.unwrap();
+
+    let report = format!("{:?}", locks.check().await);
+    let scans = calls(scene.redis.member(0), "scan").await;
+    assert!(scans < 200, "{scans} scans");
+    assert!(report.contains("has too many other keys"), "{report}");
 }
 
 #[tokio::test]

@@ -137,3 +137,33 @@ async fn a_node_that_took_the_claim_late_does_not_vouch_for_a_lower_token() {
     assert_eq!(act(&scene, "try", &["1", "1", "{}"]).await, own);
     assert_eq!(act(&scene, "fence", &["1", &own.to_string()]).await, own);
 }
+
+/// Whether a node without a record abstains after these votes, each with the arguments of `vote_record.lua`.
+async fn abstains_after(scene: &Scene, votes: &[&[&str]]) -> bool {
+    const SCRIPT: &str = concat!(
+        include_str!("../../../backends/redis/src/scripts/call.lua"),
+        include_str!("../../../backends/redis/src/scripts/vote_record.lua")
+    );
+    let node = scene.redis.member(0);
+    let mut connection = node.redis().await.unwrap();
+    scene.command("DEL record").await;
+    for vote in votes {
+        let mut call = redis::cmd("EVAL");
+        call.arg(SCRIPT).arg(1).arg("record").arg(vote).exec_async(&mut connection).await.unwrap();
+    }
+    assert!(node.redis_command::<bool>("HEXISTS record version").await.unwrap());
+    node.redis_command("HEXISTS record joined").await.unwrap()
+}
+
+#[tokio::test]
+async fn an_empty_node_is_a_founder_only_of_a_record_that_it_saw_being_made() {
+    let scene = Scene::single().await;
+    let founded = [&["10", "1"][..], &["10", "1", "10", "{}"]];
+    assert!(!abstains_after(&scene, &founded).await);
+    let completed_by_a_rival = [&["10", "1"][..], &["12", "1"], &["12", "1", "10", "{}"]];
+    assert!(!abstains_after(&scene, &completed_by_a_rival).await);
+    let found_on_a_slow_node = [&["20", "1"][..], &["20", "1", "7", "{}"]];
+    assert!(abstains_after(&scene, &found_on_a_slow_node).await);
+    let rewritten = [&["30", "0"][..], &["30", "0", "30", "{}"]];
+    assert!(abstains_after(&scene, &rewritten).await);
+}

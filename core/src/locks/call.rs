@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 
 use super::due::if_due;
 use super::guard::{Guard, first_loss};
-use super::hold::{Hold, Limits};
+use super::hold::{Hold, HoldLimits};
 use super::holdings::Holdings;
 use super::terms::Terms;
 use crate::claim::Limit;
@@ -23,7 +23,7 @@ use crate::ledger::Role;
 use crate::name::Names;
 use crate::route::{Route, Routes};
 use crate::runtime::{Moment, Runtime};
-use crate::store::{Call, Deferral, Permit, Store, Turn, WaitLimit};
+use crate::store::{Call, Deferral, Store, Turn, WaitLimit};
 use crate::{Error, Result};
 
 /// The least time that a caller has to collect a grant, however near its wait limit that came.
@@ -69,41 +69,59 @@ pub(super) struct LockCall {
 impl LockCall {
     /// The call's message. The call begins at once, unless the client is overloaded.
     pub(super) fn arrive(self: Arc<Self>, reply: Reply, cancelled: oneshot::Receiver<()>) {
-        let Some((store, deferral)) = self.deferral() else { return self.begin(None, reply, cancelled) };
-        let resume = Box::new(move |turn| match turn {
-            Ok(turn) => self.begin(turn, reply, cancelled),
-            Err(error) => drop(reply.send(Err(self.about_first_lock(error)))),
-        });
-        store.defer(deferral, resume);
+        // An earlier call for the name that waits in a backlog begins now, so that it stays ahead of this one.
+        let follows_one = self
+            .first_lock()
+            .is_some_and(|(name, route)| route.stores().any(|store| store.begin_deferred(name)));
+        match self.deferral().filter(|_| !follows_one) {
+            None => self.begin(None, reply, cancelled),
+            Some((store, deferral)) => {
+                let resume = move |turn| match turn {
+                    Ok(turn) => self.begin(turn, reply, cancelled),
+                    Err(error) => drop(reply.send(Err(self.about_first_lock(error)))),
+                };
+                store.defer(deferral, Box::new(resume));
+            }
+        }
     }
 
-    /// The store in whose backlog the call is to wait, if any.
+    /// The store in whose backlog the call is to wait, if any. Only calls with a wait limit do, as it is their giving
+    /// up and asking again that costs so much.
     fn deferral(&self) -> Option<(Arc<Store>, Deferral)> {
-        let (name, route) = self.first_lock()?;
-        // First, and for every call, as it keeps the order of a name's calls.
-        let store = route.backlog_for(name)?;
-        // Only calls that give up come again and again.
         let deadline = self.wait.deadline()?;
+        let (name, route) = self.first_lock()?;
+        let store = route.overloaded_store(name)?;
         // A warning needs the call's task, and a lock that is re-entered needs no request.
         let is_warned = route.store.policy.warn_after_wait.is_some_and(|after| self.began + after < deadline);
-        if is_warned || self.owner.as_ref().is_some_and(|holdings| holdings.find(name).is_some()) {
+        if is_warned || self.owner.as_ref().is_some_and(|holdings| holdings.has(name)) {
             return None;
         }
         let requests = route.requests(self.names.len());
         Some((store.clone(), Deferral { name: name.clone(), began: self.began, deadline, requests }))
     }
 
+    /// Spawns the call's task. It has a `turn` only if it has waited in a backlog.
     fn begin(self: Arc<Self>, turn: Option<Turn>, reply: Reply, cancelled: oneshot::Receiver<()>) {
         self.runtime.clone().spawn(async move {
-            select(cancelled, pin!(self.run(turn.map(Turn::into_permit), reply))).await;
+            // The message that cancels it may be far back in the inbox.
+            let is_wanted = !reply.is_closed();
+            let is_moving = || self.first_lock().is_some_and(|(name, route)| route.is_moving(name));
+            match turn {
+                Some(turn) if is_wanted && is_moving() => turn.pass_on_after_one_request(),
+                Some(turn) => turn.pass_on(),
+                None => {}
+            }
+            if is_wanted {
+                select(cancelled, pin!(self.run(reply))).await;
+            }
         });
     }
 
     /// The call's task. It is cancelled when the caller has its answer, or gives up.
-    async fn run(&self, permit: Option<Permit>, reply: Reply) {
+    async fn run(&self, reply: Reply) {
         let result = tokio::select! {
             biased;
-            result = self.take_all(permit) => result,
+            result = self.take_all() => result,
             () = self.runtime.sleep_until(self.deadline.map(|deadline| deadline + VERDICT)) => {
                 Err(self.about_first_lock(Error::unavailable("no answer before the deadline")))
             }
@@ -130,12 +148,12 @@ impl LockCall {
         Some(limit.max(self.runtime.now() + TIME_TO_COLLECT))
     }
 
-    async fn take_all(&self, mut permit: Option<Permit>) -> Result<Guards> {
+    async fn take_all(&self) -> Result<Guards> {
         let mut guards = Guards::with_capacity(self.names.len());
         while let Some(name) = self.names.get(guards.len()) {
             let taken = tokio::select! {
                 biased;
-                taken = self.take_one(name, self.names.len() - guards.len(), permit.take()) => {
+                taken = self.take_one(name, self.names.len() - guards.len()) => {
                     Some(taken.map_err(|error| error.of_lock(name))?)
                 }
                 _ = first_loss(&guards) => None,
@@ -156,10 +174,10 @@ impl LockCall {
     }
 
     /// Takes a lock, or re-enters it if the call's owner has it.
-    async fn take_one(&self, name: &Arc<str>, names_left: usize, permit: Option<Permit>) -> Result<Guard> {
+    async fn take_one(&self, name: &Arc<str>, names_left: usize) -> Result<Guard> {
         match &self.owner {
-            Some(holdings) => Box::pin(self.take_as_owner(holdings, name, names_left, permit)).await,
-            None => self.take_first(name, names_left, permit).await.map(Guard),
+            Some(holdings) => Box::pin(self.take_as_owner(holdings, name, names_left)).await,
+            None => self.take_new(name, names_left).await.map(Guard),
         }
     }
 
@@ -168,9 +186,8 @@ impl LockCall {
         holdings: &Holdings<Hold>,
         name: &Arc<str>,
         names_left: usize,
-        permit: Option<Permit>,
     ) -> Result<Guard> {
-        let mut first = pin!(self.take_first(name, names_left, permit));
+        let mut new = pin!(self.take_new(name, names_left));
         let hold = loop {
             // Another task of the owner may be granted the lock while this one waits behind it, or beside it.
             let gained = holdings.gained.notified();
@@ -179,7 +196,7 @@ impl LockCall {
             }
             tokio::select! {
                 biased;
-                hold = &mut first => {
+                hold = &mut new => {
                     let own = hold?;
                     let Some(other) = holdings.find_or_keep(name, &own) else { return Ok(Guard(own)) };
                     break other;
@@ -194,12 +211,7 @@ impl LockCall {
         Ok(Guard(hold))
     }
 
-    async fn take_first(
-        &self,
-        name: &Arc<str>,
-        names_left: usize,
-        permit: Option<Permit>,
-    ) -> Result<Arc<Hold>> {
+    async fn take_new(&self, name: &Arc<str>, names_left: usize) -> Result<Arc<Hold>> {
         let route = self.routes.of(name)?;
         let call = Call {
             name: name.clone(),
@@ -215,13 +227,13 @@ impl LockCall {
         };
         let mut grant = tokio::select! {
             biased;
-            grant = route.grant(call, self.deadline, permit) => grant?,
+            grant = route.grant(call, self.deadline) => grant?,
             never = warn_of_long_wait(route, name) => never,
         };
         if let Some(period) = self.terms.period {
             grant = Box::pin(if_due(grant, period, self.wait, self.began)).await?;
         }
-        let limits = Limits {
+        let limits = HoldLimits {
             most: self.terms.max_hold_on(route),
             least: self.terms.min_hold,
             deadline: self.deadline,

@@ -20,7 +20,7 @@ use crate::{Client, Error, Loss, Mode, Result, Token};
 
 /// How long a lock is held. The durations count from when its call has been granted all of its locks.
 #[derive(Clone, Copy)]
-pub(super) struct Limits {
+pub(super) struct HoldLimits {
     pub(super) most: Option<Duration>,
     pub(super) least: Option<Duration>,
     /// It is neither held nor waited for after this.
@@ -31,11 +31,11 @@ pub(crate) struct Hold {
     pub(super) name: Arc<str>,
     pub(super) token: Token,
     pub(super) mode: Mode,
-    /// Empty once the release has begun. Ahead of `client`, whose drop waits for releases.
+    /// Empty once the release has begun.
     pub(super) held: HeldClaims,
     pub(super) route: Arc<Route>,
     pub(super) since: Moment,
-    pub(super) limits: Limits,
+    pub(super) limits: HoldLimits,
     /// When the limits began to count.
     started: OnceLock<Moment>,
     /// The task that does what needs a timer, if anything does.
@@ -50,7 +50,7 @@ impl Hold {
         route: &Arc<Route>,
         Grant { held, token }: Grant,
         mode: Mode,
-        limits: Limits,
+        limits: HoldLimits,
         owner: Option<Weak<Holdings<Self>>>,
     ) -> Result<Self> {
         held.iter().try_for_each(HeldClaim::begin_work)?;
@@ -174,7 +174,7 @@ impl Hold {
         move |loss| loss_error(&store, &name, loss)
     }
 
-    /// Begins the release at once. It goes on whatever becomes of the future, which only waits for the answer.
+    /// Posts the release at once. It goes on whatever becomes of the future, which only waits for the answer.
     pub(super) fn release(mut self) -> impl Future<Output = Result<()>> + Send {
         // Work is over by now, so a loss during the minimum hold is not its loss.
         let answer = match self.loss() {
@@ -184,8 +184,8 @@ impl Hold {
                 Err(error)
             }
             None => {
-                let limit = self.time_for_release();
-                Ok(self.end().post_for_answer(self.runtime(), limit))
+                let answer_by = self.runtime().now() + self.time_for_release();
+                Ok(self.end().post_for_answer(self.runtime(), answer_by))
             }
         };
         async move {
@@ -220,6 +220,7 @@ impl Hold {
     /// Does the bookkeeping of the hold's end, and gives up its claims.
     fn end(&mut self) -> Release {
         let minimum = self.minimum_left();
+        let not_before = (!minimum.is_zero()).then(|| self.runtime().now() + minimum);
         // No guard is left to lose.
         self.set_reports_loss(false);
         self.timers.take();
@@ -229,7 +230,7 @@ impl Hold {
         if let Some(holdings) = self.owner.as_ref().and_then(Weak::upgrade) {
             holdings.forget(&self.name);
         }
-        Release { held: std::mem::take(&mut self.held), minimum }
+        Release { held: std::mem::take(&mut self.held), not_before }
     }
 
     /// Ends the hold, unless it has ended, with nobody to wait for the release.
@@ -238,9 +239,7 @@ impl Hold {
             // Aborting it would wake the parent's thread.
             std::mem::forget(self.timers.take());
         } else if !self.held.is_empty() {
-            let release = self.end();
-            // A call that gives up a lock before it has answered may ask for it again at once, and must find it gone.
-            if self.is_collected() { release.post(self.runtime()) } else { drop(release) }
+            self.end().post(self.runtime());
         }
     }
 }

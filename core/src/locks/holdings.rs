@@ -39,4 +39,9 @@ impl<H> Holdings<H> {
             holds.remove(name);
         }
     }
+
+    /// Whether the owner has the lock. Unlike [`find`](Self::find), it never has the last guard, and so ends none.
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.holds.lock().get(name).is_some_and(|hold| hold.strong_count() > 0)
+    }
 }

@@ -1,7 +1,6 @@
 //! The end of a hold is a message to the client's thread, as its call was. So the caller's next call comes after it.
 
 use std::pin::pin;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{FusedFuture, join_all};
@@ -9,15 +8,15 @@ use tokio::sync::oneshot;
 
 use crate::claim::first_lost;
 use crate::route::HeldClaims;
-use crate::runtime::Runtime;
+use crate::runtime::{Moment, Runtime};
 use crate::store::HeldClaim;
 use crate::{Error, Result};
 
 /// The claims of a hold that has ended.
 pub(super) struct Release {
     pub(super) held: HeldClaims,
-    /// How much longer they are kept, for a minimum hold.
-    pub(super) minimum: Duration,
+    /// When its minimum hold is over, if that is yet to come.
+    pub(super) not_before: Option<Moment>,
 }
 
 impl Release {
@@ -25,11 +24,11 @@ impl Release {
         runtime.post_task(move || self.begin().map(drop));
     }
 
-    /// The answer is whether the stores still had all the claims. It is an error after `limit`, and the release goes on.
+    /// The answer is whether the stores still had all the claims. It is an error at `answer_by`, and the release goes on.
     pub(super) fn post_for_answer(
         self,
         runtime: &Runtime,
-        limit: Duration,
+        answer_by: Moment,
     ) -> impl Future<Output = Result<bool>> + Send + use<> {
         let (reply, replied) = oneshot::channel();
         let timer = runtime.clone();
@@ -37,7 +36,7 @@ impl Release {
             let release = self.begin().fuse();
             async move {
                 let mut release = pin!(release);
-                let _ = reply.send(timer.timeout(limit, &mut release).await);
+                let _ = reply.send(timer.timeout(answer_by - timer.now(), &mut release).await);
                 if !release.is_terminated() {
                     let _ = release.await;
                 }
@@ -48,13 +47,13 @@ impl Release {
 
     /// Without a minimum hold, the lines are told before this returns.
     fn begin(self) -> impl Future<Output = Result<bool>> + Send {
-        let runtime = match self.held.first() {
-            Some(held) if !self.minimum.is_zero() => held.store.runtime.clone(),
-            _ => return release_all(self.held).left_future(),
+        let Some((held, not_before)) = self.held.first().zip(self.not_before) else {
+            return release_all(self.held).left_future();
         };
+        let runtime = held.store.runtime.clone();
         let later = async move {
             let claims: Vec<_> = self.held.iter().map(|held| &held.claim).collect();
-            runtime.within(self.minimum, first_lost(claims).map(drop)).await;
+            runtime.within(not_before - runtime.now(), first_lost(claims).map(drop)).await;
             release_all(self.held).await
         };
         later.boxed().right_future()

@@ -11,7 +11,7 @@ use super::moving::{CONFLICTS, conflicts, is_known_closed, open, own_move, sourc
 use crate::claim::first_lost;
 use crate::ledger::{Entry, Ledger, Role, State};
 use crate::runtime::Moment;
-use crate::store::{Call, HeldClaim, Permit, Store, WaitLimit};
+use crate::store::{Call, FULL_SERVER_PAUSE, HeldClaim, Store, WaitLimit};
 use crate::{Error, ErrorKind, Result, Token};
 
 /// How long a call that is told `Busy` is kept for the name of a foreign holder.
@@ -50,44 +50,26 @@ impl Grant {
 }
 
 impl Route {
-    /// `call` has the role of a resident. It must be answered by its `deadline`, if it has one.
-    ///
-    /// A call from the backlog has a `permit`, which keeps the next one there until this has come to its first claim.
-    /// Being older than all that have not begun, that claim then gets one of the next permits.
-    pub(crate) async fn grant(
-        &self,
-        call: Call,
-        deadline: Option<Moment>,
-        permit: Option<Permit>,
-    ) -> Result<Grant> {
+    /// `call.role` is [`Role::Resident`], which a move replaces. The call must be answered by its `deadline`, if it has one.
+    pub(crate) async fn grant(&self, call: Call, deadline: Option<Moment>) -> Result<Grant> {
         match &self.also {
-            Some(other) => Box::pin(self.grant_also(call, other, deadline, permit)).await,
-            None => self.grant_own(call, permit).await,
+            Some(other) => Box::pin(self.grant_also(call, other, deadline)).await,
+            None => self.grant_own(call).await,
         }
     }
 
-    async fn grant_own(&self, call: Call, permit: Option<Permit>) -> Result<Grant> {
+    async fn grant_own(&self, call: Call) -> Result<Grant> {
         match &self.from {
-            Some(old) => Box::pin(self.grant_moving(call, old, permit)).await,
-            None => {
-                drop(permit);
-                only(&self.store, call).await
-            }
+            Some(old) => Box::pin(self.grant_moving(call, old)).await,
+            None => only(&self.store, call).await,
         }
     }
 
     /// The own lock comes first, for order and the token. So only one of our clients contends with the other library's.
-    async fn grant_also(
-        &self,
-        call: Call,
-        other: &Arc<Store>,
-        deadline: Option<Moment>,
-        mut permit: Option<Permit>,
-    ) -> Result<Grant> {
+    async fn grant_also(&self, call: Call, other: &Arc<Store>, deadline: Option<Moment>) -> Result<Grant> {
         let both = async {
             loop {
-                let grant =
-                    self.grant_own(call.clone(), permit.take()).await?.and(other, call.clone()).await?;
+                let grant = self.grant_own(call.clone()).await?.and(other, call.clone()).await?;
                 if let Some(grant) = grant.filter(Grant::is_whole) {
                     return Ok::<_, Error>(grant);
                 }
@@ -107,13 +89,10 @@ impl Route {
         Err(Error::new(ErrorKind::Busy, message).in_store(&other.name))
     }
 
-    async fn grant_moving(&self, call: Call, old: &Arc<Store>, mut permit: Option<Permit>) -> Result<Grant> {
+    async fn grant_moving(&self, call: Call, old: &Arc<Store>) -> Result<Grant> {
         let mut failure: Option<(Entry, Error)> = None;
         for _ in 0..CONFLICTS {
-            // The permit may be the old store's, whose other calls must not wait for a new store that is down.
-            let permit = permit.take().filter(|_| self.store.health().is_ok());
             if is_known_closed(self, &call.name) {
-                drop(permit);
                 return only(&self.store, call).await;
             }
             let entry = match (self.read_move(&call, old).await, failure.take()) {
@@ -123,7 +102,6 @@ impl Route {
                 (Err(error), _) => return Err(error),
                 (Ok(entry), _) => entry,
             };
-            drop(permit);
             let source = Call { role: source_role(old, &entry), ..call.clone() };
             let attempt = match entry.state {
                 State::Incoming => self.grant_in_both(source, old, &entry).await,
@@ -147,9 +125,17 @@ impl Route {
     async fn read_move(&self, call: &Call, old: &Arc<Store>) -> Result<Entry> {
         let Store { runtime, policy, .. } = &*self.store;
         let a_try = (call.wait == WaitLimit::Try).then(|| runtime.now() + policy.request_timeout);
+        let read = async {
+            loop {
+                match open(self, old, |ledger: &Ledger| own_move(ledger, self, &call.name).cloned()).await {
+                    Err(error) if error.is_server_full() => runtime.sleep(FULL_SERVER_PAUSE).await,
+                    entry => return entry,
+                }
+            }
+        };
         tokio::select! {
             biased;
-            entry = open(self, old, |ledger: &Ledger| own_move(ledger, self, &call.name).cloned()) => entry,
+            entry = read => entry,
             () = runtime.sleep_until(call.wait.deadline().or(a_try)) => {
                 let was_held_up = self.own_stores().any(|store| store.has_held_up(call));
                 let silence = || Error::unavailable("no answer within the wait limit");

@@ -52,13 +52,17 @@ impl Route {
         self.from.iter().chain([&self.store])
     }
 
-    /// The store in whose backlog a call for the name is to wait, if any. First it begins the name's call that waits in
-    /// one, which so stays ahead.
-    pub(crate) fn backlog_for(&self, name: &Arc<str>) -> Option<&Arc<Store>> {
-        if self.stores().any(|store| store.begin_deferred(name)) {
-            return None;
-        }
-        let overloaded = self.stores().find(|store| store.is_overloaded(name))?;
+    /// Whether its calls for the name go through two stores of leasehold's, as far as this client knows.
+    pub(crate) fn is_moving(&self, name: &str) -> bool {
+        self.from.is_some() && !moving::is_known_closed(self, name)
+    }
+
+    /// The store whose permits a call for the name would have to wait for. There is none if the name has a line, in
+    /// which the call may need no request, or learn that the lock is busy.
+    pub(crate) fn overloaded_store(&self, name: &str) -> Option<&Arc<Store>> {
+        let old = self.from.iter().filter(|_| self.is_moving(name));
+        let overloaded =
+            old.chain([&self.store]).chain(&self.also).find(|store| store.is_overloaded(name))?;
         self.stores().all(|store| !store.has_line(name)).then_some(overloaded)
     }
 

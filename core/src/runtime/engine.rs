@@ -43,7 +43,7 @@ impl Engine {
         let handle = Handle::try_current().map_err(Error::misconfigured)?;
         let stop = CancellationToken::new();
         Ok(Self {
-            runtime: Runtime::new(handle, Clock::tokio(), None),
+            runtime: Runtime::new(handle, Clock::tokio(), None, stop.clone()),
             stopped: stop.clone(),
             stop: stop.drop_guard(),
         })
@@ -71,7 +71,7 @@ fn run(report_start: &mpsc::Sender<io::Result<Runtime>>, stop: &CancellationToke
                 return;
             }
         };
-    let runtime = Runtime::new(executor.handle().clone(), Clock::real(), Some(relay));
+    let runtime = Runtime::new(executor.handle().clone(), Clock::real(), Some(relay), stop.clone());
     let _ = report_start.send(Ok(runtime.clone()));
     executor.block_on(stop.cancelled());
     runtime.stop();

@@ -13,6 +13,7 @@ use parking_lot::RwLock;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::clock::{Clock, Moment};
@@ -42,7 +43,6 @@ pub struct Runtime(Arc<Shared>);
 struct Shared {
     /// `None` once it has stopped. A tokio handle that was kept would keep the thread's descriptors open.
     running: RwLock<Option<Running>>,
-    inbox: mpsc::UnboundedSender<Message>,
     clock: Clock,
     skipped_ms: AtomicU64,
     process: u32,
@@ -56,23 +56,18 @@ type Message = Box<dyn FnOnce() + Send>;
 #[derive(Debug)]
 struct Running {
     handle: Handle,
+    inbox: mpsc::UnboundedSender<Message>,
     relay: Option<Relay>,
 }
 
 impl Runtime {
-    /// With a relay, it takes the current thread for its own.
-    pub(super) fn new(handle: Handle, clock: Clock, relay: Option<Relay>) -> Self {
-        let (inbox, mut messages) = mpsc::unbounded_channel::<Message>();
-        handle.spawn(async move {
-            while let Some(message) = messages.recv().await {
-                // A backend that panics must not take every later call with it.
-                let _ = catch_unwind(AssertUnwindSafe(message));
-            }
-        });
+    /// With a relay, it takes the current thread for its own. It takes messages until `stop` is cancelled.
+    pub(super) fn new(handle: Handle, clock: Clock, relay: Option<Relay>, stop: CancellationToken) -> Self {
+        let (inbox, messages) = mpsc::unbounded_channel();
+        handle.spawn(carry_out(messages, stop));
         Self(Arc::new(Shared {
             thread: relay.as_ref().map(|_| thread::current().id()),
-            running: RwLock::new(Some(Running { handle, relay })),
-            inbox,
+            running: RwLock::new(Some(Running { handle, inbox, relay })),
             clock,
             skipped_ms: AtomicU64::new(0),
             process: std::process::id(),
@@ -108,15 +103,23 @@ impl Runtime {
     /// Sends the client's thread a message, which it carries out after all earlier ones. Once that thread has ended,
     /// the message is dropped.
     pub(crate) fn post(&self, message: impl FnOnce() + Send + 'static) {
-        let _ = self.0.inbox.send(Box::new(message));
+        // Sent under the lock, it cannot slip into an inbox that has just been emptied for the last time.
+        if let Some(running) = &*self.0.running.read_recursive() {
+            let _ = running.inbox.send(Box::new(message));
+        }
     }
 
-    /// Posts a message whose result becomes a task.
+    /// Posts a message whose result becomes a task. Where the client's tasks run, `begin` is called at once, as it must
+    /// come before the messages that are waiting.
     pub(crate) fn post_task<F>(&self, begin: impl FnOnce() -> F + Send + 'static)
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        self.post(move || drop(tokio::spawn(begin().boxed())));
+        if self.runs_elsewhere() {
+            self.post(move || drop(tokio::spawn(begin().boxed())));
+        } else {
+            self.spawn(begin());
+        }
     }
 
     /// The way to cancel a posted task: the receiver ends once the other value has been dropped.
@@ -233,7 +236,20 @@ impl Runtime {
     }
 }
 
-/// Cancels its task when it is dropped. That is a message too, so a later call cannot overtake it.
+async fn carry_out(mut messages: mpsc::UnboundedReceiver<Message>, stop: CancellationToken) {
+    let drain = async |messages: &mut mpsc::UnboundedReceiver<Message>| {
+        while let Some(message) = messages.recv().await {
+            // A backend that panics must not take every later call with it.
+            let _ = catch_unwind(AssertUnwindSafe(message));
+        }
+    };
+    stop.run_until_cancelled(drain(&mut messages)).await;
+    // One that is being sent just now would otherwise stay in the channel, and its caller wait for ever.
+    messages.close();
+    drain(&mut messages).await;
+}
+
+/// Cancels its task when it is dropped. That is a message too, so that it comes before the caller's next call.
 pub(crate) struct CancelOnDrop<'a> {
     runtime: &'a Runtime,
     stop: Option<oneshot::Sender<()>>,

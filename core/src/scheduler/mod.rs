@@ -51,7 +51,6 @@ pub(crate) struct Scheduler<T> {
     releases: Lane<T>,
     others: Lane<T>,
     arrivals: u64,
-    /// About how long a request takes.
     latency: Duration,
     /// When a request other than a release last had to wait.
     full_at: Option<Moment>,
@@ -124,6 +123,11 @@ impl<T> Scheduler<T> {
     /// Takes note of how long a request took to be answered.
     pub(crate) fn measured(&mut self, took: Duration) {
         self.latency = self.latency - self.latency / 16 + took / 16;
+    }
+
+    /// About how long a request takes.
+    pub(crate) fn latency(&self) -> Duration {
+        self.latency
     }
 
     /// Whether a call that began at `moment` may have had to wait for a permit.

@@ -86,6 +86,7 @@ impl Drop for HeldClaim {
             return;
         }
         self.store.state.lock().takers.remove(&self.taker);
+        // After `release`, this finds nothing to do.
         if let Some(release) = self.store.let_go(&self.claim) {
             self.store.runtime.spawn(release);
         }

@@ -5,7 +5,7 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `backlog` | The calls that wait to begin, under overload |
+//! | `defer`, `backlog` | The calls that wait to begin, under overload |
 //! | `acquire`, `waiter`, `timeout` | A call's time in its line |
 //! | `place` | Gets one claim into the store, and waits for its turn there |
 //! | `held_claim` | A granted claim, and its release |
@@ -18,6 +18,7 @@ mod acquire;
 mod backlog;
 mod breaker;
 mod close;
+mod defer;
 mod dispatcher;
 mod held_claim;
 mod inspect;
@@ -39,7 +40,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use backlog::Backlog;
-pub(crate) use backlog::Deferral;
+pub(crate) use defer::Deferral;
 use dispatcher::Dispatcher;
 pub(crate) use dispatcher::Topic;
 pub(crate) use held_claim::HeldClaim;
@@ -50,7 +51,8 @@ pub(crate) use marks::MarkEntry;
 pub(crate) use namespace::Known;
 use namespace::Namespace;
 use parking_lot::Mutex;
-pub(crate) use partition::{Permit, Turn};
+pub(crate) use partition::Turn;
+pub(crate) use place::FULL_SERVER_PAUSE;
 pub use policy::StorePolicy;
 use renewal_schedule::RenewalSchedule;
 pub(crate) use self_test::SCRATCH;
@@ -84,7 +86,7 @@ pub(crate) struct Store {
     pub(crate) dispatcher: Arc<Dispatcher>,
     pub(crate) namespace: Arc<Namespace>,
     state: Mutex<State>,
-    backlog: Backlog,
+    backlog: Arc<Backlog>,
     /// How many calls have come so far.
     calls: AtomicU64,
     /// How many calls count towards `max_waiters`.
@@ -158,7 +160,7 @@ impl Store {
             namespace: Arc::new(Namespace::new(dispatcher.clone())),
             dispatcher,
             state: Mutex::new(state),
-            backlog: Backlog::default(),
+            backlog: Arc::default(),
             calls: AtomicU64::new(0),
             waiting: AtomicUsize::new(0),
             held: closed_tracker(),
@@ -166,6 +168,7 @@ impl Store {
             alarm: Arc::default(),
         });
         store.start_watchdog(backend, engine);
+        store.start_backlog();
         store
     }
 

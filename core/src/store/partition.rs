@@ -134,7 +134,7 @@ impl Partition {
 }
 
 /// The right to have one request under way. Dropping it passes it on.
-pub(crate) struct Permit {
+pub(super) struct Permit {
     partition: Arc<Partition>,
     priority: Priority,
     /// Set while it is still being waited for.
@@ -149,8 +149,10 @@ impl Drop for Permit {
     }
 }
 
-/// The permit of a deferred call, until its task runs. Dropping it does nothing, or a runtime that shuts down would go
-/// through the whole backlog in one stack of drops.
+/// The permit that lets a deferred call begin. The call passes it on unused: being older than all that have not begun,
+/// its first claim then gets one of the next.
+///
+/// Dropping it does nothing, or a runtime that shuts down would go through the whole backlog in one stack of drops.
 #[must_use]
 pub(crate) struct Turn {
     partition: Arc<Partition>,
@@ -158,7 +160,18 @@ pub(crate) struct Turn {
 }
 
 impl Turn {
-    pub(crate) fn into_permit(self) -> Permit {
-        Permit { partition: self.partition, priority: self.priority, place: None }
+    pub(crate) fn pass_on(self) {
+        self.partition.pass_on(self.priority);
+    }
+
+    /// For a call that makes a request without a permit before its first claim. Passed on at once, the turn would let
+    /// the whole backlog begin meanwhile. It does not wait for that request, whose store may be down.
+    pub(crate) fn pass_on_after_one_request(self) {
+        let runtime = self.partition.runtime.clone();
+        let usual_time = runtime.sleep(self.partition.state.lock().scheduler.latency());
+        runtime.spawn(async move {
+            usual_time.await;
+            self.pass_on();
+        });
     }
 }

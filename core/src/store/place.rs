@@ -27,7 +27,7 @@ const EXPIRED_GRANTS: u32 = 3;
 const HAND_OVER: Duration = Duration::from_millis(10);
 
 /// How often a server that had no connection to spare is asked again.
-const FULL_SERVER_PAUSE: Duration = Duration::from_millis(250);
+pub(crate) const FULL_SERVER_PAUSE: Duration = Duration::from_millis(250);
 
 impl Store {
     pub(super) fn start_placing(self: &Arc<Self>, waiter: Arc<Waiter>, claim: Arc<Claim>) {
@@ -57,8 +57,7 @@ struct AcquireTask {
 
 impl AcquireTask {
     async fn run(self) {
-        // A claim is settled as soon as nobody wants it, unless an acquire is under way. So that is seen through, and
-        // the release cannot overtake it.
+        // `settled` resolves when no call wants the claim, but never during an acquire. So a release cannot overtake that.
         let placing = async {
             let _permit = self.permit().await;
             // Boxed, so that the many tasks which only wait for a permit are small.
@@ -106,7 +105,7 @@ impl AcquireTask {
         if partition.health(|health| health.failure().is_some()) {
             let is_queued = self.is_queued();
             let shared = partition
-                .health(|it| it.shared_failure(claim.name(), is_queued, waiter.arrived, sent).cloned());
+                .health(|it| it.shared_failure(claim.name(), is_queued, waiter.call.began, sent).cloned());
             shared.map_or(Ok(()), Err)?;
         }
         let mut admitted = None;
@@ -153,7 +152,7 @@ impl AcquireTask {
             Some(admitted) => admitted,
             None => admitted.insert(store.namespace.admit(&call.name, &call.scope, &call.role).await?),
         };
-        // A copy has no room to spare, which each held lock would keep.
+        // Copied to a box of its size, or each held lock would keep the string's spare capacity.
         claim.details.get_or_init(|| self.details(admitted).text().as_str().into());
         let mut placement = self.send(admitted.record()).await?;
         if let Placement::Granted(sequence) | Placement::Queued(sequence) = placement {

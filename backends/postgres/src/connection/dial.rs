@@ -158,7 +158,7 @@ impl Dialer {
         let refusal = verifier::refusal(&failure).unwrap_or_else(|| error::of_login(failure));
         if self.encryption == Encryption::IfOffered && refuses_tls {
             return self.log_in_plainly(config, open_tcp(address).await?).await.map_err(|plain| {
-                if plain.to_string() == refusal.to_string() {
+                if plain.is_server_full() || plain.to_string() == refusal.to_string() {
                     return plain;
                 }
                 Error::new(plain.kind(), format_args!("{refusal}; without TLS: {plain}"))

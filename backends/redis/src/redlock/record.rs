@@ -66,7 +66,7 @@ impl Redlock {
 
     /// Has a majority accept what `change` makes of the current record, given the round's ballot.
     ///
-    /// A node that has no record yet is a founder if `is_founding`, and otherwise abstains for a while.
+    /// A node that has no record yet abstains for a while, unless the round `is_founding` and finds none on any other.
     async fn agree(
         &self,
         is_founding: bool,

@@ -10,6 +10,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 pub(crate) use self::stage::Stage;
+use crate::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
@@ -44,6 +45,38 @@ pub(crate) enum Fault {
 }
 
 impl Fault {
+    /// The faults to draw from. One that is listed twice is twice as likely.
+    pub fn all_for(target: Target) -> Vec<Self> {
+        use Fault::*;
+        let servers: &[Fault] = match target {
+            Target::Etcd | Target::Zookeeper => {
+                &[KillServer, FreezeServer, KillLeader, FreezeLeader, RestartAll]
+            }
+            Target::Redis | Target::RedisUnsaved | Target::Postgres | Target::PostgresPooled => {
+                &[KillServer, KillServer, FreezeServer, RestartAll]
+            }
+            Target::PostgresStandby => &[KillServer, FreezeServer, RestartAll, Promote, Promote, Promote],
+            Target::RedisFailover | Target::RedisMinReplicas => &[
+                KillServer,
+                KillLeader,
+                FreezeLeader,
+                LossyCrash,
+                LossyCrash,
+                LossyCrash,
+                LossySwitch,
+                LossySwitch,
+            ],
+            Target::Redlock => {
+                &[KillServer, FreezeServer, RestartAll, RestartEmpty, RestartEmpty, RestartEmpty]
+            }
+        };
+        let clients = [KillClient, KillHolder, FreezeClient, FreezeHolder];
+        let links =
+            [CutLink, SilenceLink, DelayReplies, DropReplies, DelayRequests, ForgetConnections, MoveName];
+        let logins = target.rotates_passwords().then_some(RotatePassword);
+        [&clients, &links[..], logins.as_slice(), servers].concat()
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::KillClient => "kill client",
@@ -130,10 +163,9 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Target;
 
     fn rounds(seed: u64) -> Vec<Vec<Strike>> {
-        let faults = Target::Etcd.faults();
+        let faults = Fault::all_for(Target::Etcd);
         let mut schedule = Schedule::new(faults.clone(), Target::Etcd.ttl(), Rng::with_seed(seed));
         faults.iter().map(|_| schedule.next_round()).collect()
     }
@@ -147,6 +179,6 @@ mod tests {
     #[test]
     fn every_kind_leads_a_round_before_any_does_twice() {
         let first: Vec<_> = rounds(3).iter().map(|round| round[0].fault).collect();
-        assert!(Target::Etcd.faults().iter().all(|fault| first.contains(fault)));
+        assert!(Fault::all_for(Target::Etcd).iter().all(|fault| first.contains(fault)));
     }
 }

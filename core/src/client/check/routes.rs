@@ -7,8 +7,11 @@ use crate::backend::{Finding, Severity};
 use crate::ledger::{Entry, Ledger, Role, State};
 use crate::route::Route;
 use crate::route::moving::{opening, source_role};
-use crate::store::{SCRATCH, Store};
+use crate::store::{SCRATCH, Store, page_under};
 use crate::{ClaimInfo, Result};
+
+/// After so many pages in a row without a claim, a listing is walking keys of others, which `check` must not wait for.
+const MOST_EMPTY_PAGES: u32 = 8;
 
 /// The records of the stores that could be read.
 pub(super) struct Ledgers<'a>(pub(super) Vec<(&'a Arc<Store>, Ledger)>);
@@ -169,13 +172,28 @@ impl Check<'_> {
                 && !claim.name.contains(SCRATCH)
                 && (id.is_none() || claim.moving.as_deref() != id)
         };
-        match store.search(&scope.prefix, 1, wanted).await {
-            Ok(found) => found.claims.into_iter().next(),
-            Err(error) => {
-                self.say(Severity::Unknown, format!("its claims could not be listed: {error}"));
-                None
+        let mut cursor = None;
+        let mut empty_pages = 0;
+        let trouble = loop {
+            let page = match store.scan(page_under(&scope.prefix, cursor)).await {
+                Ok(page) => page,
+                Err(error) => break error.to_string(),
+            };
+            empty_pages = if page.claims.is_empty() { empty_pages + 1 } else { 0 };
+            let found = page.claims.into_iter().find(wanted);
+            if found.is_some() || page.next.is_none() {
+                return found;
             }
-        }
+            if empty_pages == MOST_EMPTY_PAGES {
+                break format!(
+                    "store {:?} has too many other keys; `leasehold list` walks them all",
+                    store.name
+                );
+            }
+            cursor = page.next;
+        };
+        self.say(Severity::Unknown, format!("its claims could not be listed: {trouble}"));
+        None
     }
 
     fn split(&mut self, claim: &ClaimInfo) {
