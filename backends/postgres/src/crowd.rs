@@ -22,7 +22,9 @@ pub(crate) const CHANNEL: &str = "leasehold";
 /// With fewer waiters ahead, to stop listening costs the server more than it saves.
 const FAR: u32 = 24;
 /// With no more waiters ahead, a client listens again.
-const NEAR: u32 = 12;
+const NEAR: u32 = 18;
+/// A count costs the server as much as listening to several hand-overs, so a rest aims well inside [`NEAR`].
+const AIM: u32 = 10;
 /// A queue moves quickly while its hand-overs are no further apart than this.
 const QUICK: Duration = Duration::from_millis(100);
 /// About the least that a hand-over takes.
@@ -45,6 +47,8 @@ pub(crate) struct Crowd<'a> {
     waiting: watch::Receiver<HashSet<ClaimId>>,
     runtime: &'a Runtime,
     limit: Duration,
+    /// A claim is near a front. Claims only move forward, so that holds until a new one waits.
+    is_near: bool,
 }
 
 impl<'a> Crowd<'a> {
@@ -55,7 +59,7 @@ impl<'a> Crowd<'a> {
         runtime: &'a Runtime,
         limit: Duration,
     ) -> Self {
-        Self { pool, moves: inbox.crowd_moves.subscribe(), waiting, runtime, limit }
+        Self { pool, moves: inbox.crowd_moves.subscribe(), waiting, runtime, limit, is_near: false }
     }
 
     /// Returns once a long queue moves quickly and none of this client's claims is near a front: with how many wait
@@ -63,8 +67,6 @@ impl<'a> Crowd<'a> {
     pub(crate) async fn until_in_the_way(&mut self) -> Option<u32> {
         self.moves.mark_unchanged();
         let mut last_move = None;
-        // Claims only move forward, so one count tells for as long as no new claim waits.
-        let mut is_near = false;
         loop {
             self.moves.changed().await.ok()?;
             let now = self.runtime.now();
@@ -72,37 +74,45 @@ impl<'a> Crowd<'a> {
             if self.waiting.borrow().is_empty() {
                 return None;
             }
-            if is_quick && (!is_near || self.waiting.has_changed().ok()?) {
+            if is_quick && (!self.is_near || self.waiting.has_changed().ok()?) {
                 let ahead = self.waiters_ahead().await;
-                if ahead >= FAR {
+                self.is_near = ahead < FAR;
+                if !self.is_near {
                     return Some(ahead);
                 }
-                is_near = true;
             }
         }
     }
 
     /// Returns once a claim may be near a front, or the queue has come to a stand. To listen then costs nothing.
     pub(crate) async fn until_near_the_front(&mut self, mut ahead: u32) {
-        let mut rest = FASTEST * (ahead - NEAR);
+        let mut rest = (FASTEST * (ahead - AIM)).min(LONGEST_REST);
         let mut last_progress = self.runtime.now();
+        let mut ends_near = false;
         while ahead > NEAR {
             tokio::select! {
                 biased;
                 _ = self.waiting.changed() => return,
-                () = self.runtime.sleep(rest.min(LONGEST_REST)) => {}
+                () = self.runtime.sleep(rest) => {}
+            }
+            if ends_near {
+                break;
             }
             let before = std::mem::replace(&mut ahead, self.waiters_ahead().await);
             let took = self.runtime.now() - last_progress;
             // The queue may speed up, above all once the crowd has stopped listening. So rests grow only by steps.
-            rest = rest.min(LONGEST_REST) * 2;
+            rest = (rest * 2).min(LONGEST_REST);
             if ahead < before {
-                rest = rest.min(took / (before - ahead) * (ahead / 2));
+                let goal = AIM.max(ahead / 5);
+                let time_to_goal = took / (before - ahead) * ahead.saturating_sub(goal);
+                ends_near = goal == AIM && time_to_goal <= rest;
+                rest = rest.min(time_to_goal);
                 last_progress = self.runtime.now();
             } else if took > QUICK * 2 {
                 return;
             }
         }
+        self.is_near = true;
     }
 
     /// It is 0 if that cannot be told.

@@ -105,9 +105,9 @@ impl LockCall {
         self.runtime.clone().spawn(async move {
             // The message that cancels it may be far back in the inbox.
             let is_wanted = !reply.is_closed();
-            let is_moving = || self.first_lock().is_some_and(|(name, route)| route.is_moving(name));
+            let has_two_stores = || self.first_lock().is_some_and(|(name, route)| route.has_two_stores(name));
             match turn {
-                Some(turn) if is_wanted && is_moving() => turn.pass_on_after_one_request(),
+                Some(turn) if is_wanted && has_two_stores() => turn.pass_on_after_one_request(),
                 Some(turn) => turn.pass_on(),
                 None => {}
             }

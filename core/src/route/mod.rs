@@ -53,8 +53,13 @@ impl Route {
     }
 
     /// Whether its calls for the name go through two stores of leasehold's, as far as this client knows.
-    pub(crate) fn is_moving(&self, name: &str) -> bool {
+    fn is_moving(&self, name: &str) -> bool {
         self.from.is_some() && !moving::is_known_closed(self, name)
+    }
+
+    /// Whether a call for the name asks more than one store.
+    pub(crate) fn has_two_stores(&self, name: &str) -> bool {
+        self.also.is_some() || self.is_moving(name)
     }
 
     /// The store whose permits a call for the name would have to wait for. There is none if the name has a line, in

@@ -164,8 +164,8 @@ impl Turn {
         self.partition.pass_on(self.priority);
     }
 
-    /// For a call that makes a request without a permit before its first claim. Passed on at once, the turn would let
-    /// the whole backlog begin meanwhile. It does not wait for that request, whose store may be down.
+    /// For a call that may ask another store first. Passed on at once, the turn would let the whole backlog begin
+    /// meanwhile. It does not wait for the answer, as that store may be down.
     pub(crate) fn pass_on_after_one_request(self) {
         let runtime = self.partition.runtime.clone();
         let usual_time = runtime.sleep(self.partition.state.lock().scheduler.latency());

@@ -16,6 +16,8 @@ pub const RESTART_HEADING: &str = "| store | clients | failed | holder kept its 
 pub const PERMITS_HEADING: &str = "| store | clients | grants/s | server, µs a grant |";
 
 const NAME: &str = "crowd";
+/// How often the larger crowd is measured.
+const ROUNDS: u32 = 4;
 const PERMITS: u32 = 20;
 const DOWN_FOR: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -78,11 +80,16 @@ fn micros_each(time: Duration, count: u32) -> f64 {
 
 pub async fn measure(server: &Server, most: u32) -> Result<()> {
     let holder = server.locks(TTL).await?;
-    // The same number of waiters at both sizes, after as many to warm the server up.
-    for (count, rounds, shown) in [(most / 10, 10, false), (most / 10, 10, true), (most, 1, true)] {
+    // The same number of waiters at both sizes.
+    for (count, rounds) in [(most / 10, ROUNDS * 10), (most, ROUNDS)] {
         let clients = connect(server, count).await?;
-        let (mut lining_up, mut serving, mut all_served, mut failed) =
-            <(Duration, Duration, Duration, usize)>::default();
+        // This warms the server up, and on PostgreSQL each client's own process.
+        let (guard, turns, early) = line_up(server, &holder, &clients).await?;
+        guard.release().await?;
+        let mut failed = early + serve(turns).await?;
+        let mut lining_up = Duration::ZERO;
+        let mut serving = Duration::ZERO;
+        let mut all_served = Duration::ZERO;
         for _ in 0..rounds {
             let before = server.processor_time()?;
             let (guard, turns, early) = line_up(server, &holder, &clients).await?;
@@ -93,14 +100,13 @@ pub async fn measure(server: &Server, most: u32) -> Result<()> {
             serving += server.processor_time()? - lined_up;
             all_served += began.elapsed() / rounds;
         }
-        if shown {
-            let (lining_up, serving) = (micros_each(lining_up, most), micros_each(serving, most));
-            let all_served = all_served.as_secs_f64();
-            println!(
-                "| {:?} | {count} | {failed} | {lining_up:.0} | {serving:.0} | {all_served:.2} |",
-                server.store
-            );
-        }
+        println!(
+            "| {:?} | {count} | {failed} | {:.0} | {:.0} | {:.2} |",
+            server.store,
+            micros_each(lining_up, most * ROUNDS),
+            micros_each(serving, most * ROUNDS),
+            all_served.as_secs_f64()
+        );
         if failed > 0 {
             return Err(format!("{failed} of {count} clients failed on {:?}", server.store).into());
         }
