@@ -5,6 +5,8 @@ use std::future::pending;
 use std::hash::BuildHasher;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
@@ -62,6 +64,8 @@ pub(super) struct LockCall {
     pub(super) began: Moment,
     pub(super) deadline: Option<Moment>,
     pub(super) caller: Caller,
+    /// It has waited in a backlog.
+    pub(super) was_deferred: AtomicBool,
     pub(super) routes: Arc<Routes>,
     pub(super) runtime: Runtime,
 }
@@ -76,6 +80,7 @@ impl LockCall {
         match self.deferral().filter(|_| !follows_one) {
             None => self.begin(None, reply, cancelled),
             Some((store, deferral)) => {
+                self.was_deferred.store(true, Relaxed);
                 let resume = move |turn| match turn {
                     Ok(turn) => self.begin(turn, reply, cancelled),
                     Err(error) => drop(reply.send(Err(self.about_first_lock(error)))),
@@ -105,11 +110,11 @@ impl LockCall {
         self.runtime.clone().spawn(async move {
             // The message that cancels it may be far back in the inbox.
             let is_wanted = !reply.is_closed();
-            let has_two_stores = || self.first_lock().is_some_and(|(name, route)| route.has_two_stores(name));
-            match turn {
-                Some(turn) if is_wanted && has_two_stores() => turn.pass_on_after_one_request(),
-                Some(turn) => turn.pass_on(),
-                None => {}
+            if let Some(turn) = turn {
+                match self.first_lock().filter(|(name, route)| is_wanted && route.has_two_stores(name)) {
+                    Some((_, route)) => turn.pass_on_after(route.requests(1)),
+                    None => turn.pass_on(),
+                }
             }
             if is_wanted {
                 select(cancelled, pin!(self.run(reply))).await;
@@ -220,6 +225,7 @@ impl LockCall {
             limit: self.limit,
             wait: self.wait,
             began: self.began,
+            was_deferred: self.was_deferred.load(Relaxed),
             requests_left: route.requests(names_left),
             label: self.terms.label.clone(),
             taker: foldhash::fast::FixedState::default().hash_one((name, &self.caller)),

@@ -32,6 +32,7 @@ pub(super) async fn take(
         routes: client.routes().clone(),
         runtime: runtime.clone(),
         caller: Caller::current(),
+        was_deferred: false.into(),
         names,
         terms,
         owner,

@@ -19,7 +19,7 @@ impl Store {
         let result = tokio::select! {
             biased;
             result = self.wait_for_grant(&waiter) => result.inspect_err(|error| self.note_failure(&call.name, error)),
-            () = self.time_is_up(&waiter) => Err(self.timeout_error(&call.name, call.wait, call.began, waiter.arrived)),
+            () = self.time_is_up(&waiter) => Err(self.timeout_error(&call.name, call.wait, call.began, waiter.arrived, call.was_deferred)),
         };
         leave.is_in_line = result.is_err();
         result.map_err(|error| error.in_store(&self.name))

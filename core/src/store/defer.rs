@@ -70,7 +70,8 @@ async fn keep_deadlines(store: Weak<Store>, backlog: CloseOnDrop) {
     let backlog = &backlog.0;
     while let Some(store) = store.upgrade() {
         if let Some((name, call)) = backlog.pop_overdue(store.runtime.now()) {
-            let error = store.timeout_error(&name, WaitLimit::Until(call.deadline), call.began, call.began);
+            let error =
+                store.timeout_error(&name, WaitLimit::Until(call.deadline), call.began, call.began, true);
             (call.resume)(Err(error.in_store(&store.name)));
             // Thousands may be due at once, and the requests that are under way must not wait for them all.
             consume_budget().await;

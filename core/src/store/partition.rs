@@ -164,11 +164,12 @@ impl Turn {
         self.partition.pass_on(self.priority);
     }
 
-    /// For a call that may ask another store first. Passed on at once, the turn would let the whole backlog begin
-    /// meanwhile. It does not wait for the answer, as that store may be down.
-    pub(crate) fn pass_on_after_one_request(self) {
+    /// Passes it on after the usual time of so many requests, for a call that may ask another store first. Passed on at
+    /// once, it would let the whole backlog begin meanwhile. It waits for no answer, as that store may be down.
+    pub(crate) fn pass_on_after(self, requests: u32) {
         let runtime = self.partition.runtime.clone();
-        let usual_time = runtime.sleep(self.partition.state.lock().scheduler.latency());
+        let latency = self.partition.state.lock().scheduler.latency();
+        let usual_time = runtime.sleep(latency.saturating_mul(requests));
         runtime.spawn(async move {
             usual_time.await;
             self.pass_on();

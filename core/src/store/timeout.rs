@@ -10,7 +10,7 @@ use crate::runtime::Moment;
 impl Store {
     /// Whether the call may have had to wait for a permit here.
     pub(crate) fn has_held_up(&self, call: &Call) -> bool {
-        self.dispatcher.partition(&call.name).was_full_since(call.began)
+        call.was_deferred || self.dispatcher.partition(&call.name).was_full_since(call.began)
     }
 
     /// Why the time was not enough for a call that `arrived` at this store. Only a store that is silent or failing
@@ -21,6 +21,7 @@ impl Store {
         wait: WaitLimit,
         began: Moment,
         arrived: Moment,
+        was_deferred: bool,
     ) -> Error {
         if let Some(pause) = self.namespace.pause() {
             return pause;
@@ -31,8 +32,8 @@ impl Store {
             Some(line) => (line.was_held_since(arrived), line.was_backed_up_since(arrived)),
             None => (false, false),
         };
-        let stood_behind_others =
-            partition.was_full_since(began) || store_answers && (line_was_long || partition.is_crowded());
+        let stood_behind_others = partition.was_full_since(began)
+            || store_answers && (was_deferred || line_was_long || partition.is_crowded());
         let error = match partition.health(|health| health.failure().cloned()) {
             Some(failure) => failure,
             None if was_held => return Error::busy(name),

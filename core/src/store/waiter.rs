@@ -37,6 +37,8 @@ pub(crate) struct Call {
     pub(crate) wait: WaitLimit,
     /// When the user's call began, which may have taken other claims since.
     pub(crate) began: Moment,
+    /// That call has waited in the backlog of this store or another.
+    pub(crate) was_deferred: bool,
     /// How many requests that call has yet to make in a row, if no lock is busy.
     pub(crate) requests_left: u32,
     pub(crate) label: Option<Arc<str>>,
