@@ -49,7 +49,7 @@ impl Target {
     }
 
     /// A digest login of ZooKeeper is its password, so another password is another user.
-    fn rotates_passwords(self) -> bool {
+    pub(crate) fn rotates_passwords(self) -> bool {
         self != Self::Zookeeper
     }
 
