@@ -114,3 +114,37 @@ fn late_requests_keep_only_a_quarter_of_the_permits_busy() {
     let next = [(); 7].map(|()| scheduler.finish(call(0), at(900)));
     assert_eq!(next, [None, None, None, None, None, None, Some("late")]);
 }
+
+#[test]
+fn a_waiting_release_can_be_cancelled() {
+    let mut scheduler = full();
+    while scheduler.try_start(Priority::Release) {}
+    let place = scheduler.enqueue("release", Priority::Release, None, at(0));
+    assert!(scheduler.cancel(place));
+    assert_eq!(scheduler.finish(Priority::Release, at(1)), None);
+}
+
+#[test]
+fn it_is_full_only_when_requests_other_than_releases_have_all_of_their_permits() {
+    let mut scheduler = Scheduler::<()>::new(2);
+    assert!(scheduler.try_start(call(0)) && scheduler.try_start(Priority::Release));
+    assert!(!scheduler.is_full());
+    assert!(scheduler.try_start(call(0)));
+    assert!(scheduler.is_full());
+}
+
+#[test]
+fn one_slow_answer_moves_the_latency_only_a_little() {
+    let mut scheduler = full();
+    scheduler.measured(Duration::from_millis(1700));
+    assert!((199..=200).contains(&scheduler.latency().as_millis()), "{:?}", scheduler.latency());
+}
+
+#[test]
+fn a_request_at_its_deadline_is_late_however_quick_the_store() {
+    let mut scheduler = Scheduler::new(1);
+    assert!(scheduler.try_start(call(0)));
+    scheduler.enqueue("out of time", call(0), by(10), at(0));
+    scheduler.enqueue("in time", call(1), by(11), at(1));
+    assert_eq!(drain(&mut scheduler, 10), ["in time", "out of time"]);
+}
