@@ -147,7 +147,9 @@ impl Error {
     /// Makes the error of a server that has no connection to spare. It is of kind [`ErrorKind::Unavailable`], but a
     /// call for a lock goes on trying for as long as it would wait for the lock.
     pub fn server_full(message: impl fmt::Display) -> Self {
-        Self(Box::new(Parts { is_server_full: true, ..*Self::unavailable(message).0 }))
+        let mut error = Self::unavailable(message);
+        error.0.is_server_full = true;
+        error
     }
 
     /// Whether it was made by [`server_full`](Self::server_full).
@@ -225,7 +227,9 @@ impl Error {
              `leasehold resume` ends this pause, and `after_data_loss = \"grant\"` turns pauses off",
             left.as_secs_f64()
         );
-        Self(Box::new(Parts { paused_for: Some(left), ..*Self::unavailable(message).0 }))
+        let mut error = Self::unavailable(message);
+        error.0.paused_for = Some(left);
+        error
     }
 
     /// Why a task on the client's thread gave no answer. Only the end of that thread cancels one.
@@ -237,10 +241,11 @@ impl Error {
     pub(crate) fn lost(lock: Option<&Arc<str>>, loss: Loss, cause: Option<Self>) -> Self {
         let what = lock.map_or_else(|| "the lock".into(), |name| format!("lock {name:?}"));
         let why = cause.as_ref().map(|cause| format!("; the last renewal failed: {}", cause.message()));
-        let error =
+        let mut error =
             Self::new(ErrorKind::Lost, format_args!("{what} was lost: {loss}{}", why.unwrap_or_default()));
-        let error =
-            Self(Box::new(Parts { lock: lock.cloned(), loss: Some(loss), after_work: true, ..*error.0 }));
+        error.0.lock = lock.cloned();
+        error.0.loss = Some(loss);
+        error.0.after_work = true;
         cause.into_iter().fold(error, Self::with_source)
     }
 
@@ -252,7 +257,9 @@ impl Error {
         } else {
             format!("{name:?} ran {ago} s ago on {host:?}, and is due again in {again} s")
         };
-        Self(Box::new(Parts { due_in: Some(due_in), ..*Self::new(ErrorKind::Busy, message).0 }))
+        let mut error = Self::new(ErrorKind::Busy, message);
+        error.0.due_in = Some(due_in);
+        error
     }
 
     /// Says what was being done.

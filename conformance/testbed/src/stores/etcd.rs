@@ -75,7 +75,11 @@ impl Member {
     pub async fn etcd_proxy(&self) -> Result<(String, impl Sized + use<>)> {
         let port = crate::port::Port::reserve()?;
         let address = crate::port::loopback(port.number).to_string();
-        let args = format!("grpc-proxy start --endpoints={} --listen-addr={address}", self.plain_address());
+        // Newer proxies dial the address that they advertise, and exit if it does not answer.
+        let args = format!(
+            "grpc-proxy start --endpoints={} --listen-addr={address} --advertise-client-url={address}",
+            self.plain_address()
+        );
         let launch =
             Launch { args: args.split(' ').map(str::to_owned).collect(), ..launch(&self.site, self.index()) };
         let process = self.site.sandbox.spawn(&launch, &self.folder().with_extension("proxy.log"))?;
