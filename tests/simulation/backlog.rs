@@ -16,7 +16,7 @@ use crate::plan::{Config, Plan};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
-/// The store takes about a second for this many.
+/// At a millisecond each, the store takes a second for this many.
 const CROWD: usize = 1000;
 
 struct Scene {
@@ -28,10 +28,10 @@ struct Scene {
 }
 
 impl Scene {
-    /// A client whose scheduler has no permit left.
-    async fn overloaded() -> Self {
+    /// A client whose scheduler has no permit left, on a store that takes `service` for each request.
+    async fn overloaded(service: Duration) -> Self {
         let mut random = Rng::with_seed(1);
-        let weather = Weather { faults: 0, service: MILLISECOND };
+        let weather = Weather { faults: 0, service };
         let clients = vec![(Config::Old, 0)];
         let plan = Plan { weather, clients, request_timeout: SECOND, ..Plan::draw(&mut random) };
         let judge = Judge::new(&plan, false);
@@ -64,7 +64,7 @@ fn send(request: Request) -> JoinHandle<Result<Guard>> {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_that_waits_to_begin_is_not_passed_by_a_later_one_for_its_name() {
-    let scene = Scene::overloaded().await;
+    let scene = Scene::overloaded(MILLISECOND).await;
     // When its turn comes, it has so little time left that the scheduler would send every other request first.
     let first = send(scene.locks.request("job").wait(SECOND * 11 / 10));
     let second = send(scene.locks.request("job"));
@@ -76,29 +76,26 @@ async fn a_call_that_waits_to_begin_is_not_passed_by_a_later_one_for_its_name() 
 
 #[tokio::test(start_paused = true)]
 async fn each_fails_at_its_own_limit_and_is_never_sent() {
-    let scene = Scene::overloaded().await;
-    let began = Instant::now();
+    let scene = Scene::overloaded(MILLISECOND).await;
     let mut calls = Vec::new();
-    for limit in [300, 100, 200] {
-        calls.push((
-            MILLISECOND * limit,
-            send(scene.locks.request(limit.to_string()).wait(MILLISECOND * limit)),
-        ));
-        sleep(Duration::ZERO).await;
+    // Each is due sooner than the one that is waited for when it comes.
+    for millis in [300, 200, 100] {
+        let name = format!("job/{millis}");
+        let limit = MILLISECOND * millis;
+        calls.push((Instant::now() + limit, send(scene.locks.request(&name).wait(limit)), name));
+        sleep(MILLISECOND).await;
     }
-    calls.sort_by_key(|(limit, _)| *limit);
-    for (limit, call) in calls {
+    for (due, call, name) in calls.into_iter().rev() {
         let error = call.await.unwrap().unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::Overloaded);
-        assert_eq!(error.lock(), Some(&*limit.as_millis().to_string()));
-        assert!((limit..limit + MILLISECOND * 5).contains(&began.elapsed()), "{:?}", began.elapsed());
+        assert_eq!((error.kind(), error.lock()), (ErrorKind::Overloaded, Some(&*name)));
+        assert!((due..due + MILLISECOND * 5).contains(&Instant::now()), "{name}: {:?} late", due.elapsed());
     }
     assert_eq!(scene.further_claims().await, 0);
 }
 
 #[tokio::test(start_paused = true)]
 async fn those_that_are_cancelled_are_never_sent_and_keep_no_permit() {
-    let scene = Scene::overloaded().await;
+    let scene = Scene::overloaded(MILLISECOND).await;
     let patient = |name: String| scene.locks.request(name).wait(SECOND * 60);
     for number in 0..CROWD {
         assert!(patient(format!("cancelled/{number}")).acquire().now_or_never().is_none());
@@ -109,7 +106,8 @@ async fn those_that_are_cancelled_are_never_sent_and_keep_no_permit() {
 
 #[tokio::test(start_paused = true)]
 async fn closing_the_client_fails_them_at_once() {
-    let scene = Scene::overloaded().await;
+    // No answer frees a permit at the moment of the close.
+    let scene = Scene::overloaded(MILLISECOND * 20).await;
     let call = |number| send(scene.locks.request(format!("job/{number}")).wait(SECOND * 60));
     let calls: Vec<_> = (0..CROWD).map(call).collect();
     sleep(MILLISECOND).await;
@@ -124,7 +122,7 @@ async fn closing_the_client_fails_them_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn an_owner_reenters_its_lock_without_waiting_for_a_turn() {
-    let scene = Scene::overloaded().await;
+    let scene = Scene::overloaded(MILLISECOND).await;
     let owner = scene.locks.owner();
     let _outer = owner.lock("job").await.unwrap();
     let call = |number| tokio::spawn(scene.locks.request(format!("more/{number}")).acquire());
