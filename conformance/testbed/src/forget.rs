@@ -43,8 +43,12 @@ async fn delete_keys(primary: &Member, namespace: &str) -> Result<()> {
 async fn delete_nodes(member: &Member, namespace: &str) -> Result<()> {
     let client = member.zookeeper().await?;
     let mut transaction = client.new_multi_writer();
-    // Children sort after their parents.
-    for path in zookeeper::nodes(member, namespace).await?.keys().rev() {
+    let nodes = zookeeper::nodes(member, namespace).await?;
+    // Children go before their parents, and a queue goes from its back, by the number that ends a claim's name. Watches
+    // fire one by one even for a transaction, so a waiter would take the end of the claim ahead for a release.
+    let mut paths: Vec<_> = nodes.keys().collect();
+    paths.sort_by_key(|path| (path.matches('/').count(), path.rsplit('_').next()));
+    for path in paths.into_iter().rev() {
         transaction.add_delete(path, None)?;
     }
     transaction.commit().await?;
