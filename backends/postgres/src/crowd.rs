@@ -33,13 +33,12 @@ const LONGEST_REST: Duration = Duration::from_secs(1);
 /// A client with more waiting claims is seldom far back with all of them.
 const MOST_CLAIMS: usize = 64;
 
+/// One row for each claim. It is kept flat, as the server takes longer to plan it than to run it.
 const WAITERS_AHEAD: &str = "
-    SELECT coalesce(min(ahead), 0)::integer AS ahead FROM @schema@.leasehold_claims own, LATERAL (
-        SELECT count(*) AS ahead FROM (
-            SELECT FROM @schema@.leasehold_claims
-            WHERE name = own.name AND namespace = own.namespace AND sequence < own.sequence AND NOT granted LIMIT 2000
-        ) waiters
-    ) counted WHERE own.id = ANY ($1::uuid[])";
+    SELECT (
+        SELECT count(*) FROM @schema@.leasehold_claims
+        WHERE name = own.name AND namespace = own.namespace AND sequence < own.sequence AND NOT granted
+    ) AS ahead FROM @schema@.leasehold_claims own WHERE id = ANY ($1::uuid[])";
 
 pub(crate) struct Crowd<'a> {
     pool: &'a Arc<Pool>,
@@ -127,7 +126,8 @@ impl<'a> Crowd<'a> {
         let parameters = [(&ids as _, Type::TEXT_ARRAY)];
         let rows =
             self.pool.run(Request::new(Access::Existing, WAITERS_AHEAD, &parameters, self.limit)).await;
-        let ahead = rows.ok().and_then(|rows| column::<i32>(rows.first()?, "ahead").ok());
-        ahead.map_or(0, i32::unsigned_abs)
+        let fewest =
+            rows.unwrap_or_default().iter().map(|row| column::<i64>(row, "ahead").unwrap_or(0)).min();
+        fewest.map_or(0, |ahead| ahead.try_into().unwrap_or(u32::MAX))
     }
 }
