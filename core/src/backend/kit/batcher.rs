@@ -1,19 +1,19 @@
 //! Merges the requests that are waiting into batches. With nothing under way, a request is sent at once.
 //!
-//! Callers put jobs in a queue. One worker task, which lives while there is work, takes batches from that queue and
-//! drives them. The client has already ordered and bounded its calls, so the queue has neither priorities nor a limit.
+//! Callers send jobs to one worker task, which the first of them starts. It makes batches of the jobs that are waiting,
+//! and drives those. The client has already ordered and bounded its calls, so jobs have neither priorities nor a limit.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
 use crate::claim::Claim;
 use crate::error::{Error, Result};
@@ -21,6 +21,9 @@ use crate::runtime::{Moment, Runtime};
 
 /// How long requests gather behind a batch while the window has room. A batch that takes longer may be stuck.
 const GATHER: Duration = Duration::from_millis(5);
+
+/// For how many jobs an idle queue keeps room. A backend may have many batchers, each of which has seen a burst.
+const IDLE_CAPACITY: usize = 64;
 
 /// What a [`Batcher`] sends its batches with.
 pub trait Carrier: Send + Sync + Sized + 'static {
@@ -99,20 +102,18 @@ impl<C: Carrier> Job<C> {
 }
 
 /// Sends requests in batches, in the order of their arrival. Its clones are the same batcher.
-pub struct Batcher<C: Carrier>(Arc<Shared<C>>);
+pub struct Batcher<C: Carrier> {
+    shared: Arc<Shared<C>>,
+    /// The way to the worker, once a job has started that.
+    jobs: Arc<OnceLock<mpsc::UnboundedSender<Job<C>>>>,
+}
 
 struct Shared<C: Carrier> {
     carrier: C,
     window: Window,
     runtime: Runtime,
-    queue: Mutex<Queue<C>>,
-    /// Tells the worker of a new job.
-    arrived: Notify,
-}
-
-struct Queue<C: Carrier> {
-    jobs: VecDeque<Job<C>>,
-    has_worker: bool,
+    /// Locked while a batch is being put together.
+    batching: Mutex<()>,
 }
 
 /// What the worker knows of the batches that it has sent.
@@ -137,13 +138,13 @@ enum Next {
 impl<C: Carrier> Batcher<C> {
     /// A batcher whose batches are carried on `runtime`.
     pub fn new(carrier: C, window: Window, runtime: Runtime) -> Self {
-        let queue = Mutex::new(Queue { jobs: VecDeque::new(), has_worker: false });
-        Self(Arc::new(Shared { carrier, window, runtime, queue, arrived: Notify::new() }))
+        let shared = Shared { carrier, window, runtime, batching: Mutex::default() };
+        Self { shared: Arc::new(shared), jobs: Arc::default() }
     }
 
     /// What it sends with.
     pub fn carrier(&self) -> &C {
-        &self.0.carrier
+        &self.shared.carrier
     }
 
     /// Queues a request that places a claim. It is never sent once the claim is not [wanted](Claim::is_wanted), or
@@ -171,7 +172,7 @@ impl<C: Carrier> Batcher<C> {
     /// or the releases of a flood of calls that gave up would crowd out the acquires.
     pub fn has_sent(&self, claim: &Claim) -> bool {
         // Waits for a batch that is being put together, which may have seen the claim while it was still wanted.
-        let _queue = self.0.queue.lock();
+        let _batching = self.shared.batching.lock();
         claim.was_batched.load(Relaxed)
     }
 
@@ -180,18 +181,14 @@ impl<C: Carrier> Batcher<C> {
         purpose: Purpose,
         request: C::Request,
     ) -> impl Future<Output = Result<C::Reply>> + Send + use<C> {
-        let shared = &self.0;
+        let runtime = &self.shared.runtime;
+        let jobs = self.jobs.get_or_init(|| {
+            let (jobs, arrivals) = mpsc::unbounded_channel();
+            runtime.spawn(self.shared.clone().work(arrivals));
+            jobs
+        });
         let (reply, answer) = oneshot::channel();
-        let had_worker = {
-            let mut queue = shared.queue.lock();
-            queue.jobs.push_back(Job { request, purpose, queued_at: shared.runtime.now(), reply });
-            std::mem::replace(&mut queue.has_worker, true)
-        };
-        if had_worker {
-            shared.arrived.notify_one();
-        } else {
-            shared.runtime.spawn(shared.clone().work());
-        }
+        let _ = jobs.send(Job { request, purpose, queued_at: runtime.now(), reply });
         answer.map(|answer| {
             answer.unwrap_or_else(|_| Err(Error::unavailable("the request could not be sent in time")))
         })
@@ -199,44 +196,44 @@ impl<C: Carrier> Batcher<C> {
 }
 
 impl<C: Carrier> Shared<C> {
-    /// The worker. It ends when nothing waits and nothing is under way.
-    async fn work(self: Arc<Self>) {
+    /// The worker. It ends once the batcher has been dropped, and its last job is done.
+    async fn work(self: Arc<Self>, mut arrivals: mpsc::UnboundedReceiver<Job<C>>) {
+        let mut waiting = VecDeque::new();
         let mut under_way = FuturesUnordered::new();
         let mut load = Load { batches: 0, jobs: 0, last_sent: Moment::START, left_some: false };
         loop {
-            let send_at = {
-                let mut queue = self.queue.lock();
-                if queue.jobs.is_empty() && under_way.is_empty() {
-                    // This frees the queue's memory too, as a backend may have many idle batchers.
-                    *queue = Queue { jobs: VecDeque::new(), has_worker: false };
-                    return;
-                }
-                match self.next(&queue.jobs, &load) {
-                    Next::Now => {
-                        let batch = self.take_batch(&mut queue.jobs);
-                        load.left_some = !queue.jobs.is_empty();
-                        if !batch.is_empty() {
-                            load.batches += 1;
-                            load.jobs += batch.len();
-                            load.last_sent = self.runtime.now();
-                            // Boxed, as the set would copy it several times over.
-                            under_way.push(Box::pin(self.carry(batch)));
-                        }
-                        continue;
+            while let Ok(job) = arrivals.try_recv() {
+                waiting.push_back(job);
+            }
+            let send_at = match self.next(&waiting, &load) {
+                Next::Now => {
+                    let batch = self.take_batch(&mut waiting);
+                    load.left_some = !waiting.is_empty();
+                    if !batch.is_empty() {
+                        load.batches += 1;
+                        load.jobs += batch.len();
+                        load.last_sent = self.runtime.now();
+                        // Boxed, as the set would copy it several times over.
+                        under_way.push(Box::pin(self.carry(batch)));
                     }
-                    Next::At(moment) => Some(moment),
-                    Next::Later => None,
+                    continue;
                 }
+                Next::At(moment) => Some(moment),
+                Next::Later => None,
             };
+            if waiting.is_empty() {
+                waiting.shrink_to(IDLE_CAPACITY);
+            }
             tokio::select! {
                 biased;
                 Some((size, again)) = under_way.next() => {
                     load.batches -= 1;
                     load.jobs -= size;
-                    self.put_back(again);
+                    self.put_back(again, &mut waiting);
                 }
-                () = self.arrived.notified() => {}
-                () = self.runtime.sleep_until(send_at) => {}
+                Some(job) = arrivals.recv() => waiting.push_back(job),
+                () = self.runtime.sleep_until(send_at), if send_at.is_some() => {}
+                else => return,
             }
         }
     }
@@ -271,7 +268,8 @@ impl<C: Carrier> Shared<C> {
 
     /// Takes the oldest jobs that can go together, and drops those on the way that are no longer wanted.
     fn take_batch(&self, waiting: &mut VecDeque<Job<C>>) -> Vec<Job<C>> {
-        let mut batch = Vec::new();
+        let _batching = self.batching.lock();
+        let mut batch = Vec::with_capacity(waiting.len().min(self.window.batch));
         let mut passed_over = Vec::new();
         let mut weight = 0;
         while let Some(job) = waiting.pop_front() {
@@ -307,10 +305,10 @@ impl<C: Carrier> Shared<C> {
         (size, carried.unwrap_or_default())
     }
 
-    fn put_back(&self, jobs: Vec<Job<C>>) {
+    fn put_back(&self, jobs: Vec<Job<C>>, waiting: &mut VecDeque<Job<C>>) {
         for job in jobs.into_iter().rev() {
             if self.runtime.now() - job.queued_at < self.window.patience {
-                self.queue.lock().jobs.push_front(job);
+                waiting.push_front(job);
             }
         }
     }
@@ -318,13 +316,13 @@ impl<C: Carrier> Shared<C> {
 
 impl<C: Carrier> Clone for Batcher<C> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self { shared: self.shared.clone(), jobs: self.jobs.clone() }
     }
 }
 
 impl<C: Carrier> fmt::Debug for Batcher<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Batcher").field("window", &self.0.window).finish_non_exhaustive()
+        f.debug_struct("Batcher").field("window", &self.shared.window).finish_non_exhaustive()
     }
 }
 
