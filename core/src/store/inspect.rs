@@ -124,13 +124,26 @@ impl Store {
         enough: usize,
         wanted: impl Fn(&ClaimInfo) -> bool,
     ) -> Result<Found> {
+        self.search_briefly(prefix, enough, u32::MAX, wanted).await
+    }
+
+    /// The same, but it also stops after so many pages in a row that have no claim.
+    pub(crate) async fn search_briefly(
+        self: &Arc<Self>,
+        prefix: &str,
+        enough: usize,
+        most_empty_pages: u32,
+        wanted: impl Fn(&ClaimInfo) -> bool,
+    ) -> Result<Found> {
         let mut found = Found { claims: Vec::new(), strays: Vec::new(), next: None };
+        let mut empty_pages = 0;
         loop {
             let page = self.scan(page_under(prefix, found.next)).await?;
+            empty_pages = if page.claims.is_empty() { empty_pages + 1 } else { 0 };
             found.claims.extend(page.claims.into_iter().filter(&wanted));
             found.strays.extend(page.strays);
             found.next = page.next;
-            if found.next.is_none() || found.claims.len() >= enough {
+            if found.next.is_none() || found.claims.len() >= enough || empty_pages == most_empty_pages {
                 return Ok(found);
             }
         }

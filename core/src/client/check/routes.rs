@@ -7,7 +7,7 @@ use crate::backend::{Finding, Severity};
 use crate::ledger::{Entry, Ledger, Role, State};
 use crate::route::Route;
 use crate::route::moving::{opening, source_role};
-use crate::store::{SCRATCH, Store, page_under};
+use crate::store::{SCRATCH, Store};
 use crate::{ClaimInfo, Result};
 
 /// After so many pages in a row without a claim, a listing is walking keys of others, which `check` must not wait for.
@@ -172,25 +172,12 @@ impl Check<'_> {
                 && !claim.name.contains(SCRATCH)
                 && (id.is_none() || claim.moving.as_deref() != id)
         };
-        let mut cursor = None;
-        let mut empty_pages = 0;
-        let trouble = loop {
-            let page = match store.scan(page_under(&scope.prefix, cursor)).await {
-                Ok(page) => page,
-                Err(error) => break error.to_string(),
-            };
-            empty_pages = if page.claims.is_empty() { empty_pages + 1 } else { 0 };
-            let found = page.claims.into_iter().find(wanted);
-            if found.is_some() || page.next.is_none() {
-                return found;
+        let trouble = match store.search_briefly(&scope.prefix, 1, MOST_EMPTY_PAGES, wanted).await {
+            Ok(found) if found.claims.is_empty() && found.next.is_some() => {
+                format!("store {:?} has too many other keys; `leasehold list` walks them all", store.name)
             }
-            if empty_pages == MOST_EMPTY_PAGES {
-                break format!(
-                    "store {:?} has too many other keys; `leasehold list` walks them all",
-                    store.name
-                );
-            }
-            cursor = page.next;
+            Ok(found) => return found.claims.into_iter().next(),
+            Err(error) => error.to_string(),
         };
         self.say(Severity::Unknown, format!("its claims could not be listed: {trouble}"));
         None
