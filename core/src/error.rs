@@ -214,6 +214,10 @@ impl Error {
         Self::new(ErrorKind::Busy, format_args!("lock {name:?} is busy"))
     }
 
+    pub(crate) fn no_answer_within(limit: Duration) -> Self {
+        Self::unavailable(format_args!("no answer within {limit:?}"))
+    }
+
     pub(crate) fn overloaded() -> Self {
         Self::new(
             ErrorKind::Overloaded,

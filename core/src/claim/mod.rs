@@ -170,9 +170,11 @@ impl Claim {
         self.advance(event).1
     }
 
+    /// The same, with its life after that event.
+    ///
     /// The clock is read under the lock, so no renewal can slip in between a reader that saw the deadline pass and
     /// the latch. The effects come after it.
-    fn advance(&self, event: Event) -> (Life, Option<Order>) {
+    pub(crate) fn advance(&self, event: Event) -> (Life, Option<Order>) {
         let (life, effects) = {
             let mut life = self.life.lock();
             let effects = life.step(event, self.runtime().now());

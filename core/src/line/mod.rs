@@ -60,9 +60,16 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
         &mut self,
         event: Event<C, K>,
         now: Moment,
-        new_claim: impl FnMut(&C) -> K,
+        mut new_claim: impl FnMut(&C) -> K,
     ) -> Effects<C, K> {
         let mut effects = Effects::new();
+        let event = match event {
+            Event::Join(call) if self.is_idle() => {
+                self.send_claim(call, &mut new_claim, &mut effects);
+                return effects;
+            }
+            event => event,
+        };
         let had_queued_claim = self.has_queued_claim();
         let joined = if let Event::Join(call) = &event { Some(call.number()) } else { None };
 
@@ -239,13 +246,17 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
         {
             let call = call.clone();
             self.back.remove(call.number());
-            // The store may have lost its data and begun to count anew, so that the old sequence means another claim.
-            self.vacated = None;
-            let claim = new_claim(&call);
-            let progress = Progress::Sent { last_try: self.back.last_try() };
-            self.front.entries.push_back(Entry { call: call.clone(), claim: claim.clone(), progress });
-            effects.push(Effect::Place(call, claim));
+            self.send_claim(call, &mut new_claim, effects);
         }
+    }
+
+    fn send_claim(&mut self, call: C, new_claim: impl FnOnce(&C) -> K, effects: &mut Effects<C, K>) {
+        // The store may have lost its data and begun to count anew, so that the old sequence means another claim.
+        self.vacated = None;
+        let claim = new_claim(&call);
+        let progress = Progress::Sent { last_try: self.back.last_try() };
+        self.front.entries.push_back(Entry { call: call.clone(), claim: claim.clone(), progress });
+        effects.push(Effect::Place(call, claim));
     }
 
     /// Readers that are granted at once keep no other client from its turn, so the window does not bind them.

@@ -25,7 +25,7 @@ use crate::ledger::Role;
 use crate::name::Names;
 use crate::route::{Route, Routes};
 use crate::runtime::{Moment, Runtime};
-use crate::store::{Call, Deferral, Store, Turn, WaitLimit};
+use crate::store::{Call, Deferral, Store, Taker, Turn, WaitLimit};
 use crate::{Error, Result};
 
 /// The least time that a caller has to collect a grant, however near its wait limit that came.
@@ -228,7 +228,7 @@ impl LockCall {
             was_deferred: self.was_deferred.load(Relaxed),
             requests_left: route.requests(names_left),
             label: self.terms.label.clone(),
-            taker: foldhash::fast::FixedState::default().hash_one((name, &self.caller)),
+            taker: Taker::MIN | foldhash::fast::FixedState::default().hash_one((name, &self.caller)),
             metrics: route.metrics.clone(),
         };
         let mut grant = tokio::select! {

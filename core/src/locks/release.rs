@@ -3,13 +3,15 @@
 use std::pin::pin;
 
 use futures_util::FutureExt;
-use futures_util::future::{FusedFuture, join_all};
+use futures_util::future::join_all;
+use smallvec::SmallVec;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use crate::claim::first_lost;
 use crate::route::HeldClaims;
 use crate::runtime::{Moment, Runtime};
-use crate::store::HeldClaim;
+use crate::store::{HeldClaim, LeavingClaim};
 use crate::{Error, Result};
 
 /// The claims of a hold that has ended.
@@ -19,9 +21,17 @@ pub(super) struct Release {
     pub(super) not_before: Option<Moment>,
 }
 
+type LeavingClaims = SmallVec<[LeavingClaim; 1]>;
+
+/// A release on the client's thread.
+enum Begun {
+    Leaving(LeavingClaims),
+    KeptUntil(Moment, HeldClaims),
+}
+
 impl Release {
     pub(super) fn post(self, runtime: &Runtime) {
-        runtime.post_task(move || self.begin().map(drop));
+        runtime.post_task(move || self.begin().finish().map(drop));
     }
 
     /// The answer is whether the stores still had all the claims. It is an error at `answer_by`, and the release goes on.
@@ -31,14 +41,18 @@ impl Release {
         answer_by: Moment,
     ) -> impl Future<Output = Result<bool>> + Send + use<> {
         let (reply, replied) = oneshot::channel();
-        let timer = runtime.clone();
+        let clock = runtime.clone();
         runtime.post_task(move || {
-            let release = self.begin().fuse();
+            let begun = self.begin();
+            let limit = answer_by - clock.now();
             async move {
-                let mut release = pin!(release);
-                let _ = reply.send(timer.timeout(answer_by - timer.now(), &mut release).await);
-                if !release.is_terminated() {
-                    let _ = release.await;
+                let mut release = pin!(begun.finish());
+                match timeout(limit, &mut release).await {
+                    Ok(answer) => drop(reply.send(answer)),
+                    Err(_) => {
+                        let _ = reply.send(Err(Error::no_answer_within(limit)));
+                        let _ = release.await;
+                    }
                 }
             }
         });
@@ -46,26 +60,45 @@ impl Release {
     }
 
     /// Without a minimum hold, the lines are told before this returns.
-    fn begin(self) -> impl Future<Output = Result<bool>> + Send {
-        let Some((held, not_before)) = self.held.first().zip(self.not_before) else {
-            return release_all(self.held).left_future();
-        };
-        let runtime = held.store.runtime.clone();
-        let later = async move {
-            let claims: Vec<_> = self.held.iter().map(|held| &held.claim).collect();
-            runtime.within(not_before - runtime.now(), first_lost(claims).map(drop)).await;
-            release_all(self.held).await
-        };
-        later.boxed().right_future()
+    fn begin(self) -> Begun {
+        match self.not_before {
+            Some(not_before) => Begun::KeptUntil(not_before, self.held),
+            None => Begun::Leaving(let_go(self.held)),
+        }
     }
 }
 
-/// Of the answers, a claim that was gone is the most telling, then an error.
-fn release_all(held: HeldClaims) -> impl Future<Output = Result<bool>> + Send {
-    join_all(held.into_iter().map(HeldClaim::release)).map(|answers| {
-        if answers.iter().any(|answer| matches!(answer, Ok(false))) {
-            return Ok(false);
+impl Begun {
+    async fn finish(self) -> Result<bool> {
+        let mut leaving = match self {
+            Self::Leaving(leaving) => leaving,
+            Self::KeptUntil(not_before, held) => Box::pin(keep_until(not_before, held)).await,
+        };
+        if leaving.len() == 1 {
+            leaving.remove(0).release().await
+        } else {
+            Box::pin(release_all(leaving)).await
         }
-        answers.into_iter().find(Result::is_err).unwrap_or(Ok(true))
-    })
+    }
+}
+
+fn let_go(held: HeldClaims) -> LeavingClaims {
+    held.into_iter().filter_map(HeldClaim::let_go).collect()
+}
+
+async fn keep_until(not_before: Moment, held: HeldClaims) -> LeavingClaims {
+    if let Some(HeldClaim { store, .. }) = held.first() {
+        let claims: Vec<_> = held.iter().map(|held| &held.claim).collect();
+        store.runtime.within(not_before - store.runtime.now(), first_lost(claims).map(drop)).await;
+    }
+    let_go(held)
+}
+
+/// Of the answers, a claim that was gone is the most telling, then an error.
+async fn release_all(leaving: LeavingClaims) -> Result<bool> {
+    let answers = join_all(leaving.into_iter().map(LeavingClaim::release)).await;
+    if answers.iter().any(|answer| matches!(answer, Ok(false))) {
+        return Ok(false);
+    }
+    answers.into_iter().find(Result::is_err).unwrap_or(Ok(true))
 }

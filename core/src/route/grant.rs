@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use smallvec::SmallVec;
 
@@ -44,24 +45,27 @@ impl Grant {
 
     /// Gives it up, so that a call which fails leaves nothing for the next to run into.
     pub(crate) async fn release(self) {
-        let release = |held: HeldClaim| held.store.runtime.clone().detach(held.release());
-        join_all(self.held.into_iter().map(release)).await;
+        let release = |held: HeldClaim| {
+            let runtime = held.store.runtime.clone();
+            held.let_go().map(|leaving| runtime.detach(leaving.release()))
+        };
+        join_all(self.held.into_iter().filter_map(release)).await;
     }
 }
 
 impl Route {
     /// `call.role` is [`Role::Resident`], which a move replaces. The call must be answered by its `deadline`, if it has one.
-    pub(crate) async fn grant(&self, call: Call, deadline: Option<Moment>) -> Result<Grant> {
+    pub(crate) fn grant(&self, call: Call, deadline: Option<Moment>) -> impl Future<Output = Result<Grant>> {
         match &self.also {
-            Some(other) => Box::pin(self.grant_also(call, other, deadline)).await,
-            None => self.grant_own(call).await,
+            Some(other) => Box::pin(self.grant_also(call, other, deadline)).left_future(),
+            None => self.grant_own(call).right_future(),
         }
     }
 
-    async fn grant_own(&self, call: Call) -> Result<Grant> {
+    fn grant_own(&self, call: Call) -> impl Future<Output = Result<Grant>> {
         match &self.from {
-            Some(old) => Box::pin(self.grant_moving(call, old)).await,
-            None => only(&self.store, call).await,
+            Some(old) => Box::pin(self.grant_moving(call, old)).left_future(),
+            None => only(&self.store, call).right_future(),
         }
     }
 
@@ -160,7 +164,9 @@ impl Route {
     }
 }
 
-async fn only(store: &Arc<Store>, call: Call) -> Result<Grant> {
-    let held = store.acquire(call).await?;
-    Ok(Grant { token: held.token()?, held: [held].into() })
+fn only(store: &Arc<Store>, call: Call) -> impl Future<Output = Result<Grant>> {
+    store.acquire(call).map(|held| {
+        let held = held?;
+        Ok(Grant { token: held.token()?, held: [held].into() })
+    })
 }

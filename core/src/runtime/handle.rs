@@ -148,7 +148,7 @@ impl Runtime {
         tokio::select! {
             biased;
             result = request => result,
-            () = async { self.sleep(limit).await } => Err(Error::unavailable(format_args!("no answer within {limit:?}"))),
+            () = async { self.sleep(limit).await } => Err(Error::no_answer_within(limit)),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::timeout::Overdue;
 use super::waiter::Waiter;
 use super::{Call, Event, HeldClaim, Store, WaitLimit};
 use crate::health::Health;
@@ -12,14 +13,24 @@ impl Store {
     /// Returns a claim that is granted. Every other way out, a cancellation too, takes the claim back.
     ///
     /// Poll it on the client's thread only.
-    pub(crate) async fn acquire(self: &Arc<Self>, call: Call) -> Result<HeldClaim> {
-        let waiter = Arc::new(Waiter::new(call, self.calls.fetch_add(1, Relaxed) + 1, self.runtime.now()));
+    pub(crate) fn acquire(self: &Arc<Self>, call: Call) -> impl Future<Output = Result<HeldClaim>> {
+        let number = self.calls.fetch_add(1, Relaxed) + 1;
+        self.wait_within_limit(Arc::new(Waiter::new(call, number, self.runtime.now())))
+    }
+
+    async fn wait_within_limit(self: &Arc<Self>, waiter: Arc<Waiter>) -> Result<HeldClaim> {
         let call = &waiter.call;
         let mut leave = LeaveOnDrop { store: self, waiter: &waiter, is_in_line: true };
         let result = tokio::select! {
             biased;
             result = self.wait_for_grant(&waiter) => result.inspect_err(|error| self.note_failure(&call.name, error)),
-            () = self.time_is_up(&waiter) => Err(self.timeout_error(&call.name, call.wait, call.began, waiter.arrived, call.was_deferred)),
+            () = self.time_is_up(&waiter) => Err(self.timeout_error(Overdue {
+                name: &call.name,
+                wait: call.wait,
+                began: call.began,
+                arrived: waiter.arrived,
+                was_deferred: call.was_deferred,
+            })),
         };
         leave.is_in_line = result.is_err();
         result.map_err(|error| error.in_store(&self.name))

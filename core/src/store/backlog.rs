@@ -1,8 +1,9 @@
 //! The calls that have not begun: at most one for each name, with its place in the scheduler's queue and its deadline.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -12,10 +13,20 @@ use crate::backend::kit::shrink;
 use crate::runtime::Moment;
 use crate::scheduler::{Place, Priority};
 
-/// A call that is to wait.
-pub(super) struct Deferred {
-    pub(super) began: Moment,
-    pub(super) deadline: Moment,
+/// What a store must know of a call to defer it.
+pub(crate) struct Deferral {
+    /// Of its first lock.
+    pub(crate) name: Arc<str>,
+    pub(crate) began: Moment,
+    pub(crate) deadline: Moment,
+    /// How many requests in a row it will make.
+    pub(crate) requests: u32,
+}
+
+/// A call in the backlog.
+pub(super) struct Entry {
+    pub(super) call: Deferral,
+    /// Whose permit it waits for.
     pub(super) partition: Arc<Partition>,
     pub(super) resume: Resume,
 }
@@ -32,45 +43,46 @@ pub(super) struct Backlog {
 
 #[derive(Default)]
 struct State {
-    calls: HashMap<Arc<str>, (Deferred, Place)>,
+    entries: HashMap<Arc<str>, (Entry, Place)>,
     deadlines: BTreeSet<(Moment, Arc<str>)>,
     is_closed: bool,
 }
 
 impl Backlog {
     /// Has a call wait for its turn, which should come by `due`. It begins at once if a permit is free after all.
-    pub(super) fn push(self: &Arc<Self>, name: Arc<str>, call: Deferred, priority: Priority, due: Moment) {
+    pub(super) fn push(self: &Arc<Self>, entry: Entry, due: Moment) {
+        let Deferral { ref name, began, deadline, requests } = entry.call;
         let begin = {
             let backlog = self.clone();
             let name = name.clone();
             move |turn: Turn| match backlog.remove(&name) {
-                Some(call) => (call.resume)(Ok(Some(turn))),
+                Some(entry) => (entry.resume)(Ok(Some(turn))),
                 None => turn.pass_on(),
             }
         };
+        let priority = Priority::Call { began, requests_left: requests };
         let mut state = self.state.lock();
-        let place = if state.is_closed { None } else { call.partition.enqueue_call(priority, due, begin) };
+        let place = if state.is_closed { None } else { entry.partition.enqueue_call(priority, due, begin) };
         let Some(place) = place else {
             drop(state);
-            return (call.resume)(Ok(None));
+            return (entry.resume)(Ok(None));
         };
-        if state.deadlines.first().is_none_or(|(first, _)| call.deadline < *first) {
+        if state.deadlines.first().is_none_or(|(first, _)| deadline < *first) {
             self.is_due_sooner.notify_one();
         }
-        state.deadlines.insert((call.deadline, name.clone()));
-        state.calls.insert(name, (call, place));
+        state.deadlines.insert((deadline, name.clone()));
+        state.entries.insert(name.clone(), (entry, place));
     }
 
-    pub(super) fn remove(&self, name: &Arc<str>) -> Option<Deferred> {
+    pub(super) fn remove(&self, name: &str) -> Option<Entry> {
         self.state.lock().remove(name)
     }
 
-    /// Takes out a call whose deadline has come, with its name.
-    pub(super) fn pop_overdue(&self, now: Moment) -> Option<(Arc<str>, Deferred)> {
+    /// Takes out a call whose deadline has come.
+    pub(super) fn pop_overdue(&self, now: Moment) -> Option<Entry> {
         let mut state = self.state.lock();
         let (_, name) = state.deadlines.first().filter(|(deadline, _)| *deadline <= now)?.clone();
-        let call = state.remove(&name)?;
-        Some((name, call))
+        state.remove(&name)
     }
 
     pub(super) fn first_deadline(&self) -> Option<Moment> {
@@ -80,19 +92,19 @@ impl Backlog {
     /// Drops its calls, and takes no more.
     pub(super) fn close(&self) {
         let closed = State { is_closed: true, ..State::default() };
-        let State { calls, .. } = std::mem::replace(&mut *self.state.lock(), closed);
-        for (call, place) in calls.values() {
-            call.partition.cancel(*place);
+        let State { entries, .. } = std::mem::replace(&mut *self.state.lock(), closed);
+        for (entry, place) in entries.values() {
+            entry.partition.cancel(*place);
         }
     }
 }
 
 impl State {
-    fn remove(&mut self, name: &Arc<str>) -> Option<Deferred> {
-        let (call, place) = self.calls.remove(name)?;
-        self.deadlines.remove(&(call.deadline, name.clone()));
-        shrink(&mut self.calls);
-        call.partition.cancel(place);
-        Some(call)
+    fn remove(&mut self, name: &str) -> Option<Entry> {
+        let (name, (entry, place)) = self.entries.remove_entry(name)?;
+        self.deadlines.remove(&(entry.call.deadline, name));
+        shrink(&mut self.entries);
+        entry.partition.cancel(place);
+        Some(entry)
     }
 }

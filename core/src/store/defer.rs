@@ -10,25 +10,14 @@ use std::time::Duration;
 
 use tokio::task::coop::consume_budget;
 
-use super::backlog::{Backlog, Deferred, Resume};
+use super::backlog::{Backlog, Deferral, Entry, Resume};
+use super::timeout::Overdue;
 use super::{Store, WaitLimit};
 use crate::health::{Breaker, Health};
-use crate::runtime::Moment;
-use crate::scheduler::Priority;
 
 /// A call should begin with this much more time than its requests take, or a quarter of its wait if that is less.
 /// Otherwise the calls of a flood all begin at their last moment, and any stall makes them fail halfway.
 const SLACK: Duration = Duration::from_millis(100);
-
-/// What a store must know of a call to defer it.
-pub(crate) struct Deferral {
-    /// Of its first lock.
-    pub(crate) name: Arc<str>,
-    pub(crate) began: Moment,
-    pub(crate) deadline: Moment,
-    /// How many requests in a row it will make.
-    pub(crate) requests: u32,
-}
 
 impl Store {
     pub(super) fn start_backlog(self: &Arc<Self>) {
@@ -49,18 +38,16 @@ impl Store {
 
     /// Has a call wait for its turn. No other call for the name may be deferred.
     pub(crate) fn defer(&self, call: Deferral, resume: Resume) {
-        let Deferral { name, began, deadline, requests } = call;
-        let partition = self.dispatcher.partition(&name).clone();
-        let priority = Priority::Call { began, requests_left: requests };
-        let wait = deadline - began;
-        let due = began + (wait - SLACK.min(wait / 4));
-        self.backlog.push(name, Deferred { began, deadline, partition, resume }, priority, due);
+        let partition = self.dispatcher.partition(&call.name).clone();
+        let wait = call.deadline - call.began;
+        let due = call.began + (wait - SLACK.min(wait / 4));
+        self.backlog.push(Entry { call, partition, resume }, due);
     }
 
     /// Begins the name's deferred call out of turn. Returns whether there was one.
     pub(crate) fn begin_deferred(&self, name: &Arc<str>) -> bool {
-        let Some(call) = self.backlog.remove(name) else { return false };
-        (call.resume)(Ok(None));
+        let Some(entry) = self.backlog.remove(name) else { return false };
+        (entry.resume)(Ok(None));
         true
     }
 }
@@ -69,10 +56,15 @@ impl Store {
 async fn keep_deadlines(store: Weak<Store>, backlog: CloseOnDrop) {
     let backlog = &backlog.0;
     while let Some(store) = store.upgrade() {
-        if let Some((name, call)) = backlog.pop_overdue(store.runtime.now()) {
-            let error =
-                store.timeout_error(&name, WaitLimit::Until(call.deadline), call.began, call.began, true);
-            (call.resume)(Err(error.in_store(&store.name)));
+        if let Some(Entry { call, resume, .. }) = backlog.pop_overdue(store.runtime.now()) {
+            let error = store.timeout_error(Overdue {
+                name: &call.name,
+                wait: WaitLimit::Until(call.deadline),
+                began: call.began,
+                arrived: call.began,
+                was_deferred: true,
+            });
+            resume(Err(error.in_store(&store.name)));
             // Thousands may be due at once, and the requests that are under way must not wait for them all.
             consume_budget().await;
             continue;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use futures_util::FutureExt;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::partition::Partition;
@@ -47,9 +48,9 @@ pub(crate) struct Dispatcher {
 }
 
 /// A backend that panics must not take a renewal, or another call's answer, with it.
-pub(super) async fn catch_panic<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
-    let ended = AssertUnwindSafe(call).catch_unwind().await;
-    ended.unwrap_or_else(|_| Err(Error::unavailable("its backend panicked")))
+pub(super) fn catch_panic<T>(call: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+    let caught = AssertUnwindSafe(call).catch_unwind();
+    caught.map(|ended| ended.unwrap_or_else(|_| Err(Error::unavailable("its backend panicked"))))
 }
 
 impl Dispatcher {
@@ -124,9 +125,10 @@ impl Dispatcher {
         (before, after)
     }
 
-    /// Bounds a call whose backend fails to. It leaves room to connect, log in and send.
+    /// Bounds a call whose backend fails to. It leaves room to connect, log in and send. Poll it on the client's thread.
     pub(super) async fn bounded<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        self.runtime.timeout(self.policy.request_timeout.saturating_mul(3), catch_panic(call)).await
+        let limit = self.policy.request_timeout.saturating_mul(3);
+        timeout(limit, catch_panic(call)).await.unwrap_or_else(|_| Err(Error::no_answer_within(limit)))
     }
 
     /// Makes one call that has no name, at once. Poll it on the client's thread, and to its end: cut short, it could

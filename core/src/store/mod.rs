@@ -8,7 +8,7 @@
 //! | `defer`, `backlog` | The calls that wait to begin, under overload |
 //! | `acquire`, `waiter`, `timeout` | A call's time in its line |
 //! | `place` | Gets one claim into the store, and waits for its turn there |
-//! | `held_claim` | A granted claim, and its release |
+//! | `held_claim`, `leaving_claim` | A granted claim, and the release of any |
 //! | `watchdog`, `renewal_schedule` | Renewals |
 //! | `namespace` | The namespace's record, and the pause after a loss of data |
 //! | `dispatcher`, `partition`, `retries`, `breaker` | How the backend is called |
@@ -22,6 +22,7 @@ mod defer;
 mod dispatcher;
 mod held_claim;
 mod inspect;
+mod leaving_claim;
 mod marks;
 mod namespace;
 mod partition;
@@ -34,18 +35,18 @@ mod timeout;
 mod waiter;
 mod watchdog;
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use backlog::Backlog;
-pub(crate) use defer::Deferral;
+pub(crate) use backlog::Deferral;
 use dispatcher::Dispatcher;
 pub(crate) use dispatcher::Topic;
 pub(crate) use held_claim::HeldClaim;
 pub use inspect::ClaimInfo;
 pub(crate) use inspect::page_under;
+pub(crate) use leaving_claim::LeavingClaim;
 pub use marks::Mark;
 pub(crate) use marks::MarkEntry;
 pub(crate) use namespace::Known;
@@ -60,7 +61,7 @@ use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use waiter::Waiter;
-pub(crate) use waiter::{Call, WaitLimit};
+pub(crate) use waiter::{Call, Taker, WaitLimit};
 
 use crate::backend::LockBackend;
 use crate::backend::kit::shrink;
@@ -101,11 +102,11 @@ pub(crate) struct Store {
 
 struct State {
     /// A name has a line only while that is not idle.
-    lines: HashMap<Arc<str>, Line<Arc<Waiter>, Arc<Claim>>>,
+    lines: foldhash::HashMap<Arc<str>, Line<Arc<Waiter>, Arc<Claim>>>,
     /// The claims that the store may have, with their token of `held` or `leaving`.
     claims: foldhash::HashMap<ClaimId, (Arc<Claim>, Option<TaskTrackerToken>)>,
-    /// The [taker](Call::taker) of each claim that is held.
-    takers: foldhash::HashSet<u64>,
+    /// The taker of each claim that is held.
+    takers: foldhash::HashSet<Taker>,
     last_id: ClaimId,
     renewals: RenewalSchedule,
 }
@@ -144,7 +145,7 @@ impl Store {
             guarantees.permits = false;
         }
         let state = State {
-            lines: HashMap::new(),
+            lines: foldhash::HashMap::default(),
             claims: foldhash::HashMap::default(),
             takers: foldhash::HashSet::default(),
             last_id: ClaimId::random(),

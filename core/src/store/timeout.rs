@@ -7,22 +7,25 @@ use crate::Error;
 use crate::health::Health;
 use crate::runtime::Moment;
 
+/// A call whose time is up.
+pub(super) struct Overdue<'a> {
+    pub(super) name: &'a Arc<str>,
+    pub(super) wait: WaitLimit,
+    pub(super) began: Moment,
+    /// When it came to this store.
+    pub(super) arrived: Moment,
+    pub(super) was_deferred: bool,
+}
+
 impl Store {
     /// Whether the call may have had to wait for a permit here.
     pub(crate) fn has_held_up(&self, call: &Call) -> bool {
         call.was_deferred || self.dispatcher.partition(&call.name).was_full_since(call.began)
     }
 
-    /// Why the time was not enough for a call that `arrived` at this store. Only a store that is silent or failing
-    /// counts towards the breaker.
-    pub(super) fn timeout_error(
-        &self,
-        name: &Arc<str>,
-        wait: WaitLimit,
-        began: Moment,
-        arrived: Moment,
-        was_deferred: bool,
-    ) -> Error {
+    /// Why the time was not enough for a call. Only a store that is silent or failing counts towards the breaker.
+    pub(super) fn timeout_error(&self, call: Overdue<'_>) -> Error {
+        let Overdue { name, wait, began, arrived, was_deferred } = call;
         if let Some(pause) = self.namespace.pause() {
             return pause;
         }
@@ -38,9 +41,7 @@ impl Store {
             Some(failure) => failure,
             None if was_held => return Error::busy(name),
             None if stood_behind_others => return Error::overloaded(),
-            None if wait == WaitLimit::Try => {
-                Error::unavailable(format_args!("no answer within {:?}", self.policy.request_timeout))
-            }
+            None if wait == WaitLimit::Try => Error::no_answer_within(self.policy.request_timeout),
             None => Error::unavailable("no answer within the wait limit"),
         };
         if !store_answers {

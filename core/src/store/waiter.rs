@@ -1,5 +1,6 @@
 //! One call for a lock in one store, as it stands in its name's line.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -27,6 +28,9 @@ impl WaitLimit {
     }
 }
 
+/// A hash of a name and of the task that called for it, to notice a task that waits for itself.
+pub(crate) type Taker = NonZeroU64;
+
 /// What a call wants of a store.
 #[derive(Clone)]
 pub(crate) struct Call {
@@ -42,8 +46,7 @@ pub(crate) struct Call {
     /// How many requests that call has yet to make in a row, if no lock is busy.
     pub(crate) requests_left: u32,
     pub(crate) label: Option<Arc<str>>,
-    /// A hash of the name and of the task that called, to notice a task that waits for itself.
-    pub(crate) taker: u64,
+    pub(crate) taker: Taker,
     pub(crate) metrics: Arc<RouteMetrics>,
 }
 
