@@ -14,7 +14,7 @@ impl Queues {
         let runtime = &self.servers.runtime;
         let mailbox = &self.claims.mailbox;
         let shard = self.servers.layout.shard(claim.name());
-        self.claims.enter(claim, runtime.now());
+        self.claims.enter(claim);
         let acquire = || self.run(claim.name(), claim.id(), Verb::Acquire { claim: claim.clone(), version });
         let mut outcome = acquire().await?;
         // Boxed, because its state would weigh on every acquire.
@@ -23,7 +23,7 @@ impl Queues {
         {
             outcome = acquire().await?;
         }
-        self.keyspace.sweeper.start_if_due(shard..shard + 1);
+        self.keyspace.sweeper.start_if_due(shard..shard + 1, outcome.sent);
         match outcome.answer {
             Answer::Present(sequence) => {
                 self.claims.placed(claim, sequence, outcome.sent);

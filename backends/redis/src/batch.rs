@@ -96,33 +96,35 @@ impl Runner {
                 return Err(error);
             }
         };
+        let facts = reply.connection.facts();
         if let (Rules::Queue(witness), Some(first)) = (&self.rules, actions.first())
             && with_record
             && effect(actions).is_binding()
         {
-            witness.observe(first.shard, reply.connection.facts(), reply.sent);
+            witness.observe(first.shard, &facts, reply.sent);
         }
-        reply.connection.refresh_facts_after(self.pool.servers.ttl, self.pool.servers.request_timeout);
+        if facts.are_older_than(self.pool.servers.ttl, reply.sent) {
+            reply.connection.refresh_facts(self.pool.servers.request_timeout);
+        }
         if reply.repeated {
             self.listener.reply_lost();
         }
 
-        let parts = reply.value.as_sequence().and_then(|values| values.split_at_checked(actions.len()));
-        let (answers, wake_ups) = parts.ok_or_else(|| unexpected("too few answers"))?;
+        let (mut outcomes, wake_ups) = read_reply(actions, &reply)?;
         let unpublished = self.deliver(wake_ups);
         if !unpublished.is_empty() {
             // Awaited, because a process may end as soon as its release is answered.
             Box::pin(self.pool.publish(unpublished)).await;
         }
-        let mut is_safe = Ok(());
-        if reply.connection.facts().evicts_any_key().is_some() && self.pool.servers.prevents_loss() {
-            is_safe = Box::pin(self.refuse_eviction(&reply.connection)).await;
+        if facts.evicts_any_key().is_some()
+            && self.pool.servers.prevents_loss()
+            && let Err(refusal) = Box::pin(self.refuse_eviction(&reply.connection)).await
+        {
+            for (_, outcome) in actions.iter().zip(&mut outcomes).filter(|(action, _)| action.places()) {
+                *outcome = Err(refusal.clone());
+            }
         }
-        let judge = |(action, answer): (&&Action, &Value)| match &is_safe {
-            Err(refusal) if action.places() => Err(refusal.clone()),
-            _ => outcome(action, answer, &reply),
-        };
-        Ok(Some(actions.iter().zip(answers).map(judge).collect()))
+        Ok(Some(outcomes))
     }
 
     /// Fails if the server may evict a key that has no expiry. It is asked again, as its settings may have changed.
@@ -137,19 +139,19 @@ impl Runner {
         let servers = &self.pool.servers;
         let shard = actions.first().map_or(0, |action| action.shard);
         let (script, abstention) = match &self.rules {
-            Rules::Queue(_) => (&*QUEUE, String::new()),
-            Rules::Redlock(abstention) => (&*REDLOCK, abstention.terms()),
+            Rules::Queue(_) => (&*QUEUE, None),
+            Rules::Redlock(abstention) => (&*REDLOCK, Some(abstention.terms())),
         };
         let mut call = script.call(actions.len() + usize::from(with_record));
         for action in actions {
             call.arg(&action.key);
         }
         call.arg(with_record.then(|| servers.layout.record(shard)));
-        call.arg(actions.len()).arg(servers.ttl_in_milliseconds());
-        call.arg(&servers.layout.channels).arg(&servers.layout.address).arg(abstention);
+        call.arg(servers.ttl_in_milliseconds()).arg(&servers.layout.address);
         for action in actions {
             action.write(&mut call);
         }
+        call.arg(abstention);
         Request::script(shard, script, call).with(effect(actions))
     }
 
@@ -176,6 +178,24 @@ fn effect(actions: &[&Action]) -> Effect {
     } else {
         Effect::None
     }
+}
+
+/// The outcome of each action, and the wake-ups. `batch.lua` describes the two forms of the reply.
+fn read_reply<'a>(actions: &[&Action], reply: &'a Reply) -> Result<(Vec<Result<Outcome>>, &'a [Value])> {
+    if let Value::Int(last) = reply.value
+        && actions.iter().all(|action| action.is_release() || action.places())
+    {
+        let read = |(index, action): (usize, &&Action)| {
+            let later_actions = (actions.len() - 1 - index) as i64;
+            let answer = if action.is_release() { 1 } else { last.saturating_sub(later_actions) };
+            outcome(action, &Value::Int(answer), reply)
+        };
+        return Ok((actions.iter().enumerate().map(read).collect(), &[]));
+    }
+    let parts = reply.value.as_sequence().and_then(|values| values.split_at_checked(actions.len()));
+    let (answers, wake_ups) = parts.ok_or_else(|| unexpected("too few answers"))?;
+    let outcomes = actions.iter().zip(answers).map(|(action, answer)| outcome(action, answer, reply));
+    Ok((outcomes.collect(), wake_ups))
 }
 
 fn outcome(action: &Action, value: &Value, reply: &Reply) -> Result<Outcome> {

@@ -19,7 +19,7 @@ pub(crate) struct Claims {
 pub(crate) struct Entry {
     claim: Arc<Claim>,
     /// When the last acknowledged acquire or renewal was sent.
-    confirmed: Moment,
+    confirmed: Option<Moment>,
     /// The store has said that the next grant which it publishes must be confirmed.
     must_ask: bool,
 }
@@ -30,18 +30,17 @@ impl Claims {
     }
 
     /// Call it before the acquire is sent, so that no grant is missed.
-    pub(crate) fn enter(&self, claim: &Arc<Claim>, now: Moment) {
-        self.mailbox.open(claim.id(), Entry { claim: claim.clone(), confirmed: now, must_ask: false });
+    pub(crate) fn enter(&self, claim: &Arc<Claim>) {
+        self.mailbox.open(claim.id(), Entry { claim: claim.clone(), confirmed: None, must_ask: false });
     }
 
     pub(crate) fn placed(&self, claim: &Claim, sequence: u64, sent: Moment) {
         self.mailbox.placed(claim.id(), sequence);
-        self.mailbox.with(claim.id(), |entry| entry.confirmed = sent);
-        claim.confirm(sent, self.ttl);
+        self.confirm(claim, sent);
     }
 
     fn confirm(&self, claim: &Claim, sent: Moment) {
-        self.mailbox.with(claim.id(), |entry| entry.confirmed = entry.confirmed.max(sent));
+        self.mailbox.with(claim.id(), |entry| entry.confirmed = entry.confirmed.max(Some(sent)));
         claim.confirm(sent, self.ttl);
     }
 
@@ -67,7 +66,8 @@ impl Claims {
 
     /// Whether a grant that was published can be taken without a request. It does not extend the lease.
     pub(crate) fn can_take_grant(&self, id: ClaimId, now: Moment) -> bool {
-        self.mailbox.with(id, |entry| !entry.must_ask && now - entry.confirmed < self.ttl / 2) == Some(true)
+        let confirmed = self.mailbox.with(id, |entry| entry.confirmed.filter(|_| !entry.must_ask)).flatten();
+        confirmed.is_some_and(|confirmed| now - confirmed < self.ttl / 2)
     }
 
     /// Tells a claim of its eviction, if it is this client's.

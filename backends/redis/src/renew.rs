@@ -32,7 +32,7 @@ pub(crate) async fn extend(
 impl Queues {
     pub(crate) async fn renew_all(&self, claims: &[Arc<Claim>], timeout: Duration) -> Result<()> {
         let layout = &self.servers.layout;
-        self.keyspace.sweeper.start_if_due(0..layout.shards());
+        self.keyspace.sweeper.start_if_due(0..layout.shards(), self.servers.runtime.now());
         let mut shards = vec![Vec::new(); layout.shards()];
         for claim in claims {
             shards[layout.shard(claim.name())].push(claim.clone());

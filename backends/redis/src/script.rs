@@ -22,8 +22,10 @@ macro_rules! lua {
     ($($file:literal),+) => { concat!($(include_str!(concat!("scripts/", $file, ".lua"))),+) };
 }
 
-script!(QUEUE = lua!("lone_releases", "call", "batch", "lone_acquires", "keep", "claim", "queue"));
-script!(REDLOCK = "local answers = {}\n", lua!("call", "batch", "keep", "claim", "redlock"));
+script!(
+    QUEUE = lua!("batch", "lone_releases", "call", "sequence", "lone_acquires", "keep", "claim", "queue")
+);
+script!(REDLOCK = "local answers = {}\n", lua!("batch", "call", "sequence", "keep", "claim", "redlock"));
 script!(INSPECT = lua!("call", "inspect"));
 script!(MARK = lua!("call", "keep", "mark"));
 script!(READ_INDEX = lua!("call", "read_index"));

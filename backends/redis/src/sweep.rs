@@ -29,9 +29,8 @@ impl Sweeper {
 
     /// Sweeps those of the shards that are due, in the background. Returns whether any was. No lock depends on a
     /// sweep, so a failure is left to the next.
-    pub(crate) fn start_if_due(&self, shards: Range<Shard>) -> bool {
+    pub(crate) fn start_if_due(&self, shards: Range<Shard>, now: Moment) -> bool {
         let servers = &self.pool.servers;
-        let now = servers.runtime.now();
         // Short of a TTL, so that one more sweep falls into the renewals that follow a client's last claim.
         let interval = servers.ttl - servers.ttl / 4;
         let mut began = self.began.lock();

@@ -34,7 +34,7 @@ impl Witness {
     }
 
     /// Call it before a reply is used.
-    pub(crate) fn observe(&self, shard: Shard, facts: Arc<Facts>, sent: Moment) {
+    pub(crate) fn observe(&self, shard: Shard, facts: &Arc<Facts>, sent: Moment) {
         let mut state = self.state.lock();
         let Some(reviewed) = state.reviewed.get(shard).filter(|_| facts.identity.is_some()) else { return };
         if *reviewed == facts.identity {

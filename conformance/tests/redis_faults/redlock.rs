@@ -101,16 +101,17 @@ async fn a_hold_survives_one_empty_restart_after_another_and_two_at_once_are_a_l
 async fn act(scene: &Scene, verb: &str, arguments: &[&str]) -> i64 {
     const SCRIPT: &str = concat!(
         "local answers = {}\n",
-        include_str!("../../../backends/redis/src/scripts/call.lua"),
         include_str!("../../../backends/redis/src/scripts/batch.lua"),
+        include_str!("../../../backends/redis/src/scripts/call.lua"),
+        include_str!("../../../backends/redis/src/scripts/sequence.lua"),
         include_str!("../../../backends/redis/src/scripts/keep.lua"),
         include_str!("../../../backends/redis/src/scripts/claim.lua"),
         include_str!("../../../backends/redis/src/scripts/redlock.lua")
     );
     let mut call = redis::cmd("EVAL");
-    call.arg(SCRIPT).arg(&["2", "job", "record", "1", "60000", "wake:", "a.1", "0", verb, &"1".repeat(32)]);
+    call.arg(SCRIPT).arg(&["2", "job", "record", "60000", "a.1", verb, &"1".repeat(32)]);
     let mut connection = scene.redis.member(0).redis().await.unwrap();
-    call.arg(arguments).query_async::<(i64,)>(&mut connection).await.unwrap().0
+    call.arg(arguments).arg("0").query_async::<(i64,)>(&mut connection).await.unwrap().0
 }
 
 #[tokio::test]

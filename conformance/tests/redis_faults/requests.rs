@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use leasehold::Locks;
+use leasehold::{Guard, Locks};
 use leasehold_testbed::{Topology, eventually};
 use tokio::runtime::Builder;
 
@@ -46,6 +46,36 @@ async fn concurrent_calls_and_renewals_share_requests() {
     until_renewed(&guards[0]).await;
     let requests = scripts_run(&scene).await - before;
     assert!(requests < 200, "{requests} requests");
+}
+
+#[tokio::test]
+async fn each_call_in_a_shared_request_gets_its_own_answer() {
+    const ROUNDS: usize = 10;
+    const CALLS: usize = 20;
+    let scene = Scene::single().await;
+    let (locks, other) = (scene.client(LONG).await, scene.client(LONG).await);
+    warm_up(&locks).await;
+    let _busy = other.lock("busy").await.unwrap();
+    let mut held = Vec::new();
+    let mut requests = 0;
+    for round in 0..ROUNDS {
+        let mut names: Vec<_> = (0..CALLS).map(|index| format!("job/{round}/{index}")).collect();
+        // The script has an early exit for free locks, and leaves that halfway for one that is busy.
+        if round % 2 == 1 {
+            names[CALLS / 2] = "busy".into();
+        }
+        let before = scripts_run(&scene).await;
+        let releases = try_join_all(held.drain(..).map(Guard::release));
+        let tries = try_join_all(names.iter().map(|name| locks.try_lock(name)));
+        let (_, guards) = tokio::try_join!(releases, tries).unwrap();
+        requests += scripts_run(&scene).await - before;
+        for (name, guard) in names.iter().zip(guards) {
+            let stored = other.inspect(name).await.unwrap()[0].token;
+            assert_eq!(guard.as_ref().map(Guard::token), (name != "busy").then_some(stored), "{name}");
+            held.extend(guard);
+        }
+    }
+    assert!(requests < (ROUNDS * CALLS) as u64, "{requests} requests");
 }
 
 #[tokio::test]

@@ -33,6 +33,11 @@ pub(crate) struct Facts {
 }
 
 impl Facts {
+    /// False for a server that does not tell them.
+    pub(crate) fn are_older_than(&self, age: Duration, now: Moment) -> bool {
+        self.identity.is_some() && now - self.read >= age
+    }
+
     /// Those of a server that tells nothing.
     pub(super) fn unknown(read: Moment) -> Self {
         Self { read, identity: None, uptime: Duration::ZERO, eviction: None, has_log: false }

@@ -2,16 +2,16 @@
 //!
 //! Acquires, renewals and releases share that connection, so keeping a lock needs nothing that taking it did not.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use futures_util::future::join_all;
 use leasehold_core::backend::kit::Reconnecting;
 use leasehold_core::backend::{Endpoint, Moment};
 use leasehold_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
-use redis::{FromRedisValue, ServerError, Value};
+use redis::{FromRedisValue, Pipeline, ServerError, Value};
 
 use super::cluster::redirection;
 use super::listener::Listener;
@@ -100,9 +100,9 @@ impl Pool {
     /// Ends a subscription by `SSUBSCRIBE`, unless it has ended with its connection.
     pub(crate) async fn leave_sharded_channel(&self, channel: &str) {
         let limit = self.servers.request_timeout;
-        if let Ok(target) = self.servers.locate(Some(slot_of(channel)), limit).await
-            && let Ok(connection) =
-                self.connection(&target, Lane::Main, self.servers.runtime.now() + limit).await
+        let deadline = self.servers.runtime.now() + limit;
+        if let Ok(target) = self.servers.locate(Some(slot_of(channel)), deadline).await
+            && let Ok(connection) = self.connection(&target, Lane::Main, deadline).await
         {
             connection.leave_sharded_channel(channel, limit).await;
         }
@@ -116,16 +116,12 @@ impl Pool {
     /// The same. After a failure, `may_have_run` is false if the request never reached its server.
     pub(crate) async fn send_noting(
         &self,
-        mut request: Request,
+        request: Request,
         timeout: Duration,
         may_have_run: &mut bool,
     ) -> Result<Option<Reply>> {
         let servers = &*self.servers;
         let deadline = servers.runtime.now() + timeout;
-        if request.effect.is_binding() && servers.min_replicas > 0 {
-            // `WAIT` counts only the writes of its own connection, so it goes in the same pipeline.
-            request.commands.cmd("WAIT").arg(servers.min_replicas).arg((timeout / 2).as_millis().max(1));
-        }
         let mut journey = Journey::default();
         for _ in 0..MAX_SENDINGS {
             *may_have_run = journey.repeated;
@@ -134,18 +130,24 @@ impl Pool {
             };
 
             *may_have_run = true;
-            let asking = journey.importer.is_some();
-            let amended =
-                (asking || journey.with_source).then(|| request.amended(asking, journey.with_source));
             let sent = servers.runtime.now();
             let sentinels = servers.voting_sentinels().filter(|_| request.effect.is_binding());
             if let Some(sentinels) = sentinels {
                 sentinels.ask_unless_named(&connection.server, sent);
             }
-            let replies =
-                connection.send(amended.as_ref().unwrap_or(&request.commands), deadline - sent).await;
-            let mut replies = match replies {
-                Ok(replies) => replies.into_iter().skip(asking.into()),
+            let replies = match self.pipeline(&request, &journey, timeout) {
+                None => connection.send(&request.command, deadline - sent).await.map(|value| (value, None)),
+                Some(commands) => {
+                    let replies =
+                        Box::pin(connection.send_all(&commands, commands.len(), deadline - sent)).await;
+                    replies.map(|replies| {
+                        let mut replies = replies.into_iter().skip(journey.importer.is_some().into());
+                        (replies.next().unwrap_or(Value::Nil), replies.next())
+                    })
+                }
+            };
+            let (value, acknowledged) = match replies {
+                Ok(replies) => replies,
                 Err(failure) => {
                     self.leave(&connection);
                     if failure == Failure::Silent || failure == Failure::Broken && journey.repeated {
@@ -156,7 +158,6 @@ impl Pool {
                 }
             };
 
-            let value = replies.next().unwrap_or(Value::Nil);
             if is_unfit(&value) {
                 self.leave(&connection);
             }
@@ -168,7 +169,7 @@ impl Pool {
                     self.follow(error, &connection.server, &request, &mut journey)?
                 }
                 _ => {
-                    let mut counts = check_replicas(&connection.server, replies.next(), servers.min_replicas);
+                    let mut counts = check_replicas(&connection.server, acknowledged, servers.min_replicas);
                     let mut sent = sent;
                     if let Some(sentinels) = sentinels {
                         match sentinels.named(&connection.server, sent, deadline).await {
@@ -181,6 +182,21 @@ impl Pool {
             }
         }
         Err(Error::unavailable("the servers keep redirecting the request, or hanging up"))
+    }
+
+    /// What is sent in place of the request's command, if that cannot go alone and as it is.
+    fn pipeline(&self, request: &Request, journey: &Journey, timeout: Duration) -> Option<Pipeline> {
+        let replicas = self.servers.min_replicas;
+        let waits = request.effect.is_binding() && replicas > 0;
+        let asking = journey.importer.is_some();
+        (waits || asking || journey.with_source).then(|| {
+            let mut commands = request.amended(asking, journey.with_source);
+            if waits {
+                // `WAIT` counts only the writes of its own connection, so it goes in the same pipeline.
+                commands.cmd("WAIT").arg(replicas).arg((timeout / 2).as_millis().max(1));
+            }
+            commands
+        })
     }
 
     /// The cluster slot that decides where a request goes, if one does.
@@ -199,13 +215,13 @@ impl Pool {
         let servers = &*self.servers;
         let slot = self.slot(request);
         let mut target = match journey.importer.clone().or_else(|| request.server.clone()) {
-            None => servers.locate(slot, deadline - servers.runtime.now()).await?,
+            None => servers.locate(slot, deadline).await?,
             given => given,
         };
         if target.is_none() {
             // Connecting surveys the cluster. If that did not show the owner, this node will name it.
             let any = self.connection(&None, Lane::Main, deadline).await?;
-            target = servers.locate(slot, Duration::ZERO).await?.or_else(|| Some(any.server.clone()));
+            target = servers.locate(slot, deadline).await?.or_else(|| Some(any.server.clone()));
         }
         let lane = match request.effect {
             Effect::Renewing => Lane::Renewals,
@@ -278,7 +294,10 @@ impl Pool {
             });
             entry.clone()
         };
-        match (reconnecting.get(deadline - runtime.now()).await, target) {
+        if let Some(connection) = reconnecting.current() {
+            return Ok(Arc::clone(&connection));
+        }
+        match (Box::pin(reconnecting.get(deadline - runtime.now())).await, target) {
             (Ok(connection), _) => Ok(Arc::clone(&connection)),
             (Err(error), _) if runtime.now() < deadline => Err(error),
             (Err(_), Some(server)) => Err(Failure::Silent.error(server)),

@@ -32,7 +32,7 @@ impl Redial {
 
     async fn answers(&self, connection: &Connection) -> bool {
         let limit = self.servers.request_timeout;
-        if connection.has_facts_older_than(FACTS_LAST) {
+        if connection.facts().are_older_than(FACTS_LAST, self.servers.runtime.now()) {
             connection.read_facts(limit).await.is_ok()
         } else {
             connection.ask_one(redis::cmd("PING"), limit).await.is_ok()

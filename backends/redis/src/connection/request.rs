@@ -31,23 +31,21 @@ impl Effect {
 }
 
 /// A command on the keys of one shard. It must be safe to repeat.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Request {
     pub(super) shard: Shard,
     /// The cluster slot, if it is not the shard's.
     pub(super) slot: Option<u16>,
     /// The server to ask, whatever the shard.
     pub(super) server: Option<Arc<Endpoint>>,
-    pub(super) commands: Pipeline,
+    pub(super) command: Cmd,
     pub(super) script: Option<&'static Script>,
     pub(super) effect: Effect,
 }
 
 impl Request {
     pub(crate) fn command(shard: Shard, command: Cmd) -> Self {
-        let mut request = Self { shard, ..Self::default() };
-        request.commands.add_command(command);
-        request
+        Self { shard, slot: None, server: None, command, script: None, effect: Effect::None }
     }
 
     /// A command for one given server.
@@ -71,7 +69,7 @@ impl Request {
 
     /// The first argument of a plain command.
     pub(super) fn key(&self) -> String {
-        match self.commands.cmd_iter().next().and_then(|command| command.args_iter().nth(1)) {
+        match self.command.args_iter().nth(1) {
             Some(redis::Arg::Simple(key)) => String::from_utf8_lossy(key).into_owned(),
             _ => String::new(),
         }
@@ -83,14 +81,10 @@ impl Request {
         if asking {
             commands.cmd("ASKING");
         }
-        for (index, command) in self.commands.cmd_iter().enumerate() {
-            match self.script {
-                Some(script) if with_source && index == 0 => {
-                    commands.add_command(script.with_source(command))
-                }
-                _ => commands.add_command(command.clone()),
-            };
-        }
+        commands.add_command(match self.script {
+            Some(script) if with_source => script.with_source(&self.command),
+            _ => self.command.clone(),
+        });
         commands
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leasehold_core::backend::kit::{Address, Endpoints};
-use leasehold_core::backend::{AfterDataLoss, Endpoint, Runtime, Settings, Signals};
+use leasehold_core::backend::{AfterDataLoss, Endpoint, Moment, Runtime, Settings, Signals};
 use leasehold_core::{Error, Result};
 use parking_lot::Mutex;
 use redis::Value;
@@ -123,10 +123,10 @@ impl Servers {
     }
 
     /// The server to ask about a cluster slot, or about no key in particular.
-    pub(super) async fn locate(&self, slot: Option<u16>, limit: Duration) -> Result<Target> {
+    pub(super) async fn locate(&self, slot: Option<u16>, deadline: Moment) -> Result<Target> {
         match &self.locator {
             Locator::Fixed(server) => Ok(server.clone()),
-            Locator::Sentinel(sentinels) => sentinels.primary(limit).await.map(Some),
+            Locator::Sentinel(sentinels) => sentinels.primary(deadline - self.runtime.now()).await.map(Some),
             Locator::Cluster(cluster) => Ok(slot.and_then(|slot| cluster.owner(slot))),
         }
     }

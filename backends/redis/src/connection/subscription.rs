@@ -103,7 +103,7 @@ impl Shared {
     /// On a cluster any node will do, as a message reaches them all.
     async fn listen(&self) -> Result<Infallible> {
         let servers = &self.pool.servers;
-        let target = servers.locate(None, servers.request_timeout).await?;
+        let target = servers.locate(None, servers.runtime.now() + servers.request_timeout).await?;
         let subscriber = servers.subscribe(&target).await.inspect_err(|_| servers.leave(&target))?;
         let address = subscriber.address.clone();
         self.listener.missed();

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use leasehold_core::backend::kit::Address;
 use leasehold_core::backend::{Endpoint, Moment, Runtime, Signals};
 use leasehold_core::{Error, Result};
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{
-    AsyncConnectionConfig, FromRedisValue, Pipeline, ProtocolVersion, PushInfo, PushKind,
-    RedisConnectionInfo, Value,
+    AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, ProtocolVersion, PushInfo, PushKind,
+    RedisConnectionInfo, RedisResult, Value,
 };
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::dial::{IDLE_LIMIT, Stream};
@@ -134,30 +134,38 @@ impl Connection {
         }
     }
 
-    /// The reply to each command.
-    pub(super) async fn send(&self, commands: &Pipeline, limit: Duration) -> Result<Vec<Value>, Failure> {
-        self.exchange(commands, commands.len(), limit).await
+    /// The reply to a command, which may be a refusal.
+    pub(super) async fn send(&self, command: &Cmd, limit: Duration) -> Result<Value, Failure> {
+        self.exchange(pin!(self.commands.clone().send_packed_command(command)), limit).await
     }
 
-    async fn exchange(
+    /// The first so many replies to the commands.
+    pub(super) async fn send_all(
         &self,
         commands: &Pipeline,
         replies: usize,
         limit: Duration,
     ) -> Result<Vec<Value>, Failure> {
+        self.exchange(pin!(self.commands.clone().send_packed_commands(commands, 0, replies)), limit).await
+    }
+
+    async fn exchange<T>(
+        &self,
+        request: impl Future<Output = RedisResult<T>>,
+        limit: Duration,
+    ) -> Result<T, Failure> {
         if self.driver.is_finished() {
             return Err(Failure::Unsent);
         }
-        let mut connection = self.commands.clone();
-        let answer = pin!(connection.send_packed_commands(commands, 0, replies));
-        let answer = self.runtime.timeout(limit, answer.map(Ok)).await.map_err(|_| Failure::Silent)?;
+        let answer = timeout(limit, request).await.map_err(|_| Failure::Silent)?;
         *self.last_answer.lock() = self.runtime.now();
         answer.map_err(|_| Failure::Broken)
     }
 
     /// Sends plain commands, and reads their replies as a tuple.
     pub(crate) async fn ask<T: FromRedisValue>(&self, commands: &Pipeline, limit: Duration) -> Result<T> {
-        let replies = self.send(commands, limit).await.map_err(|failure| failure.error(&self.server))?;
+        let replies = self.send_all(commands, commands.len(), limit).await;
+        let replies = replies.map_err(|failure| failure.error(&self.server))?;
         match replies.iter().find(|reply| matches!(reply, Value::ServerError(_))) {
             Some(Value::ServerError(error)) => Err(from_server(&self.server, error)),
             _ => decode(Value::Array(replies)),
@@ -165,16 +173,15 @@ impl Connection {
     }
 
     /// Sends one command, whose refusal is an answer too.
-    pub(super) async fn ask_one(&self, command: redis::Cmd, limit: Duration) -> Result<Value> {
-        let replies = self.send(redis::pipe().add_command(command), limit).await;
-        Ok(replies.map_err(|failure| failure.error(&self.server))?.pop().unwrap_or(Value::Nil))
+    pub(super) async fn ask_one(&self, command: Cmd, limit: Duration) -> Result<Value> {
+        self.send(&command, limit).await.map_err(|failure| failure.error(&self.server))
     }
 
     /// redis-rs drops the reply to `SUNSUBSCRIBE`, so this waits for that of a `PING` behind it. After any other reply,
     /// replies no longer match their requests.
     pub(super) async fn leave_sharded_channel(&self, channel: &str, limit: Duration) {
         let replies =
-            self.exchange(redis::pipe().cmd("SUNSUBSCRIBE").arg(channel).cmd("PING"), 1, limit).await;
+            self.send_all(redis::pipe().cmd("SUNSUBSCRIBE").arg(channel).cmd("PING"), 1, limit).await;
         if !matches!(replies.as_deref(), Ok([Value::SimpleString(_)])) {
             self.abandon();
         }
@@ -185,15 +192,9 @@ impl Connection {
         self.facts.lock().clone()
     }
 
-    /// False for a server that does not tell them.
-    pub(super) fn has_facts_older_than(&self, age: Duration) -> bool {
-        let facts = self.facts.lock();
-        facts.identity.is_some() && self.runtime.now() - facts.read >= age
-    }
-
-    /// Has the facts read in the background once they have this age, as a server's settings can change.
-    pub(crate) fn refresh_facts_after(self: &Arc<Self>, age: Duration, limit: Duration) {
-        if self.has_facts_older_than(age) && !self.is_refreshing.swap(true, Ordering::Relaxed) {
+    /// Has the facts read again in the background, as a server's settings can change.
+    pub(crate) fn refresh_facts(self: &Arc<Self>, limit: Duration) {
+        if !self.is_refreshing.swap(true, Ordering::Relaxed) {
             let connection = self.clone();
             self.runtime.spawn(async move {
                 let _ = connection.read_facts(limit).await;

@@ -38,7 +38,8 @@ impl Redlock {
     /// Sweeps the nodes if that is due, and gives the record to any that lacks it. Its abstention begins only then, and
     /// should be over by the time that it is needed.
     pub(super) fn start_upkeep_if_due(&self) {
-        let swept = self.nodes.iter().filter(|node| node.sweeper.start_if_due(0..1)).count();
+        let swept =
+            self.nodes.iter().filter(|node| node.sweeper.start_if_due(0..1, self.runtime.now())).count();
         if swept == 0 {
             return;
         }

@@ -1,49 +1,14 @@
--- Runs a batch of actions, each on one claim. It follows call.lua and a table `answers`, which has those of any
--- leading releases that are done. claim.lua follows it, and then queue.lua or redlock.lua with the actions.
+-- Begins a script that runs a batch of actions, each on one claim. They are described in queue.lua and redlock.lua.
 --
--- KEYS    the lock of each action; then the shard's record, which is left out only while the cluster slot moves
--- ARGV    the number of actions, the TTL in milliseconds, the prefix of wake-up channels, the caller's address, the
---         terms of abstention that redlock.lua describes; then for each action its verb, its claim's id, and its
---         further arguments
+-- KEYS    the lock of each action; then the shard's record, which a single action lacks while its cluster slot moves
+-- ARGV    the TTL in milliseconds and the caller's address; then for each action its verb, its claim's id, and its
+--         further arguments; then on Redlock the terms of abstention
 -- Result  the answer of each action, which may be an error; then the wake-ups that are left to the caller: a message
---         that is meant for it, or {channel, message} to publish
+--         that is meant for it, or {channel, message} to publish. A batch that takes an early exit returns only the
+--         answer of its last action: its releases have all found their claims, and its acquires have consecutive sequences
 
-local count, address = tonumber(ARGV[1]), ARGV[4]
+local count, address = #KEYS > 1 and #KEYS - 1 or 1, ARGV[2]
 local record = KEYS[count + 1]
 -- How many actions are done, and where the arguments of the next begin.
-local done, at = #answers, 6 + 2 * #answers
-
--- Lua would round a large number to 14 digits. '%.0f' is slow, and '%d' has only 32 bits on some servers.
-local function digits(number)
-  if number < 1e9 then
-    return tostring(number)
-  end
-  local low = number % 1e9
-  return string.format('%d%09d', (number - low) / 1e9, low)
-end
-
-local time = call('TIME')
-local microseconds = time[1] * 1e6 + time[2]
-local now = math.floor(microseconds / 1000)
--- Rounded up, so that a lease is never shorter than its TTL.
-local expiry = now + ARGV[2] + 1
-local expiry_text = digits(expiry)
-
-local version, sequence
-
--- Raises the record's counter to `step` above both itself and `floor`. Returns the record's version, and the greater
--- of those two. Earlier releases raise the counter and keep no index, so `indexed` follows it only until one has.
-local function raise_counter(floor, step)
-  local fields = call('HMGET', record, 'version', 'sequence', 'indexed')
-  local last = math.max(counter(record, fields[2]), floor)
-  local raised = digits(last + step)
-  call('HSET', record, 'sequence', raised, 'indexed', fields[2] == fields[3] and raised or '')
-  return fields[1], last
-end
-
--- Reads the record's version, and sets aside a sequence for each action. The clock keeps sequences rising when
--- the record was lost. This is also the write that WAIT counts for a repeated acquire.
-local function reserve()
-  version, sequence = raise_counter(microseconds, count)
-end
+local done, at = 0, 3
 

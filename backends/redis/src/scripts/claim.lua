@@ -1,4 +1,5 @@
--- What the actions of queue.lua and redlock.lua share. It follows batch.lua.
+-- What the actions of queue.lua and redlock.lua share. It follows sequence.lua, and a table `answers` with those
+-- of the actions that are done.
 
 local ABSENT, STALE = 0, -1
 local wake_ups = 0
@@ -11,7 +12,7 @@ local horizon = record and now or 0
 -- the right, and that must not leave an action half done.
 local function wake(receiver, message)
   if receiver ~= address then
-    local channel = ARGV[3] .. string.match(receiver, '^[^.]*')
+    local channel = string.match(KEYS[1], '^[^:]*') .. ':wake:' .. string.match(receiver, '^[^.]*')
     if type(redis.pcall('PUBLISH', channel, message)) == 'number' then
       return
     end

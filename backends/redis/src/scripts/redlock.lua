@@ -25,8 +25,8 @@ local actions = {}
 
 local node = redis.pcall('HMGET', record, 'joined', 'noeviction')
 local abstention = 0
-if tonumber(node[1]) and not string.find(ARGV[5] .. ' ', ' ' .. node[1] .. ' ', 1, true) then
-  local length = tonumber(string.match(ARGV[5], '^%d+'))
+if tonumber(node[1]) and not string.find(ARGV[#ARGV] .. ' ', ' ' .. node[1] .. ' ', 1, true) then
+  local length = tonumber(string.match(ARGV[#ARGV], '^%d+'))
   abstention = length > 0 and node[1] + length - now or 0
 end
 
