@@ -34,7 +34,7 @@ pub(crate) struct Layout {
     /// What the keys of each hash tag start with.
     tagged: Vec<String>,
     records: Vec<String>,
-    /// What every wake-up channel starts with.
+    /// What every wake-up channel starts with. `claim.lua` makes the same from a key.
     pub(crate) channels: String,
     /// What this client's claims carry, for their wake-up. It is the end of its channel.
     pub(crate) address: String,

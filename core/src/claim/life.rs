@@ -59,15 +59,15 @@ pub(crate) enum Stage {
     Gone,
 }
 
-/// What an acquire that has ended may have left in the store.
+/// Whether the store has the claim, after an acquire has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Trace {
+pub(crate) enum Stored {
     /// The store may have the claim.
-    Possible,
+    Maybe,
     /// This acquire left nothing, though an earlier one may have.
-    NoneNew,
+    AsBefore,
     /// The store does not have the claim, because it was taken out again.
-    None,
+    No,
 }
 
 /// What can happen to a claim. An event that does not fit the claim's stage changes nothing.
@@ -78,7 +78,7 @@ pub(crate) enum Event {
     /// The driver is ready to send an acquire.
     Send,
     /// The acquire has ended, with an answer or without.
-    Answered(Trace),
+    Answered(Stored),
     /// The store has acknowledged this lease.
     Confirmed(Lease),
     /// The claim is granted, and work is to run under it.
@@ -157,7 +157,7 @@ impl Life {
     }
 
     /// Whether work may be running under it, lost or not.
-    pub(crate) fn is_held(&self) -> bool {
+    pub(crate) fn may_have_work(&self) -> bool {
         self.stage == Stage::Held
     }
 
@@ -190,12 +190,12 @@ impl Life {
                 self.stage = Sending;
                 return Some(Order::Acquire);
             }
-            (Event::Answered(trace), Sending) => {
-                self.note_trace(trace);
+            (Event::Answered(stored), Sending) => {
+                self.note_stored(stored);
                 self.stage = Wanted;
             }
-            (Event::Answered(trace), Abandoned) => {
-                self.note_trace(trace);
+            (Event::Answered(stored), Abandoned) => {
+                self.note_stored(stored);
                 return Some(self.leave());
             }
             (Event::Confirmed(lease), _) => self.extend_lease(lease),
@@ -230,11 +230,11 @@ impl Life {
         }
     }
 
-    fn note_trace(&mut self, trace: Trace) {
-        match trace {
-            Trace::Possible => self.may_be_stored = true,
-            Trace::NoneNew => {}
-            Trace::None => self.may_be_stored = false,
+    fn note_stored(&mut self, stored: Stored) {
+        match stored {
+            Stored::Maybe => self.may_be_stored = true,
+            Stored::AsBefore => {}
+            Stored::No => self.may_be_stored = false,
         }
     }
 

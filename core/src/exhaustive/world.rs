@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::store::{Answer, Entry, Queue, TTL, Verb};
 use crate::claim::Limit;
-use crate::claim::life::{self, Lease, Life, Order, Stage, Trace};
+use crate::claim::life::{self, Lease, Life, Order, Stage, Stored};
 use crate::line::{Adjacent, Call, Effect, Event, Line};
 use crate::runtime::Moment;
 
@@ -181,7 +181,7 @@ impl World {
                 let was_first = self.calls[..number]
                     .iter()
                     .all(|it| it.0.client != caller.client || it.1 != Progress::InLine);
-                self.tell(caller, Event::Leave(caller.number()));
+                self.tell(caller, Event::GaveUp(caller.number()));
                 if was_first
                     && self.claims == before
                     && before.iter().any(|claim| claim.terms == caller && !claim.life.is_settled())
@@ -272,7 +272,7 @@ impl World {
             return self.released(message.claim, false);
         }
         self.claims[message.claim].unsent = true;
-        self.obey(message.claim, life::Event::Answered(Trace::Possible));
+        self.obey(message.claim, life::Event::Answered(Stored::Maybe));
     }
 
     fn receive(&mut self, Message { claim, verb, sent, .. }: Message, answer: Answer) {
@@ -294,7 +294,7 @@ impl World {
                 sequence.map(|_| self.step(claim, confirmed));
                 self.obey(
                     claim,
-                    life::Event::Answered(if sequence.is_some() { Trace::Possible } else { Trace::NoneNew }),
+                    life::Event::Answered(if sequence.is_some() { Stored::Maybe } else { Stored::AsBefore }),
                 );
             }
         }
@@ -316,14 +316,14 @@ impl World {
             self.send(claim, Verb::Release);
         }
         if is_first {
-            self.tell(self.claims[claim].terms, Event::Left);
+            self.tell(self.claims[claim].terms, Event::ReleaseTried);
         }
     }
 
     fn obey(&mut self, claim: usize, event: life::Event) {
         match self.step(claim, event) {
             Some(Order::Release) => self.send(claim, Verb::Release),
-            Some(Order::Forget) => self.tell(self.claims[claim].terms, Event::Left),
+            Some(Order::Forget) => self.tell(self.claims[claim].terms, Event::ReleaseTried),
             _ => {}
         }
     }
@@ -334,7 +334,9 @@ impl World {
             self.send(claim, Verb::Release);
             self.tell(
                 terms,
-                Event::Vacate(sequence.filter(|_| over && terms.limit == Limit::EXCLUSIVE).map(u64::from)),
+                Event::ReleaseBegan(
+                    sequence.filter(|_| over && terms.limit == Limit::EXCLUSIVE).map(u64::from),
+                ),
             );
         }
         order
@@ -368,12 +370,12 @@ impl World {
     fn withdraw(&mut self, claim: usize) {
         let Claim { terms, sequence, life, .. } = self.claims[claim];
         if self.flaw == Some(Flaw::ReleaseDoesNotWait) && life.stage() == Stage::Sending {
-            self.step(claim, life::Event::Answered(Trace::Possible));
+            self.step(claim, life::Event::Answered(Stored::Maybe));
         }
         self.obey(claim, life::Event::Leave);
         if self.flaw == Some(Flaw::CancelledClaimsClear) {
-            self.tell(terms, Event::Vacate(sequence.map(u64::from)));
-            self.tell(terms, Event::Left);
+            self.tell(terms, Event::ReleaseBegan(sequence.map(u64::from)));
+            self.tell(terms, Event::ReleaseTried);
         }
     }
 

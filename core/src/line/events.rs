@@ -21,7 +21,7 @@ pub(crate) enum Event<C, K> {
     /// A call asks for the lock.
     Join(C),
     /// The call with this number has given up.
-    Leave(u64),
+    GaveUp(u64),
     /// The store has granted the claim.
     Granted(K),
     /// The store has put the claim in its queue, where it must wait.
@@ -34,9 +34,9 @@ pub(crate) enum Event<C, K> {
     Failed(K),
     /// A claim that was granted is being released. Its sequence is given if it is exclusive and its work is over, which
     /// lets the line hand the lock over to the claim directly behind it.
-    Vacate(Option<u64>),
+    ReleaseBegan(Option<u64>),
     /// A claim that was withdrawn or vacated has had its first attempt at a release, or needs none.
-    Left,
+    ReleaseTried,
     /// The client is closing, so every call fails.
     Close,
 }
@@ -53,7 +53,7 @@ pub(crate) struct Adjacent {
 pub(crate) enum Effect<C, K> {
     /// Send the claim, on this call's terms.
     Place(C, K),
-    /// Take the claim out of the store, and then report [`Event::Left`].
+    /// Take the claim out of the store, and then report [`Event::ReleaseTried`].
     Withdraw(K),
     /// The call has to wait. This may be said more than once.
     Wait(C),

@@ -29,7 +29,7 @@ pub(crate) struct Line<C, K> {
     window: usize,
     front: Front<C, K>,
     back: Back<C>,
-    /// How many of the line's claims are being released, and have not been reported as [`Event::Left`].
+    /// How many of the line's claims are being released, and have not been reported as [`Event::ReleaseTried`].
     leaving: usize,
     /// The sequence of an exclusive claim whose work is over, until a claim is granted or sent. No claim up to it can hold the lock
     /// any more, so the claim directly behind it may have the lock without a word from the store.
@@ -64,6 +64,7 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
     ) -> Effects<C, K> {
         let mut effects = Effects::new();
         let event = match event {
+            // No other call or claim can be in its way.
             Event::Join(call) if self.is_idle() => {
                 self.send_claim(call, &mut new_claim, &mut effects);
                 return effects;
@@ -121,7 +122,7 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
     fn handle_event(&mut self, event: Event<C, K>, now: Moment, effects: &mut Effects<C, K>) {
         match event {
             Event::Join(call) => self.back.insert(call),
-            Event::Leave(number) => self.remove_call(number, effects),
+            Event::GaveUp(number) => self.remove_call(number, effects),
             Event::Granted(claim) => {
                 let Some(index) = self.front.index_of_claim(&claim) else { return };
                 self.grant(index, now, effects);
@@ -148,11 +149,11 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
                 let Some(entry) = self.withdraw(index, effects) else { return };
                 effects.push(Effect::Fail(entry.call));
             }
-            Event::Vacate(sequence) => {
+            Event::ReleaseBegan(sequence) => {
                 self.leaving += 1;
                 self.vacated = sequence;
             }
-            Event::Left => self.leaving = self.leaving.saturating_sub(1),
+            Event::ReleaseTried => self.leaving = self.leaving.saturating_sub(1),
             Event::Close => {
                 while let Some(entry) = self.withdraw(0, effects) {
                     effects.push(Effect::Fail(entry.call));

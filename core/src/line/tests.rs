@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::Effect::{Busy, Fail, Grant, Place, Wait, Withdraw};
-use super::Event::{Close, Failed, Granted, Join, Leave, Left, Queued, Refused, Vacate, Void};
+use super::Event::{Close, Failed, GaveUp, Granted, Join, Queued, Refused, ReleaseBegan, ReleaseTried, Void};
 use super::{Adjacent, Call, Effect, Event, Line, READERS, WINDOW};
 use crate::claim::Limit;
 use crate::runtime::Moment;
@@ -84,9 +84,9 @@ fn a_lone_call_is_sent_at_once_and_leaves_an_idle_line() {
     assert!(!test.line.is_idle());
     assert_eq!(test.step(Granted('a')), [Grant(lock(1), 'a')]);
     assert!(test.line.is_idle());
-    assert_eq!(test.step(Vacate(Some(1))), []);
+    assert_eq!(test.step(ReleaseBegan(Some(1))), []);
     assert!(!test.line.is_idle());
-    assert_eq!(test.step(Left), []);
+    assert_eq!(test.step(ReleaseTried), []);
     assert!(test.line.is_idle());
 }
 
@@ -164,7 +164,7 @@ fn readers_exceed_the_window_only_while_readers_are_granted() {
 #[test]
 fn a_call_that_gives_up_leaves_its_queued_claim_to_the_next() {
     let mut test = TestLine::after(2, [Join(lock(1)), Join(lock(2)), Join(lock(3)), Queued('a', None)]);
-    assert_eq!(test.step(Leave(1)), []);
+    assert_eq!(test.step(GaveUp(1)), []);
     assert_eq!(test.step(Granted('a')), [Grant(lock(2), 'a')]);
     assert_eq!(test.step(Granted('b')), [Grant(lock(3), 'b')]);
 }
@@ -172,7 +172,7 @@ fn a_call_that_gives_up_leaves_its_queued_claim_to_the_next() {
 #[test]
 fn when_a_call_in_the_middle_gives_up_the_others_keep_their_order() {
     let joins = (1..=4).map(|number| Join(lock(number)));
-    let mut test = TestLine::after(2, joins.chain([Queued('b', None), Leave(2)]));
+    let mut test = TestLine::after(2, joins.chain([Queued('b', None), GaveUp(2)]));
     assert_eq!(test.step(Granted('a')), [Grant(lock(1), 'a'), Place(lock(4), 'c')]);
     assert_eq!(test.step(Granted('b')), [Grant(lock(3), 'b')]);
 }
@@ -183,7 +183,7 @@ fn a_claim_that_no_call_can_take_over_is_withdrawn() {
     let next_differs = vec![Join(lock(1)), Join(lock(2)), Join(read(3)), Queued('a', None)];
     let one_between_differs = vec![Join(lock(1)), Queued('a', None), Join(read(2)), Join(lock(3))];
     for events in [on_its_way, next_differs, one_between_differs] {
-        let effects = TestLine::after(2, events.clone()).step(Leave(1));
+        let effects = TestLine::after(2, events.clone()).step(GaveUp(1));
         assert_eq!(effects.first(), Some(&Withdraw('a')), "{events:?}");
     }
 }
@@ -191,7 +191,7 @@ fn a_claim_that_no_call_can_take_over_is_withdrawn() {
 #[test]
 fn a_call_that_gives_up_at_the_back_is_never_sent() {
     let joins = [Join(read(1)), Join(read(2)), Join(try_to(read(3)))];
-    let mut test = TestLine::after(1, joins.into_iter().chain([Leave(2), Leave(3)]));
+    let mut test = TestLine::after(1, joins.into_iter().chain([GaveUp(2), GaveUp(3)]));
     assert_eq!(test.step(Granted('a')), [Grant(read(1), 'a')]);
     assert!(test.line.is_idle());
 }
@@ -214,9 +214,11 @@ fn a_failed_claim_fails_its_own_call_and_is_withdrawn() {
 
 #[test]
 fn news_of_a_claim_that_has_left_changes_nothing() {
-    let mut test = TestLine::after(2, [Join(lock(1)), Join(lock(2)), Leave(1), Left]);
+    let mut test = TestLine::after(2, [Join(lock(1)), Join(lock(2)), GaveUp(1), ReleaseTried]);
     let before = test.line.clone();
-    for event in [Granted('a'), Queued('a', None), Refused('a'), Void('a'), Failed('a'), Leave(1), Left] {
+    for event in
+        [Granted('a'), Queued('a', None), Refused('a'), Void('a'), Failed('a'), GaveUp(1), ReleaseTried]
+    {
         assert_eq!(test.step(event), []);
         assert_eq!(test.line, before);
     }
@@ -233,14 +235,14 @@ fn the_lock_is_handed_over_only_to_the_claim_directly_behind() {
         (None, Some(5), false),
     ] {
         let mut test = TestLine::after(2, [Join(lock(1)), Queued('a', adjacent)]);
-        let granted = test.step(Vacate(vacated)) == [Grant(lock(1), 'a')];
+        let granted = test.step(ReleaseBegan(vacated)) == [Grant(lock(1), 'a')];
         assert_eq!(granted, is_granted, "{adjacent:?} after {vacated:?}");
     }
 }
 
 #[test]
 fn a_claim_that_is_queued_after_the_release_began_is_handed_the_lock() {
-    let mut test = TestLine::after(2, [Join(lock(1)), Vacate(Some(5))]);
+    let mut test = TestLine::after(2, [Join(lock(1)), ReleaseBegan(Some(5))]);
     assert_eq!(test.step(Queued('a', behind(5, 6))), [Wait(lock(1)), Grant(lock(1), 'a')]);
 }
 
@@ -248,36 +250,39 @@ fn a_claim_that_is_queued_after_the_release_began_is_handed_the_lock() {
 #[test]
 fn one_release_hands_the_lock_over_once() {
     let mut test = TestLine::after(2, [Join(lock(1)), Join(lock(2)), Queued('a', behind(5, 6))]);
-    assert_eq!(test.step(Vacate(Some(5))), [Grant(lock(1), 'a')]);
+    assert_eq!(test.step(ReleaseBegan(Some(5))), [Grant(lock(1), 'a')]);
     assert_eq!(test.step(Queued('b', behind(5, 7))), [Wait(lock(2))]);
 }
 
 /// In between, the store may have been made anew, and have given the same sequence to a claim that is alive.
 #[test]
 fn a_claim_that_is_sent_after_a_release_is_not_handed_the_lock_by_it() {
-    let mut test = TestLine::after(2, [Join(lock(1)), Vacate(Some(5)), Join(lock(2))]);
+    let mut test = TestLine::after(2, [Join(lock(1)), ReleaseBegan(Some(5)), Join(lock(2))]);
     assert_eq!(test.step(Queued('b', behind(5, 6))), [Wait(lock(2))]);
 }
 
 #[test]
 fn a_hand_over_is_called_off_by_later_news() {
     let no_longer_adjacent = [Join(lock(1)), Queued('a', behind(5, 6)), Queued('a', None)];
-    assert_eq!(TestLine::after(2, no_longer_adjacent).step(Vacate(Some(5))), []);
-    let work_may_still_run = [Join(lock(1)), Vacate(Some(5)), Vacate(None)];
+    assert_eq!(TestLine::after(2, no_longer_adjacent).step(ReleaseBegan(Some(5))), []);
+    let work_may_still_run = [Join(lock(1)), ReleaseBegan(Some(5)), ReleaseBegan(None)];
     assert_eq!(TestLine::after(2, work_may_still_run).step(Queued('a', behind(5, 6))), [Wait(lock(1))]);
 }
 
 #[test]
 fn a_try_or_a_lone_exclusive_call_is_sent_after_the_clients_own_releases() {
     for call in [try_to(read(1)), lock(1)] {
-        let mut test = TestLine::after(2, [Vacate(None), Vacate(None), Join(call)]);
-        assert_eq!(test.step(Left), []);
-        assert_eq!(test.step(Left), [Place(call, 'a')]);
+        let mut test = TestLine::after(2, [ReleaseBegan(None), ReleaseBegan(None), Join(call)]);
+        assert_eq!(test.step(ReleaseTried), []);
+        assert_eq!(test.step(ReleaseTried), [Place(call, 'a')]);
     }
     for call in [read(1), permit(1)] {
-        assert_eq!(TestLine::after(2, [Vacate(None)]).step(Join(call)), [Place(call, 'a')]);
+        assert_eq!(TestLine::after(2, [ReleaseBegan(None)]).step(Join(call)), [Place(call, 'a')]);
     }
-    assert_eq!(TestLine::after(2, [Join(lock(1)), Vacate(None)]).step(Join(lock(2))), [Place(lock(2), 'b')]);
+    assert_eq!(
+        TestLine::after(2, [Join(lock(1)), ReleaseBegan(None)]).step(Join(lock(2))),
+        [Place(lock(2), 'b')]
+    );
 }
 
 #[test]
@@ -310,16 +315,18 @@ fn a_grant_refuses_the_tries_that_it_excludes() {
 #[test]
 fn a_refusal_answers_the_tries_that_had_joined_before_its_claim_was_sent() {
     let [first, second, third, late] = [1, 2, 3, 4].map(|number| try_to(lock(number)));
-    let mut test = TestLine::after(2, [Vacate(None), Join(first), Join(second), Join(third), Left]);
+    let mut test =
+        TestLine::after(2, [ReleaseBegan(None), Join(first), Join(second), Join(third), ReleaseTried]);
     assert_eq!(test.step(Join(late)), []);
     assert_eq!(test.step(Refused('a')), [Withdraw('a'), Busy(second), Busy(third), Busy(first)]);
-    assert_eq!(test.step(Left), [Place(late, 'b')]);
+    assert_eq!(test.step(ReleaseTried), [Place(late, 'b')]);
 }
 
 #[test]
 fn a_refusal_answers_only_the_tries_that_tolerate_no_more_holders() {
     let [refused, stricter, laxer] = [permit(1), lock(2), read(3)].map(try_to);
-    let mut test = TestLine::after(2, [Vacate(None), Join(refused), Join(stricter), Join(laxer), Left]);
+    let mut test =
+        TestLine::after(2, [ReleaseBegan(None), Join(refused), Join(stricter), Join(laxer), ReleaseTried]);
     assert_eq!(test.step(Refused('a')), [Withdraw('a'), Busy(stricter), Busy(refused)]);
 }
 
@@ -339,7 +346,7 @@ fn the_lock_counts_as_held_for_as_long_as_a_claim_is_queued() {
     test.step(Queued('a', None));
     assert!(test.line.was_held_since(at(9)));
     test.now = at(5);
-    test.step(Leave(1));
+    test.step(GaveUp(1));
     assert!(test.line.was_held_since(at(5)));
     assert!(!test.line.was_held_since(at(6)));
 }

@@ -25,21 +25,21 @@ use crate::ledger::Role;
 use crate::name::Names;
 use crate::route::{Route, Routes};
 use crate::runtime::{Moment, Runtime};
-use crate::store::{Call, Deferral, Store, Taker, Turn, WaitLimit};
+use crate::store::{Deferral, Store, StoreCall, Taker, Turn, WaitLimit};
 use crate::{Error, Result};
 
 /// The least time that a caller has to collect a grant, however near its wait limit that came.
 const TIME_TO_COLLECT: Duration = Duration::from_millis(250);
 
 /// A store's own verdict at the deadline names the cause, so it gets this long to come first.
-const VERDICT: Duration = Duration::from_millis(3);
+const DEADLINE_GRACE: Duration = Duration::from_millis(3);
 
 pub(super) type Guards = SmallVec<[Guard; 1]>;
 
 /// A call's guards. Either the caller takes them out, or the client's thread does at the wait limit.
-pub(super) type Granted = Arc<Mutex<Option<Guards>>>;
+pub(super) type GuardSlot = Arc<Mutex<Option<Guards>>>;
 
-type Reply = oneshot::Sender<Result<Granted>>;
+type Reply = oneshot::Sender<Result<GuardSlot>>;
 
 /// Who called: a tokio task, or else a thread.
 #[derive(Hash)]
@@ -51,6 +51,11 @@ pub(super) enum Caller {
 impl Caller {
     pub(super) fn current() -> Self {
         tokio::task::try_id().map_or_else(|| Self::Thread(thread::current().id()), Self::Task)
+    }
+
+    fn as_taker_of(&self, name: &str) -> Taker {
+        let hash = foldhash::fast::FixedState::default().hash_one((name, self));
+        Taker::new(hash).unwrap_or(Taker::MIN)
     }
 }
 
@@ -71,7 +76,7 @@ pub(super) struct LockCall {
 }
 
 impl LockCall {
-    /// The call's message. The call begins at once, unless the client is overloaded.
+    /// Runs on the client's thread when the posted call arrives. The call begins at once, unless the client is overloaded.
     pub(super) fn arrive(self: Arc<Self>, reply: Reply, cancelled: oneshot::Receiver<()>) {
         // An earlier call for the name that waits in a backlog begins now, so that it stays ahead of this one.
         let follows_one = self
@@ -108,7 +113,7 @@ impl LockCall {
     /// Spawns the call's task. It has a `turn` only if it has waited in a backlog.
     fn begin(self: Arc<Self>, turn: Option<Turn>, reply: Reply, cancelled: oneshot::Receiver<()>) {
         self.runtime.clone().spawn(async move {
-            // The message that cancels it may be far back in the inbox.
+            // The caller may be gone while the message that cancels its call is still queued.
             let is_wanted = !reply.is_closed();
             if let Some(turn) = turn {
                 match self.first_lock().filter(|(name, route)| is_wanted && route.has_two_stores(name)) {
@@ -127,7 +132,7 @@ impl LockCall {
         let result = tokio::select! {
             biased;
             result = self.take_all() => result,
-            () = self.runtime.sleep_until(self.deadline.map(|deadline| deadline + VERDICT)) => {
+            () = self.runtime.sleep_until(self.deadline.map(|deadline| deadline + DEADLINE_GRACE)) => {
                 Err(self.about_first_lock(Error::unavailable("no answer before the deadline")))
             }
         };
@@ -218,7 +223,7 @@ impl LockCall {
 
     async fn take_new(&self, name: &Arc<str>, names_left: usize) -> Result<Arc<Hold>> {
         let route = self.routes.of(name)?;
-        let call = Call {
+        let call = StoreCall {
             name: name.clone(),
             scope: route.scope.clone(),
             role: Role::Resident(route.generation),
@@ -228,7 +233,7 @@ impl LockCall {
             was_deferred: self.was_deferred.load(Relaxed),
             requests_left: route.requests(names_left),
             label: self.terms.label.clone(),
-            taker: Taker::MIN | foldhash::fast::FixedState::default().hash_one((name, &self.caller)),
+            taker: self.caller.as_taker_of(name),
             metrics: route.metrics.clone(),
         };
         let mut grant = tokio::select! {

@@ -180,7 +180,7 @@ impl Hold {
         let answer = match self.loss() {
             Some(loss) => {
                 let error = self.error(loss);
-                self.end_unanswered();
+                self.release_without_waiting();
                 Err(error)
             }
             None => {
@@ -234,7 +234,7 @@ impl Hold {
     }
 
     /// Ends the hold, unless it has ended, with nobody to wait for the release.
-    fn end_unanswered(&mut self) {
+    fn release_without_waiting(&mut self) {
         if self.runtime().is_inherited() {
             // Aborting it would wake the parent's thread.
             std::mem::forget(self.timers.take());
@@ -246,7 +246,7 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.end_unanswered();
+        self.release_without_waiting();
     }
 }
 

@@ -23,9 +23,11 @@ pub(super) struct Release {
 
 type LeavingClaims = SmallVec<[LeavingClaim; 1]>;
 
-/// A release on the client's thread.
+/// A release that the client's thread has begun.
 enum Begun {
+    /// The lines have been told, and the stores are next.
     Leaving(LeavingClaims),
+    /// Nothing happens until the minimum hold is over.
     KeptUntil(Moment, HeldClaims),
 }
 
@@ -44,8 +46,8 @@ impl Release {
         let clock = runtime.clone();
         runtime.post_task(move || {
             let begun = self.begin();
-            let limit = answer_by - clock.now();
             async move {
+                let limit = answer_by - clock.now();
                 let mut release = pin!(begun.finish());
                 match timeout(limit, &mut release).await {
                     Ok(answer) => drop(reply.send(answer)),
@@ -63,12 +65,13 @@ impl Release {
     fn begin(self) -> Begun {
         match self.not_before {
             Some(not_before) => Begun::KeptUntil(not_before, self.held),
-            None => Begun::Leaving(let_go(self.held)),
+            None => Begun::Leaving(let_go_of_all(self.held)),
         }
     }
 }
 
 impl Begun {
+    /// Has the stores release the claims.
     async fn finish(self) -> Result<bool> {
         let mut leaving = match self {
             Self::Leaving(leaving) => leaving,
@@ -82,8 +85,8 @@ impl Begun {
     }
 }
 
-fn let_go(held: HeldClaims) -> LeavingClaims {
-    held.into_iter().filter_map(HeldClaim::let_go).collect()
+fn let_go_of_all(held: HeldClaims) -> LeavingClaims {
+    held.into_iter().filter_map(|mut held| held.let_go()).collect()
 }
 
 async fn keep_until(not_before: Moment, held: HeldClaims) -> LeavingClaims {
@@ -91,7 +94,7 @@ async fn keep_until(not_before: Moment, held: HeldClaims) -> LeavingClaims {
         let claims: Vec<_> = held.iter().map(|held| &held.claim).collect();
         store.runtime.within(not_before - store.runtime.now(), first_lost(claims).map(drop)).await;
     }
-    let_go(held)
+    let_go_of_all(held)
 }
 
 /// Of the answers, a claim that was gone is the most telling, then an error.

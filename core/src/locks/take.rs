@@ -13,7 +13,7 @@ use crate::name::Names;
 use crate::{Client, Error, ErrorKind, Result};
 
 /// How often in a row a call's locks may be lost before its future is polled for them.
-const LOST_UNCOLLECTED: usize = 3;
+const MOST_LOST_GRANTS: usize = 3;
 
 /// Takes the locks of `names`, which are sorted.
 pub(super) async fn take(
@@ -40,7 +40,7 @@ pub(super) async fn take(
         began,
         deadline,
     });
-    let result = call.answer().await;
+    let result = call.send_and_wait().await;
     // Here and not on the client's thread, which a recorder that blocks must not hold up.
     call.count(&result);
     for guard in result.iter().flatten() {
@@ -52,8 +52,8 @@ pub(super) async fn take(
 impl LockCall {
     /// Sends the call and waits for its answer. It is sent again if the locks were lost before the caller came for them,
     /// as after a freeze, since work would begin under a guard that was never held.
-    async fn answer(self: &Arc<Self>) -> Result<Guards> {
-        for _ in 0..LOST_UNCOLLECTED {
+    async fn send_and_wait(self: &Arc<Self>) -> Result<Guards> {
+        for _ in 0..MOST_LOST_GRANTS {
             let (reply, replied) = oneshot::channel();
             let (_cancel_on_drop, cancelled) = self.runtime.cancellation();
             let call = self.clone();

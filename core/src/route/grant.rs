@@ -12,7 +12,7 @@ use super::moving::{CONFLICTS, conflicts, is_known_closed, open, own_move, sourc
 use crate::claim::first_lost;
 use crate::ledger::{Entry, Ledger, Role, State};
 use crate::runtime::Moment;
-use crate::store::{Call, FULL_SERVER_PAUSE, HeldClaim, Store, WaitLimit};
+use crate::store::{FULL_SERVER_PAUSE, HeldClaim, Store, StoreCall, WaitLimit};
 use crate::{Error, ErrorKind, Result, Token};
 
 /// How long a call that is told `Busy` is kept for the name of a foreign holder.
@@ -28,11 +28,11 @@ pub(crate) struct Grant {
 
 impl Grant {
     /// Claims one more store. Returns `None` if a claim that it has is lost meanwhile, and the call must begin again.
-    async fn and(mut self, store: &Arc<Store>, call: Call) -> Result<Option<Self>> {
+    async fn and(mut self, store: &Arc<Store>, call: StoreCall) -> Result<Option<Self>> {
         let claims: Vec<_> = self.held.iter().map(|held| &held.claim).collect();
         let held = tokio::select! {
             biased;
-            held = store.acquire(Call { requests_left: call.requests_left - 1, ..call }) => held?,
+            held = store.acquire(StoreCall { requests_left: call.requests_left - 1, ..call }) => held?,
             _ = first_lost(claims) => return Ok(None),
         };
         self.held.push(held);
@@ -45,32 +45,41 @@ impl Grant {
 
     /// Gives it up, so that a call which fails leaves nothing for the next to run into.
     pub(crate) async fn release(self) {
-        let release = |held: HeldClaim| {
-            let runtime = held.store.runtime.clone();
-            held.let_go().map(|leaving| runtime.detach(leaving.release()))
-        };
+        let release =
+            |mut held: HeldClaim| held.let_go().map(|leaving| held.store.runtime.detach(leaving.release()));
         join_all(self.held.into_iter().filter_map(release)).await;
     }
 }
 
 impl Route {
-    /// `call.role` is [`Role::Resident`], which a move replaces. The call must be answered by its `deadline`, if it has one.
-    pub(crate) fn grant(&self, call: Call, deadline: Option<Moment>) -> impl Future<Output = Result<Grant>> {
+    /// Takes the lock in each store of the route, which is usually one, and answers by the call's `deadline`.
+    /// `call.role` is [`Role::Resident`], which a move replaces.
+    pub(crate) fn grant(
+        &self,
+        call: StoreCall,
+        deadline: Option<Moment>,
+    ) -> impl Future<Output = Result<Grant>> {
         match &self.also {
             Some(other) => Box::pin(self.grant_also(call, other, deadline)).left_future(),
             None => self.grant_own(call).right_future(),
         }
     }
 
-    fn grant_own(&self, call: Call) -> impl Future<Output = Result<Grant>> {
+    /// Takes leasehold's own lock, as opposed to another library's.
+    fn grant_own(&self, call: StoreCall) -> impl Future<Output = Result<Grant>> {
         match &self.from {
             Some(old) => Box::pin(self.grant_moving(call, old)).left_future(),
-            None => only(&self.store, call).right_future(),
+            None => grant_in(&self.store, call).right_future(),
         }
     }
 
     /// The own lock comes first, for order and the token. So only one of our clients contends with the other library's.
-    async fn grant_also(&self, call: Call, other: &Arc<Store>, deadline: Option<Moment>) -> Result<Grant> {
+    async fn grant_also(
+        &self,
+        call: StoreCall,
+        other: &Arc<Store>,
+        deadline: Option<Moment>,
+    ) -> Result<Grant> {
         let both = async {
             loop {
                 let grant = self.grant_own(call.clone()).await?.and(other, call.clone()).await?;
@@ -93,11 +102,11 @@ impl Route {
         Err(Error::new(ErrorKind::Busy, message).in_store(&other.name))
     }
 
-    async fn grant_moving(&self, call: Call, old: &Arc<Store>) -> Result<Grant> {
+    async fn grant_moving(&self, call: StoreCall, old: &Arc<Store>) -> Result<Grant> {
         let mut failure: Option<(Entry, Error)> = None;
         for _ in 0..CONFLICTS {
             if is_known_closed(self, &call.name) {
-                return only(&self.store, call).await;
+                return grant_in(&self.store, call).await;
             }
             let entry = match (self.read_move(&call, old).await, failure.take()) {
                 (Ok(entry), Some((before, error))) if entry == before => return Err(error),
@@ -106,11 +115,11 @@ impl Route {
                 (Err(error), _) => return Err(error),
                 (Ok(entry), _) => entry,
             };
-            let source = Call { role: source_role(old, &entry), ..call.clone() };
+            let source = StoreCall { role: source_role(old, &entry), ..call.clone() };
             let attempt = match entry.state {
                 State::Incoming => self.grant_in_both(source, old, &entry).await,
-                State::Abandoned => only(old, source).await.map(Some),
-                _ => return only(&self.store, call).await,
+                State::Abandoned => grant_in(old, source).await.map(Some),
+                _ => return grant_in(&self.store, call).await,
             };
             match attempt {
                 Ok(Some(grant)) => return Ok(grant),
@@ -126,7 +135,7 @@ impl Route {
     }
 
     /// The move as the new store has it now.
-    async fn read_move(&self, call: &Call, old: &Arc<Store>) -> Result<Entry> {
+    async fn read_move(&self, call: &StoreCall, old: &Arc<Store>) -> Result<Entry> {
         let Store { runtime, policy, .. } = &*self.store;
         let a_try = (call.wait == WaitLimit::Try).then(|| runtime.now() + policy.request_timeout);
         let read = async {
@@ -149,10 +158,15 @@ impl Route {
     }
 
     /// Claims the old store and then the new. Returns `None` if the call must begin again.
-    async fn grant_in_both(&self, source: Call, old: &Arc<Store>, entry: &Entry) -> Result<Option<Grant>> {
-        let in_old = only(old, source.clone()).await?;
+    async fn grant_in_both(
+        &self,
+        source: StoreCall,
+        old: &Arc<Store>,
+        entry: &Entry,
+    ) -> Result<Option<Grant>> {
+        let in_old = grant_in(old, source.clone()).await?;
         let target =
-            Call { role: Role::Target { of: Arc::new(entry.clone()), twin: in_old.token }, ..source };
+            StoreCall { role: Role::Target { of: Arc::new(entry.clone()), twin: in_old.token }, ..source };
         let Some(mut grant) = in_old.and(&self.store, target.clone()).await? else { return Ok(None) };
         // Read after both grants: if the move is still not closed, no new token can have been handed out.
         let now = self.read_move(&target, old).await?;
@@ -164,7 +178,8 @@ impl Route {
     }
 }
 
-fn only(store: &Arc<Store>, call: Call) -> impl Future<Output = Result<Grant>> {
+/// Takes the lock in one store.
+fn grant_in(store: &Arc<Store>, call: StoreCall) -> impl Future<Output = Result<Grant>> {
     store.acquire(call).map(|held| {
         let held = held?;
         Ok(Grant { token: held.token()?, held: [held].into() })

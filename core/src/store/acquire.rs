@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::timeout::Overdue;
 use super::waiter::Waiter;
-use super::{Call, Event, HeldClaim, Store, WaitLimit};
+use super::{Event, HeldClaim, Store, StoreCall, WaitLimit};
 use crate::health::Health;
 use crate::{Error, ErrorKind, Result};
 
@@ -13,7 +13,7 @@ impl Store {
     /// Returns a claim that is granted. Every other way out, a cancellation too, takes the claim back.
     ///
     /// Poll it on the client's thread only.
-    pub(crate) fn acquire(self: &Arc<Self>, call: Call) -> impl Future<Output = Result<HeldClaim>> {
+    pub(crate) fn acquire(self: &Arc<Self>, call: StoreCall) -> impl Future<Output = Result<HeldClaim>> {
         let number = self.calls.fetch_add(1, Relaxed) + 1;
         self.wait_within_limit(Arc::new(Waiter::new(call, number, self.runtime.now())))
     }
@@ -85,7 +85,7 @@ impl Store {
         }
         progress.is_waiting = true;
         drop(progress);
-        let Call { name, taker, metrics, .. } = &waiter.call;
+        let StoreCall { name, taker, metrics, .. } = &waiter.call;
         metrics.waiters_changed(1.0);
         // It is removed, so that each guard is warned of once.
         if self.state.lock().takers.remove(taker) {
@@ -126,7 +126,7 @@ impl Drop for LeaveOnDrop<'_> {
         let Self { store, waiter, is_in_line } = self;
         let (untaken_grant, was_waiting) = waiter.end();
         if *is_in_line {
-            store.handle_event(&waiter.call.name, Event::Leave(waiter.number));
+            store.handle_event(&waiter.call.name, Event::GaveUp(waiter.number));
         }
         if let Some(claim) = untaken_grant {
             store.release_in_background(&claim);

@@ -1,9 +1,8 @@
 //! The calls that have not begun: at most one for each name, with its place in the scheduler's queue and its deadline.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -75,7 +74,8 @@ impl Backlog {
     }
 
     pub(super) fn remove(&self, name: &str) -> Option<Entry> {
-        self.state.lock().remove(name)
+        let mut state = self.state.lock();
+        if state.entries.is_empty() { None } else { state.remove(name) }
     }
 
     /// Takes out a call whose deadline has come.

@@ -60,7 +60,7 @@ impl Store {
     /// Tells the guards that are left that they are lost. One whose work stops at that, as under `run`, is released.
     /// The others are left to expire, since work may still run under them.
     async fn end_guards(&self) -> Remains {
-        let held = || self.claims().into_iter().filter(|claim| claim.life().is_held());
+        let held = || self.claims().into_iter().filter(|claim| claim.life().may_have_work());
         for claim in held() {
             claim.step(life::Event::Lose(Loss::Closed));
         }

@@ -125,7 +125,8 @@ impl Dispatcher {
         (before, after)
     }
 
-    /// Bounds a call whose backend fails to. It leaves room to connect, log in and send. Poll it on the client's thread.
+    /// Ends a call whose backend misses its own timeout. That takes three times `request_timeout`, which leaves room to
+    /// connect, log in and send. Poll it on the client's thread.
     pub(super) async fn bounded<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         let limit = self.policy.request_timeout.saturating_mul(3);
         timeout(limit, catch_panic(call)).await.unwrap_or_else(|_| Err(Error::no_answer_within(limit)))

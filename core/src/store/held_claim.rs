@@ -67,12 +67,9 @@ impl HeldClaim {
         })
     }
 
-    /// Ends the hold at once. Returns the claim, unless it needs no release.
-    pub(crate) fn let_go(mut self) -> Option<LeavingClaim> {
-        self.end()
-    }
-
-    fn end(&mut self) -> Option<LeavingClaim> {
+    /// Tells the line that the hold has ended. Returns the claim, unless it needs no release.
+    pub(crate) fn let_go(&mut self) -> Option<LeavingClaim> {
+        // Only the first call does anything, so the drop that follows it does not.
         let taker = self.taker.take()?;
         let Self { store, claim, .. } = self;
         let (life, order) = claim.advance(life::Event::Leave);
@@ -86,7 +83,7 @@ impl HeldClaim {
         // of a lost claim may be from before a loss of data, and be another claim's by now.
         let may_hand_over = claim.limit() == Limit::EXCLUSIVE && life.loss().is_none();
         let sequence = claim.position.get().filter(|_| may_hand_over).map(|it| it.sequence);
-        let effects = store.step_line(&mut state, &claim.name, Event::Vacate(sequence));
+        let effects = store.step_line(&mut state, &claim.name, Event::ReleaseBegan(sequence));
         drop(state);
         store.apply_effects(effects, Error::closed);
         Some(LeavingClaim { store: store.clone(), claim: claim.clone(), should_be_stored: true })
@@ -97,7 +94,7 @@ impl Drop for HeldClaim {
     fn drop(&mut self) {
         // In a fork, the claim is the parent's.
         if !self.store.runtime.is_inherited()
-            && let Some(leaving) = self.end()
+            && let Some(leaving) = self.let_go()
         {
             leaving.release_in_background();
         }
@@ -115,7 +112,7 @@ impl Store {
     pub(crate) fn free_lost(self: &Arc<Self>, claim: &Arc<Claim>, order: Option<Order>) {
         if order == Some(Order::Release) {
             self.state.lock().track(claim, &self.leaving);
-            self.handle_event(&claim.name, Event::Vacate(None));
+            self.handle_event(&claim.name, Event::ReleaseBegan(None));
             self.leaving_claim(claim).release_in_background();
         }
     }
@@ -132,7 +129,7 @@ impl Store {
             Some(Order::Release) => self.leaving_claim(claim).release_in_background(),
             Some(Order::Forget) => {
                 self.state.lock().forget(claim);
-                self.handle_event(&claim.name, Event::Left);
+                self.handle_event(&claim.name, Event::ReleaseTried);
             }
             Some(Order::Acquire | Order::Renew) | None => {}
         }

@@ -30,7 +30,7 @@ impl LeavingClaim {
         if self.should_be_stored && matches!(answer, Ok(false)) && self.claim.is_valid() {
             self.claim.report_vanished();
         }
-        self.store.handle_event(&self.claim.name, Event::Left);
+        self.store.handle_event(&self.claim.name, Event::ReleaseTried);
         if is_gone { answer } else { Box::pin(self.repeat_release()).await }
     }
 
@@ -63,10 +63,7 @@ impl LeavingClaim {
         let dispatcher = &store.dispatcher;
         let partition = dispatcher.partition(claim.name());
         let permit = partition.permit(Priority::Release, None).await;
-        let answer = match dispatcher.backend() {
-            Ok(backend) => dispatcher.bounded(backend.release(claim)).await,
-            Err(closed) => Err(closed),
-        };
+        let answer = dispatcher.bounded(async { dispatcher.backend()?.release(claim).await }).await;
         drop(permit);
         let failure = outage(&answer);
         let answered = failure.is_none();

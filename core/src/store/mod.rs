@@ -35,6 +35,7 @@ mod timeout;
 mod waiter;
 mod watchdog;
 
+use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
@@ -61,7 +62,7 @@ use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use waiter::Waiter;
-pub(crate) use waiter::{Call, Taker, WaitLimit};
+pub(crate) use waiter::{StoreCall, Taker, WaitLimit};
 
 use crate::backend::LockBackend;
 use crate::backend::kit::shrink;
@@ -101,8 +102,8 @@ pub(crate) struct Store {
 }
 
 struct State {
-    /// A name has a line only while that is not idle.
-    lines: foldhash::HashMap<Arc<str>, Line<Arc<Waiter>, Arc<Claim>>>,
+    /// A name has a line only while that is not idle. Names come from outside, so this has std's hasher.
+    lines: HashMap<Arc<str>, Line<Arc<Waiter>, Arc<Claim>>>,
     /// The claims that the store may have, with their token of `held` or `leaving`.
     claims: foldhash::HashMap<ClaimId, (Arc<Claim>, Option<TaskTrackerToken>)>,
     /// The taker of each claim that is held.
@@ -145,7 +146,7 @@ impl Store {
             guarantees.permits = false;
         }
         let state = State {
-            lines: foldhash::HashMap::default(),
+            lines: HashMap::new(),
             claims: foldhash::HashMap::default(),
             takers: foldhash::HashSet::default(),
             last_id: ClaimId::random(),
@@ -179,6 +180,8 @@ impl Store {
         self.apply_effects(effects, Error::closed);
     }
 
+    /// Gives a name's line an event. The line is made if need be, and removed once it is idle. Apply the effects after
+    /// the state is unlocked.
     fn step_line(&self, state: &mut State, name: &Arc<str>, event: Event) -> Effects {
         // Where the store keeps no queue of ours, more than one claim would only be a herd.
         let window = if self.guarantees.fair && !self.is_foreign { WINDOW } else { 1 };
@@ -187,7 +190,7 @@ impl Store {
             Entry::Vacant(place) => place.insert_entry(Line::new(window)),
         };
         let new_claim = |waiter: &Arc<Waiter>| {
-            let Call { name, limit, metrics, .. } = &waiter.call;
+            let StoreCall { name, limit, metrics, .. } = &waiter.call;
             let id = state.last_id.advance();
             Arc::new(Claim::new(
                 id,
@@ -206,8 +209,8 @@ impl Store {
         effects
     }
 
-    /// `cause` is the error of the calls that fail.
-    fn apply_effects(self: &Arc<Self>, effects: Effects, cause: impl Fn() -> Error) {
+    /// Does what a line has decided. Any call that it fails gets `error_if_failed`.
+    fn apply_effects(self: &Arc<Self>, effects: Effects, error_if_failed: impl Fn() -> Error) {
         for effect in effects {
             match effect {
                 Effect::Place(waiter, claim) => self.start_placing(waiter, claim),
@@ -228,7 +231,7 @@ impl Store {
                     waiter.answer(Err(failure.unwrap_or_else(|| Error::busy(name))));
                 }
                 Effect::Fail(waiter) => {
-                    waiter.answer(Err(cause()));
+                    waiter.answer(Err(error_if_failed()));
                 }
             }
         }

@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::dispatcher::catch_panic;
-use super::namespace::{Admitted, CHANGES, keeps_changing};
+use super::namespace::{Admitted, MOST_RECORD_CHANGES, keeps_changing};
 use super::partition::{Partition, Permit};
 use super::retries::Retries;
 use super::waiter::Waiter;
 use super::{Event, Store};
 use crate::backend::{Placement, Record};
-use crate::claim::life::{self, Order, Trace};
+use crate::claim::life::{self, Order, Stored};
 use crate::claim::{Claim, Details, Limit, Position};
 use crate::health::{self, SpentRetries, outage};
 use crate::ledger::Role;
@@ -21,7 +21,7 @@ use crate::scheduler::Priority;
 use crate::{Error, Result};
 
 /// How many claims of one call may have expired by the time that their grants arrive.
-const EXPIRED_GRANTS: u32 = 3;
+const MOST_EXPIRED_GRANTS: u32 = 3;
 
 /// How long a claim directly behind this client's own is left to be handed over, before the store is asked to tell.
 const HAND_OVER: Duration = Duration::from_millis(10);
@@ -57,12 +57,13 @@ struct AcquireTask {
 
 impl AcquireTask {
     async fn run(self) {
-        // `settled` resolves when no call wants the claim, but never during an acquire. So a release cannot overtake that.
         let placing = async {
             let _permit = self.permit().await;
             // Boxed, so that the many tasks which only wait for a permit are small.
             Box::pin(self.place()).await
         };
+        // The task stops if the claim is withdrawn. `settled` never resolves while an acquire is under way, so the claim's
+        // release always follows its acquire.
         let placement = tokio::select! {
             biased;
             () = self.claim.settled() => return,
@@ -72,12 +73,12 @@ impl AcquireTask {
         match placement {
             Err(error) => self.fail(error),
             Ok(Placement::Granted(_)) if claim.is_valid() => self.report(Event::Granted(claim)),
-            Ok(Placement::Granted(_)) => self.start_over(EXPIRED_GRANTS, || {
+            Ok(Placement::Granted(_)) => self.start_over(MOST_EXPIRED_GRANTS, || {
                 Error::unavailable(
                     "its grants expire before they arrive; the ttl is too short for its latency",
                 )
             }),
-            Ok(Placement::Stale) => self.start_over(CHANGES, keeps_changing),
+            Ok(Placement::Stale) => self.start_over(MOST_RECORD_CHANGES, keeps_changing),
             Ok(_) if !claim.waits() => self.report(Event::Refused(claim)),
             Ok(placement) => Box::pin(self.wait_for_turn(placement)).await,
         }
@@ -193,25 +194,25 @@ impl AcquireTask {
         if claim.step(life::Event::Send) != Some(Order::Acquire) {
             return Err(Error::closed());
         }
-        let (placement, trace) = match store.register(claim) {
+        let (placement, stored) = match store.register(claim) {
             Ok(is_repeat) => self.exchange(record, is_repeat).await,
-            Err(closed) => (Err(closed), Trace::NoneNew),
+            Err(closed) => (Err(closed), Stored::AsBefore),
         };
-        store.apply_order(claim, claim.step(life::Event::Answered(trace)));
+        store.apply_order(claim, claim.step(life::Event::Answered(stored)));
         placement
     }
 
     /// Calls the backend. Returns its answer, and what that may have left in the store.
-    async fn exchange(&self, record: &Arc<Record>, is_repeat: bool) -> (Result<Placement>, Trace) {
+    async fn exchange(&self, record: &Arc<Record>, is_repeat: bool) -> (Result<Placement>, Stored) {
         let Self { store, partition, claim, .. } = self;
         let dispatcher = &store.dispatcher;
         let backend = match dispatcher.backend() {
             Ok(backend) => backend,
-            Err(closed) => return (Err(closed), Trace::NoneNew),
+            Err(closed) => return (Err(closed), Stored::AsBefore),
         };
         // A repeat may put the claim in another place.
         claim.ahead.store(0, Relaxed);
-        let placement = dispatcher.bounded(backend.acquire(claim, record)).await;
+        let placement = dispatcher.bounded(async { backend.acquire(claim, record).await }).await;
         store.watch_over(claim);
         // The backend may have failed it just because nobody wants it, which says nothing of the store.
         if placement.is_ok() || claim.is_wanted() {
@@ -219,14 +220,15 @@ impl AcquireTask {
         }
         // A call that is refused must leave nothing for its own next call to run into.
         let is_in_the_way = match placement {
-            Ok(Placement::Busy) if !is_repeat => return (placement, Trace::NoneNew),
+            Ok(Placement::Busy) if !is_repeat => return (placement, Stored::AsBefore),
             // An attempt that went unanswered may have entered the store all the same.
             Ok(Placement::Busy) => true,
             Ok(Placement::Queued(_)) => !claim.waits(),
             _ => false,
         };
-        let is_undone = is_in_the_way && dispatcher.bounded(backend.release(claim)).await.is_ok();
-        (placement, if is_undone { Trace::None } else { Trace::Possible })
+        let is_undone =
+            is_in_the_way && dispatcher.bounded(async { backend.release(claim).await }).await.is_ok();
+        (placement, if is_undone { Stored::No } else { Stored::Maybe })
     }
 
     /// Waits until a queued claim is granted, or a store without a queue is worth another try.

@@ -7,7 +7,7 @@ use futures_util::future::join;
 use tokio::sync::watch;
 
 use super::Store;
-use super::namespace::{CHANGES, keeps_changing};
+use super::namespace::{MOST_RECORD_CHANGES, keeps_changing};
 use crate::backend::{LockBackend, Placement, Record, Remains};
 use crate::claim::{Claim, ClaimId, Details, Limit};
 use crate::ledger::Ledger;
@@ -152,7 +152,7 @@ impl Store {
         unreleased: &mut Vec<Arc<Claim>>,
     ) -> Result<(Arc<Claim>, Placement)> {
         let what = format!("{verb} a scratch lock");
-        for _ in 0..CHANGES {
+        for _ in 0..MOST_RECORD_CHANGES {
             let claim = self.scratch_claim(name);
             unreleased.push(claim.clone());
             let placement = self.step(&what, backend.acquire(&claim, &Arc::new(record.clone()))).await?;

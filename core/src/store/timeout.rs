@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Call, Store, WaitLimit};
+use super::{Store, StoreCall, WaitLimit};
 use crate::Error;
 use crate::health::Health;
 use crate::runtime::Moment;
@@ -19,7 +19,7 @@ pub(super) struct Overdue<'a> {
 
 impl Store {
     /// Whether the call may have had to wait for a permit here.
-    pub(crate) fn has_held_up(&self, call: &Call) -> bool {
+    pub(crate) fn has_held_up(&self, call: &StoreCall) -> bool {
         call.was_deferred || self.dispatcher.partition(&call.name).was_full_since(call.began)
     }
 

@@ -33,7 +33,7 @@ pub(crate) type Taker = NonZeroU64;
 
 /// What a call wants of a store.
 #[derive(Clone)]
-pub(crate) struct Call {
+pub(crate) struct StoreCall {
     pub(crate) name: Arc<str>,
     pub(crate) scope: Arc<Scope>,
     pub(crate) role: Role,
@@ -51,7 +51,7 @@ pub(crate) struct Call {
 }
 
 pub(super) struct Waiter {
-    pub(super) call: Call,
+    pub(super) call: StoreCall,
     /// Rises from waiter to waiter.
     pub(super) number: u64,
     /// When the call came to this store.
@@ -74,7 +74,7 @@ pub(super) struct Progress {
 }
 
 impl Waiter {
-    pub(super) fn new(call: Call, number: u64, arrived: Moment) -> Self {
+    pub(super) fn new(call: StoreCall, number: u64, arrived: Moment) -> Self {
         Self { call, number, arrived, progress: Mutex::default(), changed: Notify::new() }
     }
 

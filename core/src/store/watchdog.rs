@@ -139,7 +139,7 @@ impl Store {
     /// An evicted claim is lost at once. It is released when its guard ends, or after half a TTL for its work to stop.
     fn give_up_evicted(self: &Arc<Self>, claim: Arc<Claim>) {
         claim.step(Event::Lose(Loss::Removed));
-        let Some(lease) = claim.life().lease().filter(|_| claim.life().is_held()) else { return };
+        let Some(lease) = claim.life().lease().filter(|_| claim.life().may_have_work()) else { return };
         let store = Arc::downgrade(self);
         let time_to_stop = self.runtime.sleep(lease.ttl / 2);
         self.runtime.spawn(async move {

@@ -8,8 +8,9 @@ local wake_ups = 0
 -- clock is ahead, which the caller can find out only once the record has followed. So no claim ends until then.
 local horizon = record and now or 0
 
--- An address names a client, up to any dot. A script may not publish where channels are sharded, or the user lacks
--- the right, and that must not leave an action half done.
+-- A channel is "NAMESPACE:wake:CLIENT". A key names the namespace up to its first colon, and an address the client up to
+-- any dot. A script may not publish where channels are sharded, or the user lacks the right, and that must not leave
+-- an action half done.
 local function wake(receiver, message)
   if receiver ~= address then
     local channel = string.match(KEYS[1], '^[^:]*') .. ':wake:' .. string.match(receiver, '^[^.]*')

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::{Effects, Event, Lease, Life, Order, Stage, Trace};
+use super::{Effects, Event, Lease, Life, Order, Stage, Stored};
 use crate::Loss;
 use crate::runtime::Moment;
 
@@ -26,7 +26,7 @@ fn after(events: &[Event]) -> Life {
 }
 
 fn queued() -> Life {
-    after(&[Event::Send, confirmed(0), Event::Answered(Trace::Possible)])
+    after(&[Event::Send, confirmed(0), Event::Answered(Stored::Maybe)])
 }
 
 fn held() -> Life {
@@ -46,7 +46,7 @@ fn a_claim_is_acquired_renewed_released_and_forgotten() {
     let mut life = Life::default();
     assert_eq!(life.order(Event::Send, 0), Some(Order::Acquire));
     assert_eq!(life.order(confirmed(0), 1), None);
-    assert_eq!(life.order(Event::Answered(Trace::Possible), 1), None);
+    assert_eq!(life.order(Event::Answered(Stored::Maybe), 1), None);
     assert_eq!(life.order(Event::Hold, 1), None);
     assert_eq!(life.stage(), Stage::Held);
     assert_eq!(life.order(Event::Review, 25), Some(Order::Renew));
@@ -70,7 +70,7 @@ fn a_release_waits_for_the_acquire_that_is_under_way() {
     let mut life = after(&[Event::Send]);
     assert_eq!(life.order(Event::Leave, 0), None);
     assert!(!life.is_settled());
-    assert_eq!(life.order(Event::Answered(Trace::Possible), 1), Some(Order::Release));
+    assert_eq!(life.order(Event::Answered(Stored::Maybe), 1), Some(Order::Release));
     assert!(life.is_settled());
 }
 
@@ -78,17 +78,18 @@ fn a_release_waits_for_the_acquire_that_is_under_way() {
 fn a_claim_is_released_only_if_an_acquire_may_have_left_it_in_the_store() {
     for (traces, expected) in [
         (&[][..], Order::Forget),
-        (&[Trace::Possible], Order::Release),
-        (&[Trace::NoneNew], Order::Forget),
-        (&[Trace::Possible, Trace::NoneNew, Trace::NoneNew], Order::Release),
-        (&[Trace::Possible, Trace::Possible, Trace::None], Order::Forget),
-        (&[Trace::None, Trace::Possible], Order::Release),
+        (&[Stored::Maybe], Order::Release),
+        (&[Stored::AsBefore], Order::Forget),
+        (&[Stored::Maybe, Stored::AsBefore, Stored::AsBefore], Order::Release),
+        (&[Stored::Maybe, Stored::Maybe, Stored::No], Order::Forget),
+        (&[Stored::No, Stored::Maybe], Order::Release),
     ] {
-        let events: Vec<_> = traces.iter().flat_map(|trace| [Event::Send, Event::Answered(*trace)]).collect();
+        let events: Vec<_> =
+            traces.iter().flat_map(|stored| [Event::Send, Event::Answered(*stored)]).collect();
         assert_eq!(after(&events).order(Event::Leave, 0), Some(expected), "{traces:?}");
     }
     let mut abandoned = after(&[Event::Send, Event::Leave]);
-    assert_eq!(abandoned.order(Event::Answered(Trace::NoneNew), 0), Some(Order::Forget));
+    assert_eq!(abandoned.order(Event::Answered(Stored::AsBefore), 0), Some(Order::Forget));
     assert_eq!(abandoned.stage(), Stage::Gone);
 }
 
@@ -171,7 +172,7 @@ fn watchers_are_woken_by_a_new_or_nearer_deadline_and_by_the_end_of_the_wait() {
     for (event, wakes) in [
         (Event::Send, false),
         (confirmed(0), true),
-        (Event::Answered(Trace::Possible), false),
+        (Event::Answered(Stored::Maybe), false),
         (confirmed(1), false),
         (Event::Hold, true),
         (Event::Cap(at(10)), true),
@@ -183,7 +184,7 @@ fn watchers_are_woken_by_a_new_or_nearer_deadline_and_by_the_end_of_the_wait() {
 
 #[test]
 fn only_a_wanted_claim_with_a_lease_is_renewed() {
-    let sent_again = after(&[Event::Send, confirmed(0), Event::Answered(Trace::Possible), Event::Send]);
+    let sent_again = after(&[Event::Send, confirmed(0), Event::Answered(Stored::Maybe), Event::Send]);
     for mut life in [queued(), held(), sent_again] {
         assert_eq!(life.order(Event::Review, 25), Some(Order::Renew), "{life:?}");
         life.step(Event::Leave, at(26));
@@ -219,7 +220,7 @@ fn an_unanswered_release_is_repeated_until_the_lease_ends() {
 
 #[test]
 fn without_a_lease_an_unanswered_release_is_repeated_once() {
-    let mut life = after(&[Event::Send, Event::Answered(Trace::Possible), Event::Leave]);
+    let mut life = after(&[Event::Send, Event::Answered(Stored::Maybe), Event::Leave]);
     assert_eq!(life.order(UNANSWERED, 1), Some(Order::Release));
     assert_eq!(life.order(UNANSWERED, 2), Some(Order::Forget));
 }
@@ -256,5 +257,5 @@ fn closing_lets_a_release_finish() {
 #[test]
 fn closing_lets_an_acquire_finish_and_be_undone() {
     let mut life = after(&[Event::Send, Event::Close, Event::Leave]);
-    assert_eq!(life.order(Event::Answered(Trace::Possible), 1), Some(Order::Release));
+    assert_eq!(life.order(Event::Answered(Stored::Maybe), 1), Some(Order::Release));
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::try_join;
 
 use super::known::{Known, Pause};
-use super::{CHANGES, Namespace, keeps_changing};
+use super::{MOST_RECORD_CHANGES, Namespace, keeps_changing};
 use crate::Result;
 use crate::backend::{DataLoss, Record, Review};
 use crate::claim::{Vanished, millis};
@@ -63,7 +63,7 @@ impl Namespace {
         // What the last round wrote, and why. If the next reads just that, it needs no new evidence.
         let mut written: Option<(Ledger, Evidence)> = None;
         let mut was_gone = false;
-        for _ in 0..CHANGES {
+        for _ in 0..MOST_RECORD_CHANGES {
             let doubts = self.dispatcher.policy.signals.doubts();
             // Taken before the read, so that the record has the eviction of any that was evicted.
             let vanished = self.vanished.borrow().clone();

@@ -29,7 +29,7 @@ use crate::runtime::Moment;
 use crate::{Error, Result, telemetry};
 
 /// How often in a row a call may find that the record has changed under it.
-pub(super) const CHANGES: u32 = 16;
+pub(super) const MOST_RECORD_CHANGES: u32 = 16;
 
 /// How often the record is read during a pause, to learn whether an operator has ended it.
 const PAUSE_POLL: Duration = Duration::from_millis(500);
@@ -116,7 +116,7 @@ impl Namespace {
 
     /// A copy that is trusted, after as many loads as that takes.
     async fn trust(self: &Arc<Self>, ttl: Option<Duration>) -> Result<Arc<Known>> {
-        for _ in 0..CHANGES {
+        for _ in 0..MOST_RECORD_CHANGES {
             if let Some(known) = self.trusted(ttl) {
                 return Ok(known);
             }
@@ -178,7 +178,7 @@ impl Namespace {
         if self.dispatcher.is_foreign {
             return Ok(Admitted::without_record());
         }
-        for round in 0..CHANGES {
+        for round in 0..MOST_RECORD_CHANGES {
             let known = self.trust(Some(self.dispatcher.policy.ttl)).await?;
             match known.ledger.admit(name, scope, role) {
                 Ok(Admission::Admitted(generation)) => return Ok(Admitted::new(known, generation)),
@@ -258,7 +258,7 @@ impl Namespace {
     /// Has `change` made in the record, unless it changes nothing. Returns whether it did.
     pub(crate) async fn update(self: &Arc<Self>, change: impl Fn(&mut Ledger, &Known, Date)) -> Result<bool> {
         let mut has_written = false;
-        for _ in 0..CHANGES {
+        for _ in 0..MOST_RECORD_CHANGES {
             let known = self.dispatcher.retry(false, || self.refresh()).await?;
             let now = known.date(self.dispatcher.runtime.now());
             let mut ledger = known.ledger.clone();
