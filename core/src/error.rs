@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 /// The result of every fallible leasehold call.
@@ -219,10 +219,10 @@ impl Error {
     }
 
     pub(crate) fn overloaded() -> Self {
-        Self::new(
-            ErrorKind::Overloaded,
-            "the call's time was up before its turn among this client's other calls",
-        )
+        const MESSAGE: &str = "the call's time was up before its turn among this client's other calls";
+        // Made once, as the client's thread gives it to most calls of a flood.
+        static ERROR: LazyLock<Error> = LazyLock::new(|| Error::new(ErrorKind::Overloaded, MESSAGE));
+        ERROR.clone()
     }
 
     pub(crate) fn paused(cause: &str, left: Duration) -> Self {

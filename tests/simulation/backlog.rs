@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use leasehold::{ErrorKind, Guard, Locks, Request, Result};
-use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep};
+use tokio::runtime::Handle;
+use tokio::task::{JoinHandle, yield_now};
+use tokio::time::{Instant, advance, sleep};
 
 use crate::client::Client;
 use crate::judge::Judge;
@@ -18,6 +20,20 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 /// At a millisecond each, the store takes a second for this many.
 const CROWD: usize = 1000;
+
+/// A client that has taken a few locks, and so knows how long its stores take.
+async fn open(config: Config, service: Duration) -> (Locks, Arc<Judge>) {
+    let mut random = Rng::with_seed(1);
+    let weather = Weather { faults: 0, service };
+    let clients = vec![(config, 0)];
+    let plan = Plan { weather, clients, request_timeout: SECOND, ..Plan::draw(&mut random) };
+    let judge = Judge::new(&plan, false);
+    let locks = Client::open(&judge, &plan, 0, None, &mut random).locks;
+    for _ in 0..20 {
+        locks.lock("first").await.unwrap().release().await.unwrap();
+    }
+    (locks, judge)
+}
 
 struct Scene {
     locks: Locks,
@@ -30,13 +46,7 @@ struct Scene {
 impl Scene {
     /// A client whose scheduler has no permit left, on a store that takes `service` for each request.
     async fn overloaded(service: Duration) -> Self {
-        let mut random = Rng::with_seed(1);
-        let weather = Weather { faults: 0, service };
-        let clients = vec![(Config::Old, 0)];
-        let plan = Plan { weather, clients, request_timeout: SECOND, ..Plan::draw(&mut random) };
-        let judge = Judge::new(&plan, false);
-        let locks = Client::open(&judge, &plan, 0, None, &mut random).locks;
-        locks.lock("first").await.unwrap().release().await.unwrap();
+        let (locks, judge) = open(Config::Old, service).await;
         let sequence = judge.stores[0].table().counter;
         let call = |number| tokio::spawn(locks.request(format!("crowd/{number}")).acquire());
         let crowd = (0..CROWD).map(call).collect();
@@ -56,10 +66,19 @@ impl Scene {
 }
 
 /// Sends the call now, so that calls are in the order of these lines.
-fn send(request: Request) -> JoinHandle<Result<Guard>> {
+fn post(request: Request) -> impl Future<Output = Result<Guard>> {
     let mut call = Box::pin(request.acquire());
     assert!((&mut call).now_or_never().is_none());
-    tokio::spawn(call)
+    call
+}
+
+fn send(request: Request) -> JoinHandle<Result<Guard>> {
+    tokio::spawn(post(request))
+}
+
+/// Each call that has begun is one of them.
+fn tasks() -> usize {
+    Handle::current().metrics().num_alive_tasks()
 }
 
 #[tokio::test(start_paused = true)]
@@ -129,4 +148,61 @@ async fn an_owner_reenters_its_lock_without_waiting_for_a_turn() {
     let _more: Vec<_> = (0..CROWD).map(call).collect();
     sleep(SECOND / 10).await;
     owner.request("job").wait(MILLISECOND * 10).acquire().await.unwrap().release().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_waits_to_begin_on_every_kind_of_route() {
+    const BURST: usize = 10 * CROWD;
+    for config in [Config::Old, Config::Also, Config::Moving] {
+        let (locks, _judge) = open(config, Duration::ZERO).await;
+        let call = |number| post(locks.request(format!("job/{number}")).wait(SECOND * 60));
+        let before = tasks();
+        let calls: Vec<_> = (0..BURST).map(call).collect();
+        sleep(MILLISECOND).await;
+        let new_tasks = tasks().saturating_sub(before);
+        assert!(new_tasks < BURST / 2, "{config:?}: {new_tasks} tasks");
+        drop(calls);
+        locks.close().await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_waits_to_begin_although_its_name_is_still_being_released() {
+    let (locks, _judge) = open(Config::Old, MILLISECOND).await;
+    let job = |number| locks.request(format!("job/{number}"));
+    let guards = join_all((0..CROWD).map(|number| job(number).acquire())).await;
+    let _crowd: Vec<_> = (0..CROWD).map(|number| send(locks.request(format!("crowd/{number}")))).collect();
+    drop(guards);
+    sleep(MILLISECOND).await;
+    let before = tasks();
+    let _calls: Vec<_> = (0..CROWD).map(|number| post(job(number).wait(SECOND * 60))).collect();
+    sleep(MILLISECOND).await;
+    assert!(tasks() < before + CROWD / 2, "{before} tasks became {}", tasks());
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_are_overdue_when_they_reach_the_client_do_not_begin() {
+    let (locks, _judge) = open(Config::Moving, Duration::ZERO).await;
+    sleep(SECOND / 10).await;
+    let before = tasks();
+    let call = |number| post(locks.request(format!("job/{number}")).wait(MILLISECOND));
+    let calls: Vec<_> = (0..100).map(call).collect();
+    // The clock moves on before the client's tasks run.
+    advance(MILLISECOND * 2).await;
+    yield_now().await;
+    assert!(tasks() <= before, "{before} tasks became {}", tasks());
+    for call in calls {
+        assert_eq!(call.await.unwrap_err().kind(), ErrorKind::Overloaded);
+    }
+    locks.health().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn turns_take_no_permits_from_the_calls_that_have_them() {
+    let (locks, _judge) = open(Config::Also, Duration::ZERO).await;
+    // Each of a call's two requests takes up to 40 ms.
+    let call = |number| post(locks.request(format!("job/{number}")).wait(MILLISECOND * 90));
+    for guard in join_all((0..250).map(call)).await {
+        assert!(guard.unwrap().is_held());
+    }
 }

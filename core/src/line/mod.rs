@@ -108,7 +108,11 @@ impl<C: Call, K: Clone + PartialEq> Line<C, K> {
 
     /// Whether the line has no calls and awaits no release, so that it can be dropped.
     pub(crate) fn is_idle(&self) -> bool {
-        self.len() == 0 && self.leaving == 0
+        !self.has_calls() && self.leaving == 0
+    }
+
+    pub(crate) fn has_calls(&self) -> bool {
+        self.len() > 0
     }
 
     fn len(&self) -> usize {

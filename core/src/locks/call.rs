@@ -79,45 +79,45 @@ impl LockCall {
     /// Runs on the client's thread when the posted call arrives. The call begins at once, unless the client is overloaded.
     pub(super) fn arrive(self: Arc<Self>, reply: Reply, cancelled: oneshot::Receiver<()>) {
         // An earlier call for the name that waits in a backlog begins now, so that it stays ahead of this one.
-        let follows_one = self
-            .first_lock()
-            .is_some_and(|(name, route)| route.stores().any(|store| store.begin_deferred(name)));
-        match self.deferral().filter(|_| !follows_one) {
-            None => self.begin(None, reply, cancelled),
-            Some((store, deferral)) => {
-                self.was_deferred.store(true, Relaxed);
-                let resume = move |turn| match turn {
-                    Ok(turn) => self.begin(turn, reply, cancelled),
-                    Err(error) => drop(reply.send(Err(self.about_first_lock(error)))),
-                };
-                store.defer(deferral, Box::new(resume));
-            }
+        let follows_one = self.first_lock().is_some_and(|(name, route)| route.store.begin_deferred(name));
+        let Some((store, deferral)) = self.deferral().filter(|_| !follows_one) else {
+            return self.begin(None, reply, cancelled);
+        };
+        if let Some(turn) = store.free_turn(&deferral) {
+            return self.begin(Some(turn), reply, cancelled);
         }
+        self.was_deferred.store(true, Relaxed);
+        let resume = move |turn| match turn {
+            Ok(turn) => self.begin(turn, reply, cancelled),
+            Err(error) => drop(reply.send(Err(error))),
+        };
+        store.defer(deferral, Box::new(resume));
     }
 
-    /// The store in whose backlog the call is to wait, if any. Only calls with a wait limit do, as it is their giving
-    /// up and asking again that costs so much.
+    /// How the call is to wait for a turn, and in which store's backlog, if it needs one. Only calls with a wait limit
+    /// do, as it is their giving up and asking again that costs so much.
     fn deferral(&self) -> Option<(Arc<Store>, Deferral)> {
         let deadline = self.wait.deadline()?;
         let (name, route) = self.first_lock()?;
-        let store = route.overloaded_store(name)?;
+        let permits = route.turns_for(name, self.began)?.clone();
         // A warning needs the call's task, and a lock that is re-entered needs no request.
         let is_warned = route.store.policy.warn_after_wait.is_some_and(|after| self.began + after < deadline);
         if is_warned || self.owner.as_ref().is_some_and(|holdings| holdings.has(name)) {
             return None;
         }
         let requests = route.requests(self.names.len());
-        Some((store.clone(), Deferral { name: name.clone(), began: self.began, deadline, requests }))
+        let deferral = Deferral { name: name.clone(), began: self.began, deadline, requests, permits };
+        Some((route.store.clone(), deferral))
     }
 
-    /// Spawns the call's task. It has a `turn` only if it has waited in a backlog.
+    /// Spawns the call's task. It has a `turn` only if it needed one.
     fn begin(self: Arc<Self>, turn: Option<Turn>, reply: Reply, cancelled: oneshot::Receiver<()>) {
         self.runtime.clone().spawn(async move {
             // The caller may be gone while the message that cancels its call is still queued.
             let is_wanted = !reply.is_closed();
             if let Some(turn) = turn {
-                match self.first_lock().filter(|(name, route)| is_wanted && route.has_two_stores(name)) {
-                    Some((_, route)) => turn.pass_on_after(route.requests(1)),
+                match self.first_lock().filter(|_| is_wanted) {
+                    Some((name, route)) => route.use_turn(turn, name),
                     None => turn.pass_on(),
                 }
             }

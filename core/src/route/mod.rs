@@ -14,7 +14,8 @@ pub(crate) use table::Routes;
 
 use crate::Guarantees;
 use crate::ledger::Scope;
-use crate::store::Store;
+use crate::runtime::Moment;
+use crate::store::{Permits, Store, Turn};
 use crate::telemetry::RouteMetrics;
 
 pub(crate) struct Route {
@@ -27,6 +28,9 @@ pub(crate) struct Route {
     pub(crate) generation: u8,
     pub(crate) max_hold: Option<Duration>,
     pub(crate) metrics: Arc<RouteMetrics>,
+    /// For calls that ask two stores. While those are at one store, the other has permits to spare, so neither's would
+    /// keep a flood from beginning.
+    turns: Arc<Permits>,
 }
 
 impl Route {
@@ -58,17 +62,29 @@ impl Route {
     }
 
     /// Whether a call for the name asks more than one store.
-    pub(crate) fn has_two_stores(&self, name: &str) -> bool {
+    fn has_two_stores(&self, name: &str) -> bool {
         self.also.is_some() || self.is_moving(name)
     }
 
-    /// The store whose permits a call for the name would have to wait for. There is none if the name has a line, in
-    /// which the call may need no request, or learn that the lock is busy.
-    pub(crate) fn overloaded_store(&self, name: &str) -> Option<&Arc<Store>> {
-        let old = self.from.iter().filter(|_| self.is_moving(name));
-        let overloaded =
-            old.chain([&self.store]).chain(&self.also).find(|store| store.is_overloaded(name))?;
-        self.stores().all(|store| !store.has_line(name)).then_some(overloaded)
+    /// Where a call for the name must get a turn before it begins, if anywhere. It need not behind other calls for the
+    /// name, where it may need no request, or learn that the lock is busy.
+    pub(crate) fn turns_for(&self, name: &str, began: Moment) -> Option<&Arc<Permits>> {
+        let turns = if self.has_two_stores(name) {
+            &self.turns
+        } else {
+            self.store.overloaded_permits(name, began)?
+        };
+        self.stores().all(|store| !store.has_calls(name)).then_some(turns)
+    }
+
+    /// Passes on the turn of a call that begins. One of the route's own is kept for as long as a free lock takes.
+    pub(crate) fn use_turn(&self, turn: Turn, name: &str) {
+        if self.has_two_stores(name) {
+            let slowest = self.stores().map(|store| store.latency(name)).max().unwrap_or_default();
+            turn.pass_on_after(slowest, self.requests(1));
+        } else {
+            turn.pass_on();
+        }
     }
 
     pub(crate) fn uses(&self, store: &Arc<Store>) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Route;
 use crate::backend::shown_name;
 use crate::ledger::Scope;
-use crate::store::Store;
+use crate::store::{PERMITS, Permits, Store};
 use crate::telemetry::RouteMetrics;
 use crate::{Error, MAX_GENERATION, MAX_NAME_BYTES, Result};
 
@@ -37,8 +37,16 @@ pub struct RouteSpec {
 /// The key of a route that is at fault, and why.
 type Fault = (&'static str, String);
 
-/// The routes by prefix, each with the index of the longest one whose prefix starts its own.
-pub(crate) struct Routes(Vec<(Arc<Route>, Option<usize>)>);
+/// The routes, sorted by prefix.
+pub(crate) struct Routes(Vec<Row>);
+
+struct Row {
+    /// Not a `String`: an empty one points nowhere, which makes comparing it many times slower on some processors.
+    prefix: Arc<str>,
+    route: Arc<Route>,
+    /// The index of the longest route whose prefix starts this one's.
+    parent: Option<usize>,
+}
 
 impl Routes {
     /// An error starts with the config key at fault.
@@ -74,20 +82,21 @@ impl Routes {
             parents.push(outer.first().copied());
         }
         let routes = specs.into_iter().zip(excepts).zip(parents).map(|(((index, spec), except), parent)| {
-            Ok((Arc::new(route(spec, except, &stores).map_err(|fault| blame(index, fault))?), parent))
+            let route = route(spec, except, &stores).map_err(|fault| blame(index, fault))?;
+            Ok(Row { prefix: spec.prefix.as_str().into(), route: Arc::new(route), parent })
         });
         routes.collect::<Result<_>>().map(Self)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Route>> + Clone {
-        self.0.iter().map(|(route, _)| route)
+        self.0.iter().map(|row| &row.route)
     }
 
     /// The route with the longest prefix of `name`.
     pub(crate) fn of(&self, name: &str) -> Result<&Arc<Route>> {
-        let before = self.0.partition_point(|(route, _)| *route.scope.prefix <= *name).checked_sub(1);
-        let mut candidates = std::iter::successors(before, |at| self.0[*at].1).map(|at| &self.0[at].0);
-        candidates.find(|route| name.starts_with(&route.scope.prefix)).ok_or_else(|| {
+        let before = self.0.partition_point(|row| *row.prefix <= *name).checked_sub(1);
+        let mut candidates = std::iter::successors(before, |at| self.0[*at].parent).map(|at| &self.0[at]);
+        candidates.find(|row| name.starts_with(&*row.prefix)).map(|row| &row.route).ok_or_else(|| {
             Error::misconfigured(format_args!("no route matches {name:?}, and there is no store \"default\""))
         })
     }
@@ -135,6 +144,7 @@ fn route(
         }
     }
     Ok(Route {
+        turns: Permits::new(PERMITS, &store.runtime),
         scope: Arc::new(Scope { prefix: spec.prefix.clone(), except }),
         store: store.clone(),
         from: from.cloned(),

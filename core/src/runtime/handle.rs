@@ -23,6 +23,10 @@ use crate::{Error, ErrorKind, Result};
 /// How long the end of a client waits for its log events, which a stuck subscriber may never take.
 const LOG_FLUSH: Duration = Duration::from_millis(100);
 
+/// tokio makes a task yield after so many calls to receive, however much each returns. With one message a call, the inbox
+/// would be filled faster than it is emptied, and the calls of a flood would spend their time there, unseen by the scheduler.
+const MESSAGES_AT_ONCE: usize = 8;
+
 /// A runtime that has been shut down, and so cancels every task that it is given.
 static STOPPED: LazyLock<Handle> = LazyLock::new(|| {
     let runtime =
@@ -238,9 +242,12 @@ impl Runtime {
 
 async fn carry_out(mut messages: mpsc::UnboundedReceiver<Message>, stop: CancellationToken) {
     let drain = async |messages: &mut mpsc::UnboundedReceiver<Message>| {
-        while let Some(message) = messages.recv().await {
-            // A backend that panics must not take every later call with it.
-            let _ = catch_unwind(AssertUnwindSafe(message));
+        let mut received = Vec::new();
+        while messages.recv_many(&mut received, MESSAGES_AT_ONCE).await > 0 {
+            for message in received.drain(..) {
+                // A backend that panics must not take every later call with it.
+                let _ = catch_unwind(AssertUnwindSafe(message));
+            }
         }
     };
     stop.run_until_cancelled(drain(&mut messages)).await;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::timeout::Overdue;
 use super::waiter::Waiter;
 use super::{Event, HeldClaim, Store, StoreCall, WaitLimit};
 use crate::health::Health;
@@ -24,13 +23,7 @@ impl Store {
         let result = tokio::select! {
             biased;
             result = self.wait_for_grant(&waiter) => result.inspect_err(|error| self.note_failure(&call.name, error)),
-            () = self.time_is_up(&waiter) => Err(self.timeout_error(Overdue {
-                name: &call.name,
-                wait: call.wait,
-                began: call.began,
-                arrived: waiter.arrived,
-                was_deferred: call.was_deferred,
-            })),
+            () = self.time_is_up(&waiter) => Err(self.timeout_error(&waiter)),
         };
         leave.is_in_line = result.is_err();
         result.map_err(|error| error.in_store(&self.name))

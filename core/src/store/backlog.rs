@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::partition::{Partition, Turn};
+use super::permits::{Permits, Turn};
 use crate::Result;
 use crate::backend::kit::shrink;
 use crate::runtime::Moment;
@@ -20,13 +20,19 @@ pub(crate) struct Deferral {
     pub(crate) deadline: Moment,
     /// How many requests in a row it will make.
     pub(crate) requests: u32,
+    /// Where its turn comes from.
+    pub(crate) permits: Arc<Permits>,
+}
+
+impl Deferral {
+    pub(super) fn priority(&self) -> Priority {
+        Priority::Call { began: self.began, requests_left: self.requests }
+    }
 }
 
 /// A call in the backlog.
 pub(super) struct Entry {
     pub(super) call: Deferral,
-    /// Whose permit it waits for.
-    pub(super) partition: Arc<Partition>,
     pub(super) resume: Resume,
 }
 
@@ -50,7 +56,7 @@ struct State {
 impl Backlog {
     /// Has a call wait for its turn, which should come by `due`. It begins at once if a permit is free after all.
     pub(super) fn push(self: &Arc<Self>, entry: Entry, due: Moment) {
-        let Deferral { ref name, began, deadline, requests } = entry.call;
+        let Deferral { ref name, deadline, .. } = entry.call;
         let begin = {
             let backlog = self.clone();
             let name = name.clone();
@@ -59,9 +65,10 @@ impl Backlog {
                 None => turn.pass_on(),
             }
         };
-        let priority = Priority::Call { began, requests_left: requests };
+        let priority = entry.call.priority();
         let mut state = self.state.lock();
-        let place = if state.is_closed { None } else { entry.partition.enqueue_call(priority, due, begin) };
+        let place =
+            if state.is_closed { None } else { entry.call.permits.enqueue_call(priority, due, begin) };
         let Some(place) = place else {
             drop(state);
             return (entry.resume)(Ok(None));
@@ -94,7 +101,7 @@ impl Backlog {
         let closed = State { is_closed: true, ..State::default() };
         let State { entries, .. } = std::mem::replace(&mut *self.state.lock(), closed);
         for (entry, place) in entries.values() {
-            entry.partition.cancel(*place);
+            entry.call.permits.cancel(*place);
         }
     }
 }
@@ -104,7 +111,7 @@ impl State {
         let (name, (entry, place)) = self.entries.remove_entry(name)?;
         self.deadlines.remove(&(entry.call.deadline, name));
         shrink(&mut self.entries);
-        entry.partition.cancel(place);
+        entry.call.permits.cancel(place);
         Some(entry)
     }
 }

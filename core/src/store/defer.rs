@@ -1,4 +1,5 @@
-//! While the scheduler has no permit to give, a call with a wait limit waits in the [`Backlog`], and has not begun.
+//! A call with a wait limit may need a turn before it begins: from its store while that is overloaded, and always from a
+//! route with two stores. Until there is one it waits in the [`Backlog`].
 //!
 //! Most calls of a flood give up before their turn. If each had a task, a line and a claim by then, making and undoing
 //! those would leave the client's thread no time for the calls that can be served.
@@ -11,9 +12,11 @@ use std::time::Duration;
 use tokio::task::coop::consume_budget;
 
 use super::backlog::{Backlog, Deferral, Entry, Resume};
-use super::timeout::Overdue;
-use super::{Store, WaitLimit};
+use super::{Permits, Store, Turn};
+use crate::Error;
 use crate::health::{Breaker, Health};
+use crate::line::Line;
+use crate::runtime::Moment;
 
 /// A call should begin with this much more time than its requests take, or a quarter of its wait if that is less.
 /// Otherwise the calls of a flood all begin at their last moment, and any stall makes them fail halfway.
@@ -25,23 +28,42 @@ impl Store {
         self.runtime.spawn(self.dispatcher.until_closing(keep));
     }
 
-    /// Whether a request for the name would have to wait for a permit. With an open breaker it would fail at once.
-    pub(crate) fn is_overloaded(&self, name: &str) -> bool {
+    /// The permits for the name, if a request would have had to wait for one at some time since its call began. With an
+    /// open breaker it would fail at once.
+    pub(crate) fn overloaded_permits(&self, name: &str, began: Moment) -> Option<&Arc<Permits>> {
         let partition = self.dispatcher.partition(name);
-        partition.is_full() && partition.health(Health::breaker) == Breaker::Closed
+        let is_overloaded =
+            partition.permits.was_full_since(began) && partition.health(Health::breaker) == Breaker::Closed;
+        is_overloaded.then_some(&partition.permits)
     }
 
-    /// Whether other calls of this client want the name, or are leaving it.
-    pub(crate) fn has_line(&self, name: &str) -> bool {
-        self.state.lock().lines.contains_key(name)
+    /// About how long a request for the name takes.
+    pub(crate) fn latency(&self, name: &str) -> Duration {
+        self.dispatcher.partition(name).permits.latency()
+    }
+
+    /// Whether other calls of this client are in the name's line.
+    pub(crate) fn has_calls(&self, name: &str) -> bool {
+        self.state.lock().lines.get(name).is_some_and(Line::has_calls)
+    }
+
+    /// The call's turn, if it need not wait for one and has time left.
+    pub(crate) fn free_turn(&self, call: &Deferral) -> Option<Turn> {
+        if call.deadline <= self.runtime.now() {
+            return None;
+        }
+        call.permits.free_turn(call.priority())
     }
 
     /// Has a call wait for its turn. No other call for the name may be deferred.
     pub(crate) fn defer(&self, call: Deferral, resume: Resume) {
-        let partition = self.dispatcher.partition(&call.name).clone();
+        // Beginning calls that are overdue would keep a client's thread that has fallen behind from catching up.
+        if call.deadline <= self.runtime.now() {
+            return resume(Err(self.overdue_error(&call)));
+        }
         let wait = call.deadline - call.began;
         let due = call.began + (wait - SLACK.min(wait / 4));
-        self.backlog.push(Entry { call, partition, resume }, due);
+        self.backlog.push(Entry { call, resume }, due);
     }
 
     /// Begins the name's deferred call out of turn. Returns whether there was one.
@@ -50,6 +72,13 @@ impl Store {
         (entry.resume)(Ok(None));
         true
     }
+
+    /// The call has asked the store nothing, so it does not count towards the breaker.
+    fn overdue_error(&self, call: &Deferral) -> Error {
+        let failure = || self.dispatcher.partition(&call.name).health(|health| health.failure().cloned());
+        let error = self.namespace.pause().or_else(failure).unwrap_or_else(Error::overloaded);
+        error.of_lock(&call.name).in_store(&self.name)
+    }
 }
 
 /// Fails each deferred call at its deadline.
@@ -57,14 +86,7 @@ async fn keep_deadlines(store: Weak<Store>, backlog: CloseOnDrop) {
     let backlog = &backlog.0;
     while let Some(store) = store.upgrade() {
         if let Some(Entry { call, resume, .. }) = backlog.pop_overdue(store.runtime.now()) {
-            let error = store.timeout_error(Overdue {
-                name: &call.name,
-                wait: WaitLimit::Until(call.deadline),
-                began: call.began,
-                arrived: call.began,
-                was_deferred: true,
-            });
-            resume(Err(error.in_store(&store.name)));
+            resume(Err(store.overdue_error(&call)));
             // Thousands may be due at once, and the requests that are under way must not wait for them all.
             consume_budget().await;
             continue;

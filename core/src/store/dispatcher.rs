@@ -174,7 +174,7 @@ impl Dispatcher {
         call: Result<impl Future<Output = Result<T>> + Send + 'static>,
     ) -> Result<T> {
         let call = call?;
-        let Ok(permit) = self.bounded(partition.permit(priority, None).map(Ok)).await else {
+        let Ok(permit) = self.bounded(partition.permits.permit(priority, None).map(Ok)).await else {
             return Err(partition
                 .health(|health| health.failure().cloned())
                 .unwrap_or_else(Error::overloaded));

@@ -62,7 +62,7 @@ impl LeavingClaim {
         let Self { store, claim, .. } = self;
         let dispatcher = &store.dispatcher;
         let partition = dispatcher.partition(claim.name());
-        let permit = partition.permit(Priority::Release, None).await;
+        let permit = partition.permits.permit(Priority::Release, None).await;
         let answer = dispatcher.bounded(async { dispatcher.backend()?.release(claim).await }).await;
         drop(permit);
         let failure = outage(&answer);

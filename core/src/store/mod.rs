@@ -11,7 +11,7 @@
 //! | `held_claim`, `leaving_claim` | A granted claim, and the release of any |
 //! | `watchdog`, `renewal_schedule` | Renewals |
 //! | `namespace` | The namespace's record, and the pause after a loss of data |
-//! | `dispatcher`, `partition`, `retries`, `breaker` | How the backend is called |
+//! | `dispatcher`, `partition`, `permits`, `retries`, `breaker` | How the backend is called |
 //! | `inspect`, `marks`, `self_test`, `close` | The requests that are not about taking a lock |
 
 mod acquire;
@@ -26,6 +26,7 @@ mod leaving_claim;
 mod marks;
 mod namespace;
 mod partition;
+mod permits;
 mod place;
 mod policy;
 mod renewal_schedule;
@@ -53,7 +54,8 @@ pub(crate) use marks::MarkEntry;
 pub(crate) use namespace::Known;
 use namespace::Namespace;
 use parking_lot::Mutex;
-pub(crate) use partition::Turn;
+pub(crate) use partition::PERMITS;
+pub(crate) use permits::{Permits, Turn};
 pub(crate) use place::FULL_SERVER_PAUSE;
 pub use policy::StorePolicy;
 use renewal_schedule::RenewalSchedule;

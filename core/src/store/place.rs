@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::dispatcher::catch_panic;
 use super::namespace::{Admitted, MOST_RECORD_CHANGES, keeps_changing};
-use super::partition::{Partition, Permit};
+use super::partition::Partition;
+use super::permits::Permit;
 use super::retries::Retries;
 use super::waiter::Waiter;
 use super::{Event, Store};
@@ -90,11 +91,11 @@ impl AcquireTask {
         let deadline = call.wait.deadline();
         tokio::select! {
             biased;
-            permit = self.partition.permit(priority, deadline) => return permit,
+            permit = self.partition.permits.permit(priority, deadline) => return permit,
             () = self.waiter.ended(), if deadline.is_some() => {}
         }
         // The line has passed the claim on to another call, which that deadline does not bind.
-        self.partition.permit(priority, None).await
+        self.partition.permits.permit(priority, None).await
     }
 
     /// Sends the claim until the store has answered or the retries are spent.
@@ -113,7 +114,7 @@ impl AcquireTask {
         loop {
             let error = match self.attempt(&mut admitted).await {
                 Ok(placement) => {
-                    partition.measured(sent);
+                    partition.permits.measured(sent);
                     return Ok(placement);
                 }
                 Err(error) if claim.is_wanted() => error,

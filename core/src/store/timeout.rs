@@ -2,30 +2,21 @@
 
 use std::sync::Arc;
 
+use super::waiter::Waiter;
 use super::{Store, StoreCall, WaitLimit};
 use crate::Error;
 use crate::health::Health;
-use crate::runtime::Moment;
-
-/// A call whose time is up.
-pub(super) struct Overdue<'a> {
-    pub(super) name: &'a Arc<str>,
-    pub(super) wait: WaitLimit,
-    pub(super) began: Moment,
-    /// When it came to this store.
-    pub(super) arrived: Moment,
-    pub(super) was_deferred: bool,
-}
 
 impl Store {
     /// Whether the call may have had to wait for a permit here.
     pub(crate) fn has_held_up(&self, call: &StoreCall) -> bool {
-        call.was_deferred || self.dispatcher.partition(&call.name).was_full_since(call.began)
+        call.was_deferred || self.dispatcher.partition(&call.name).permits.was_full_since(call.began)
     }
 
     /// Why the time was not enough for a call. Only a store that is silent or failing counts towards the breaker.
-    pub(super) fn timeout_error(&self, call: Overdue<'_>) -> Error {
-        let Overdue { name, wait, began, arrived, was_deferred } = call;
+    pub(super) fn timeout_error(&self, waiter: &Waiter) -> Error {
+        let StoreCall { ref name, wait, began, was_deferred, .. } = waiter.call;
+        let arrived = waiter.arrived;
         if let Some(pause) = self.namespace.pause() {
             return pause;
         }
@@ -35,8 +26,8 @@ impl Store {
             Some(line) => (line.was_held_since(arrived), line.was_backed_up_since(arrived)),
             None => (false, false),
         };
-        let stood_behind_others = partition.was_full_since(began)
-            || store_answers && (was_deferred || line_was_long || partition.is_crowded());
+        let stood_behind_others = partition.permits.was_full_since(began)
+            || store_answers && (was_deferred || line_was_long || partition.permits.is_crowded());
         let error = match partition.health(|health| health.failure().cloned()) {
             Some(failure) => failure,
             None if was_held => return Error::busy(name),
