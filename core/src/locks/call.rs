@@ -69,7 +69,7 @@ pub(super) struct LockCall {
     pub(super) began: Moment,
     pub(super) deadline: Option<Moment>,
     pub(super) caller: Caller,
-    /// It has waited in a backlog.
+    /// It needed a turn while those were short.
     pub(super) was_deferred: AtomicBool,
     pub(super) routes: Arc<Routes>,
     pub(super) runtime: Runtime,
@@ -83,10 +83,10 @@ impl LockCall {
         let Some((store, deferral)) = self.deferral().filter(|_| !follows_one) else {
             return self.begin(None, reply, cancelled);
         };
+        self.was_deferred.store(deferral.permits.was_full_since(self.began), Relaxed);
         if let Some(turn) = store.free_turn(&deferral) {
             return self.begin(Some(turn), reply, cancelled);
         }
-        self.was_deferred.store(true, Relaxed);
         let resume = move |turn| match turn {
             Ok(turn) => self.begin(turn, reply, cancelled),
             Err(error) => drop(reply.send(Err(error))),

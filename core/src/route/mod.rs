@@ -61,26 +61,35 @@ impl Route {
         self.from.is_some() && !moving::is_known_closed(self, name)
     }
 
-    /// Whether a call for the name asks more than one store.
-    fn has_two_stores(&self, name: &str) -> bool {
-        self.also.is_some() || self.is_moving(name)
+    /// The stores that a call for the name asks.
+    fn asked_stores(&self, name: &str) -> impl Iterator<Item = &Arc<Store>> {
+        let old = self.from.as_ref().filter(|_| self.is_moving(name));
+        old.into_iter().chain([&self.store]).chain(&self.also)
     }
 
-    /// Where a call for the name must get a turn before it begins, if anywhere. It need not behind other calls for the
-    /// name, where it may need no request, or learn that the lock is busy.
+    fn has_two_stores(&self, name: &str) -> bool {
+        self.asked_stores(name).count() > 1
+    }
+
+    /// Where a call for the name must get a turn before it begins, if anywhere.
     pub(crate) fn turns_for(&self, name: &str, began: Moment) -> Option<&Arc<Permits>> {
         let turns = if self.has_two_stores(name) {
             &self.turns
         } else {
             self.store.overloaded_permits(name, began)?
         };
-        self.stores().all(|store| !store.has_calls(name)).then_some(turns)
+        // Behind other calls for the name it may need no request, or learn that the lock is busy.
+        let is_alone = self.stores().all(|store| !store.has_calls(name));
+        // With an open breaker it fails at once.
+        let may_be_served = self.asked_stores(name).all(|store| store.breaker_is_closed(name));
+        (is_alone && may_be_served).then_some(turns)
     }
 
-    /// Passes on the turn of a call that begins. One of the route's own is kept for as long as a free lock takes.
+    /// Passes on the turn of a call that begins. One of the route's own is first kept for as long as the slowest store
+    /// would take over all the requests of a lock, which leaves that store room for their releases.
     pub(crate) fn use_turn(&self, turn: Turn, name: &str) {
         if self.has_two_stores(name) {
-            let slowest = self.stores().map(|store| store.latency(name)).max().unwrap_or_default();
+            let slowest = self.asked_stores(name).map(|store| store.latency(name)).max().unwrap_or_default();
             turn.pass_on_after(slowest, self.requests(1));
         } else {
             turn.pass_on();

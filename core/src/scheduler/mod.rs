@@ -1,4 +1,4 @@
-//! Decides which of a partition's requests is sent next, as a pure state machine.
+//! Decides which of a partition's requests is sent next, or which of a route's calls begins, as a pure state machine.
 //!
 //! A request needs a *permit*, and there are only so many. More requests would just wait in the backend, where they
 //! could delay renewals and would be sent after their calls have given up. Renewals need none.

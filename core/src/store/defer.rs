@@ -1,5 +1,5 @@
-//! A call with a wait limit may need a turn before it begins: from its store while that is overloaded, and always from a
-//! route with two stores. Until there is one it waits in the [`Backlog`].
+//! A call with a wait limit may need a turn before it begins: from its store while that is overloaded, or from its route
+//! if that has two stores. Until there is one it waits in the [`Backlog`].
 //!
 //! Most calls of a flood give up before their turn. If each had a task, a line and a claim by then, making and undoing
 //! those would leave the client's thread no time for the calls that can be served.
@@ -28,13 +28,13 @@ impl Store {
         self.runtime.spawn(self.dispatcher.until_closing(keep));
     }
 
-    /// The permits for the name, if a request would have had to wait for one at some time since its call began. With an
-    /// open breaker it would fail at once.
+    /// The permits for the name, if a request would have had to wait for one at some time since its call began.
     pub(crate) fn overloaded_permits(&self, name: &str, began: Moment) -> Option<&Arc<Permits>> {
-        let partition = self.dispatcher.partition(name);
-        let is_overloaded =
-            partition.permits.was_full_since(began) && partition.health(Health::breaker) == Breaker::Closed;
-        is_overloaded.then_some(&partition.permits)
+        Some(&self.dispatcher.partition(name).permits).filter(|permits| permits.was_full_since(began))
+    }
+
+    pub(crate) fn breaker_is_closed(&self, name: &str) -> bool {
+        self.dispatcher.partition(name).health(Health::breaker) == Breaker::Closed
     }
 
     /// About how long a request for the name takes.
@@ -76,7 +76,9 @@ impl Store {
     /// The call has asked the store nothing, so it does not count towards the breaker.
     fn overdue_error(&self, call: &Deferral) -> Error {
         let failure = || self.dispatcher.partition(&call.name).health(|health| health.failure().cloned());
-        let error = self.namespace.pause().or_else(failure).unwrap_or_else(Error::overloaded);
+        let closed = self.dispatcher.ensure_open().err();
+        let error =
+            closed.or_else(|| self.namespace.pause()).or_else(failure).unwrap_or_else(Error::overloaded);
         error.of_lock(&call.name).in_store(&self.name)
     }
 }

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use crate::runtime::{Moment, Runtime};
 use crate::scheduler::{Place, Priority, Scheduler};
 
-/// A latency may date from a stall, and is measured again only once calls begin.
+/// How long a turn is kept at most. A latency may date from a stall, and is measured again only once calls begin.
 const LONGEST_TURN: Duration = Duration::from_millis(250);
 
 pub(crate) struct Permits {
@@ -88,7 +88,7 @@ impl Permits {
         self.scheduler.lock().measured(self.runtime.now() - sent);
     }
 
-    pub(super) fn was_full_since(&self, moment: Moment) -> bool {
+    pub(crate) fn was_full_since(&self, moment: Moment) -> bool {
         self.scheduler.lock().was_full_since(moment)
     }
 

@@ -41,7 +41,7 @@ pub(crate) struct StoreCall {
     pub(crate) wait: WaitLimit,
     /// When the user's call began, which may have taken other claims since.
     pub(crate) began: Moment,
-    /// That call has waited in the backlog of this store or another.
+    /// That call needed a turn, of this store or another, while those were short.
     pub(crate) was_deferred: bool,
     /// How many requests that call has yet to make in a row, if no lock is busy.
     pub(crate) requests_left: u32,
