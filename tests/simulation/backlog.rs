@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use leasehold::{ErrorKind, Guard, Locks, Request, Result};
 use tokio::runtime::Handle;
-use tokio::task::{JoinHandle, yield_now};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, advance, sleep};
 
 use crate::client::Client;
@@ -181,20 +181,15 @@ async fn a_call_waits_to_begin_although_its_name_is_still_being_released() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn calls_that_are_overdue_when_they_reach_the_client_do_not_begin() {
-    let (locks, _judge) = open(Config::Moving, Duration::ZERO).await;
-    sleep(SECOND / 10).await;
-    let before = tasks();
-    let call = |number| post(locks.request(format!("job/{number}")).wait(MILLISECOND));
-    let calls: Vec<_> = (0..100).map(call).collect();
-    // The clock moves on before the client's tasks run.
-    advance(MILLISECOND * 2).await;
-    yield_now().await;
-    assert!(tasks() <= before, "{before} tasks became {}", tasks());
-    for call in calls {
-        assert_eq!(call.await.unwrap_err().kind(), ErrorKind::Overloaded);
+async fn a_call_that_is_overdue_when_it_reaches_an_idle_client_is_not_overloaded() {
+    for config in [Config::Old, Config::Also, Config::Moving] {
+        let (locks, _judge) = open(config, Duration::ZERO).await;
+        sleep(SECOND / 10).await;
+        let call = post(locks.request("job").wait(MILLISECOND));
+        // The clock moves on before the client's tasks run.
+        advance(MILLISECOND * 2).await;
+        assert_eq!(call.await.unwrap_err().kind(), ErrorKind::Unavailable, "{config:?}");
     }
-    locks.health().unwrap();
 }
 
 #[tokio::test(start_paused = true)]

@@ -47,9 +47,9 @@ impl Store {
         self.state.lock().lines.get(name).is_some_and(Line::has_calls)
     }
 
-    /// The call's turn, if it need not wait for one and has time left.
+    /// The call's turn, if one is free. There is none for a call whose time has passed while turns were short.
     pub(crate) fn free_turn(&self, call: &Deferral) -> Option<Turn> {
-        if call.deadline <= self.runtime.now() {
+        if call.deadline <= self.runtime.now() && call.permits.was_full_since(call.began) {
             return None;
         }
         call.permits.free_turn(call.priority())
