@@ -76,7 +76,7 @@ pub(super) struct LockCall {
 }
 
 impl LockCall {
-    /// Runs on the client's thread when the posted call arrives. The call begins at once, unless the client is overloaded.
+    /// Runs on the client's thread when the posted call arrives. The call begins at once, unless it must wait for a turn.
     pub(super) fn arrive(self: Arc<Self>, reply: Reply, cancelled: oneshot::Receiver<()>) {
         // An earlier call for the name that waits in a backlog begins now, so that it stays ahead of this one.
         let follows_one = self.first_lock().is_some_and(|(name, route)| route.store.begin_deferred(name));

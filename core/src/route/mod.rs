@@ -28,8 +28,8 @@ pub(crate) struct Route {
     pub(crate) generation: u8,
     pub(crate) max_hold: Option<Duration>,
     pub(crate) metrics: Arc<RouteMetrics>,
-    /// For calls that ask two stores. While those are at one store, the other has permits to spare, so neither's would
-    /// keep a flood from beginning.
+    /// For calls that ask two stores. While those are at one store, the other has permits to spare, so the stores'
+    /// permits alone would let a whole flood begin.
     turns: Arc<Permits>,
 }
 

@@ -75,7 +75,7 @@ impl Store {
 
     /// The call has asked the store nothing, so it does not count towards the breaker.
     fn overdue_error(&self, call: &Deferral) -> Error {
-        let failure = || self.dispatcher.partition(&call.name).health(|health| health.failure().cloned());
+        let failure = || self.dispatcher.partition(&call.name).failure();
         let closed = self.dispatcher.ensure_open().err();
         let error =
             closed.or_else(|| self.namespace.pause()).or_else(failure).unwrap_or_else(Error::overloaded);

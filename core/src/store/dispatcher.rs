@@ -175,9 +175,7 @@ impl Dispatcher {
     ) -> Result<T> {
         let call = call?;
         let Ok(permit) = self.bounded(partition.permits.permit(priority, None).map(Ok)).await else {
-            return Err(partition
-                .health(|health| health.failure().cloned())
-                .unwrap_or_else(Error::overloaded));
+            return Err(partition.failure().unwrap_or_else(Error::overloaded));
         };
         let runtime = self.runtime.clone();
         let sending = async move {

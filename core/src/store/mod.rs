@@ -229,7 +229,7 @@ impl Store {
                 }
                 Effect::Busy(waiter) => {
                     let name = &waiter.call.name;
-                    let failure = self.dispatcher.partition(name).health(|health| health.failure().cloned());
+                    let failure = self.dispatcher.partition(name).failure();
                     waiter.answer(Err(failure.unwrap_or_else(|| Error::busy(name))));
                 }
                 Effect::Fail(waiter) => {

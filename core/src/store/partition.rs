@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::permits::Permits;
+use crate::Error;
 use crate::health::{self, Breaker, Health};
 use crate::runtime::Runtime;
 
@@ -41,6 +42,11 @@ impl Partition {
 
     pub(super) fn health<T>(&self, read: impl FnOnce(&Health) -> T) -> T {
         read(&self.health.lock())
+    }
+
+    /// The error of a partition that is failing.
+    pub(super) fn failure(&self) -> Option<Error> {
+        self.health.lock().failure().cloned()
     }
 
     /// Gives the health an event. Returns the breaker's state before and after.

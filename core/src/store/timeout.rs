@@ -28,7 +28,7 @@ impl Store {
         };
         let stood_behind_others = partition.permits.was_full_since(began)
             || store_answers && (was_deferred || line_was_long || partition.permits.is_crowded());
-        let error = match partition.health(|health| health.failure().cloned()) {
+        let error = match partition.failure() {
             Some(failure) => failure,
             None if was_held => return Error::busy(name),
             None if stood_behind_others => return Error::overloaded(),
